@@ -1,0 +1,3 @@
+from femtowatch.cli import main
+
+main()

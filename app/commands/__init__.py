@@ -1,0 +1,1 @@
+"""One module per command. Each imports its machinery inside the command, so that `--help` is instant."""

@@ -1,0 +1,1 @@
+"""Readers of operators' formats, and writers of their alarm formats."""

@@ -1,0 +1,1 @@
+"""The default method: a calibrated chance of hearing each cell, and an SPRT on the misses."""

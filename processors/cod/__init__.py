@@ -1,0 +1,1 @@
+"""COD as Wang, Liao and Zhang published it."""

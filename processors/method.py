@@ -1,0 +1,54 @@
+"""The seam between the pipeline and a detection method."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from femtowatch.processors.state import Stateful
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.messages import Event
+from femtowatch.topics.triggers import Triggers
+
+
+class CellState(IntEnum):
+    LEARNING = 0
+    HEALTHY = 1
+    SUSPECT = 2
+    FAULTY = 3
+    UNOBSERVED = 4
+
+
+@dataclass(frozen=True, slots=True)
+class CellTable:
+    """What the MBS agent believes of each cell. NaN is unknown."""
+
+    names: list[str]
+    state: NDArray[np.uint8]  # CellState
+    last_heard: NDArray[np.float64]
+    evidence: NDArray[np.float64]  # log-likelihood ratio of the likeliest fault
+    threshold: NDArray[np.float64]
+    expected_dbm: NDArray[np.float64]
+    heard_dbm: NDArray[np.float64]
+    notice_within_s: NDArray[np.float64]  # how soon an outage would be noticed; inf at a blind spot
+
+
+class FirstStage(Stateful, Protocol):
+    """The trigger stage of one partition. Built as `Stage(settings, inventory)`."""
+
+    def process(self, batch: ReportBatch, stamps: NDArray[np.float64]) -> Triggers:
+        """Take reports whose clocks were vetted; `stamps` is the event-time clock at each. Writes the ticks too."""
+
+
+class Decider(Stateful, Protocol):
+    """The MBS agent's test. Built as `Decider(settings, inventory)`."""
+
+    def decide(self, merged: Triggers, left_behind: frozenset[int]) -> list[Event]:
+        """Take all sources' rows in event-time order. The sightings of the `left_behind` sources are missing."""
+
+    def cells(self) -> CellTable: ...
+
+    def open_alarms(self) -> list[Event]:
+        """The `raised` events that have not been cleared."""

@@ -1,0 +1,1 @@
+"""Cooperative sensing: who is transmitting, from spectral observations."""

@@ -1,0 +1,15 @@
+"""Settings of the processors."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+
+class DetectorSettings(Struct, frozen=True):
+    method: Annotated[Literal["calibrated", "cod"], Meta(description="The detector: ours, or COD as published.")] = (
+        "calibrated"
+    )
+    false_alarms_per_cell_day: Annotated[
+        float, Meta(gt=0, le=10, description="Ceiling on false alarms; every threshold follows from it.")
+    ] = 0.001
+    max_cells: Annotated[int, Meta(ge=16, description="Most cells tracked in one partition.")] = 50_000

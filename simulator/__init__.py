@@ -1,0 +1,1 @@
+"""Radio model, scenarios, baselines, scoring and the papers' experiments."""

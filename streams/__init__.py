@@ -1,0 +1,1 @@
+"""Runs the processors: on Kafka with Faust, or in a plain loop."""

@@ -1,0 +1,1 @@
+"""Topic declarations, message types and codecs."""

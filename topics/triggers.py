@@ -1,0 +1,50 @@
+"""What a first stage tells the MBS agent: triggers, the sightings that refute them, and its clock."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+NO_CELL = -1
+SEVERAL = 0
+
+
+class Kind(IntEnum):
+    """What a row says. Fields that a kind does not mention are 0, or NO_CELL."""
+
+    TICK = 0  # the sender's clock reached `stamp`, in a new second; no cell
+    HEARD = 1  # heard at `ts`; the next `value` seconds of sightings go untold; `witness` if one phone alone hears it
+    MISSED = 2  # phone `witness` on `fap` missed it at `ts`, where it expected `expected` dBm; `value` nats
+    WEAK = 3  # `value` nats that it is degraded since `ts`: `observed` dBm against `expected`; 0 withdraws
+    STRONG = 4  # back at its benchmark level since `ts`
+    SHUNNED = 5  # `value` nats that it has not been serving since `ts`; 0 withdraws
+    SERVED = 6  # it served a phone at `ts`
+    SENSED_ON = 7  # sensors are sure that it was transmitting at `ts`, with power `observed`
+    SENSED_OFF = 8  # `value` more nats at `ts` that its power is zero, not the `expected` of a healthy cell
+    WATCHED = 9  # an outage would be noticed in about `value` seconds; 0 while learning
+    COD_TRIGGER = 10  # rows of the paper's method, described in `processors.cod`
+    COD_SAMPLE = 11
+
+
+ROW = np.dtype(
+    [
+        ("stamp", np.float64),  # the sender's event-time clock when it wrote the row; never falls
+        ("ts", np.float64),  # the time that the row speaks of
+        ("cell", np.int32),
+        ("fap", np.int32),
+        ("value", np.float32),
+        ("expected", np.float32),
+        ("observed", np.float32),
+        ("witness", np.uint16),  # 16 bits of a phone's pseudonym, enough to count phones; or SEVERAL
+        ("kind", np.uint8),
+        ("source", np.uint8),  # 0 from a sender; the merge numbers the senders
+    ]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Triggers:
+    """Rows in order of `stamp`. A sender's rows are the same however its input was cut into batches."""
+
+    names: list[str]  # cell ids, which `cell` and `fap` index
+    rows: np.ndarray  # of ROW
