@@ -1,0 +1,281 @@
+"""Every metric, and the interface through which the worker and the live demo feed them.
+
+Agents hand over counts and copies. A scrape runs in another thread and reads only those, never a stage.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.samples import Sample
+
+from femtowatch.processors.method import CellState, CellTable
+from femtowatch.streams.metrics_settings import MetricsSettings
+from femtowatch.topics.inventory import CellInfo, Inventory
+from femtowatch.topics.messages import Estimate, Event, FaultKind
+from femtowatch.topics.triggers import Kind, Triggers
+
+Stage = Literal["fap", "sensing", "mbs"]
+Status = Literal["recovering", "running", "stuck"]
+Series = Iterable[tuple[dict[str, str], float]]
+
+PREFIX = "femtowatch"
+DELAY_BUCKETS_S = (2, 5, 10, 15, 30, 60, 120, 300, 900, 3600)
+METRES_PER_DEGREE = 111_320
+
+# Kept for each partition that this process owns: type, labels beside `stage` and `partition`, help.
+PARTITION_METRICS: dict[str, tuple[type[Counter] | type[Gauge] | type[Histogram], list[str], str]] = {
+    "messages_total": (Counter, [], "Messages accepted: reports, observations, or the first stage's messages."),
+    "dead_letters_total": (Counter, [], "Messages refused."),
+    "ignored_total": (Counter, ["reason"], "Reports or readings that were well formed and could not be used."),
+    "triggers_total": (Counter, ["kind"], "Triggers and sightings sent to the MBS agent."),
+    "estimates_total": (Counter, [], "Power estimates written."),
+    "alarms_total": (Counter, ["event", "kind"], "Alarms raised and cleared."),
+    "notices_total": (Counter, ["event"], "Notices, such as an incident or a stalled feed."),
+    "detection_delay_seconds": (Histogram, [], "Event time from a cell's last sign of health to its alarm."),
+    "consumer_lag_messages": (Gauge, [], "Messages on the broker that are not yet processed."),
+    "event_timestamp_seconds": (Gauge, [], "The event-time clock."),
+    "checkpoint_timestamp_seconds": (Gauge, [], "When all processed input was last known to be checkpointed."),
+    "checkpoint_duration_seconds": (Gauge, [], "How long the last checkpoint took."),
+    "checkpoint_size_bytes": (Gauge, [], "What the last checkpoint wrote."),
+}
+# A column of the CellTable each, for the cells within the budget. An unknown value has no series.
+CELL_METRICS = {
+    "cell_state": ("state", "0 learning, 1 healthy, 2 suspect, 3 faulty, 4 unobserved."),
+    "cell_last_heard_timestamp_seconds": ("last_heard", "Event time of the last sighting."),
+    "cell_evidence_nats": ("evidence", "Log-likelihood ratio of the likeliest fault."),
+    "cell_threshold_nats": ("threshold", "The evidence at which an alarm is raised."),
+    "cell_expected_dbm": ("expected_dbm", "RSRP that the benchmark expects."),
+    "cell_heard_dbm": ("heard_dbm", "RSRP that phones heard."),
+    "cell_notice_within_seconds": ("notice_within_s", "How soon an outage would be noticed; +Inf at a blind spot."),
+}
+# Built at each scrape from the newest copies.
+VIEW_METRICS = {
+    "cell_info": "What the inventory tells of a cell.",
+    "cells": "Cells in each state, those beyond the budget included.",
+    "cells_beyond_budget": "Cells that have no series of their own.",
+    "alarm_raised_timestamp_seconds": "Event time at which an open alarm was raised.",
+    "incident_member": "1 for each cell of an open incident.",
+    "sources_left_behind": "First-stage partitions that the MBS agent has stopped waiting for.",
+    "estimated_power": "Transmit power estimated by the sensors, in the observations' linear unit.",
+    "worker_status": "1 for the status that /health gives.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Shard:
+    """A copy of what one MBS shard believed."""
+
+    partition: str
+    table: CellTable
+    alarms: list[Event]
+    members: list[tuple[str, str]]  # incident and cell
+    left_behind: int
+    places: dict[str, CellInfo]
+
+
+class PartitionMetrics:
+    """The series of one stage on one partition. Get one from `Metrics.own`."""
+
+    def __init__(self, stage: Stage, partition: int, inventory: Inventory) -> None:
+        self._labels = {"stage": stage, "partition": str(partition)}
+        self._inventory = inventory
+        self._metrics = {name: _declare(name) for name in PARTITION_METRICS}
+        self._ignored: Mapping[str, int] = {}
+        self.shard: _Shard | None = None
+        self.powers: dict[str, dict[str, float]] = {}
+        self.consumed(0)
+        if stage == "fap":
+            self._add("triggers_total", 0, kind=Kind.MISSED.name.lower())
+        elif stage == "sensing":
+            self.estimated([])
+        else:
+            self._series("detection_delay_seconds")
+            for event in ("raised", "cleared"):
+                for kind in get_args(FaultKind):
+                    self._add("alarms_total", 0, event=event, kind=kind)
+
+    def consumed(self, accepted: int, refused: int = 0, clock: float | None = None) -> None:
+        """Count a batch. `clock` is the stage's event time after it."""
+        self._add("messages_total", accepted)
+        self._add("dead_letters_total", refused)
+        if clock is not None and math.isfinite(clock):
+            self._series("event_timestamp_seconds").set(clock)
+
+    def ignored(self, totals: Mapping[str, int]) -> None:
+        """Take a stage's running totals of what it set aside, by a fixed set of reasons."""
+        for reason, total in totals.items():
+            self._add("ignored_total", max(0, total - self._ignored.get(reason, 0)), reason=reason)
+        self._ignored = dict(totals)
+
+    def triggered(self, triggers: Triggers) -> None:
+        for kind, count in enumerate(np.bincount(triggers.rows["kind"]).tolist()):
+            if count and kind != Kind.TICK:
+                self._add("triggers_total", count, kind=Kind(kind).name.lower())
+
+    def estimated(self, estimates: Sequence[Estimate]) -> None:
+        self._add("estimates_total", len(estimates))
+        self.powers = self.powers | {estimate.band: estimate.power for estimate in estimates}
+
+    def emitted(self, events: Iterable[Event]) -> None:
+        """Count alarms and notices."""
+        for event in events:
+            if event["event"] not in ("raised", "cleared"):
+                self._add("notices_total", 1, event=event["event"])
+                continue
+            self._add("alarms_total", 1, event=event["event"], kind=event["kind"])
+            began = event["last_heard"] if event["kind"] == "outage" else event["evidence"].get("since")
+            if event["event"] == "raised" and began is not None:
+                self._series("detection_delay_seconds").observe(max(0.0, event["ts"] - began))
+
+    def believes(
+        self, table: CellTable, open_alarms: Iterable[Event], open_incidents: Iterable[Event] = (), left_behind: int = 0
+    ) -> None:
+        """Replace an MBS shard's cells. Call it only once the shard has recovered: an alarm left out has cleared."""
+        self.shard = _Shard(
+            self._labels["partition"],
+            CellTable(*(copy(getattr(table, column.name)) for column in fields(table))),
+            list(open_alarms),
+            [(incident["id"], cell) for incident in open_incidents for cell in incident["cells"]],
+            left_behind,
+            dict(self._inventory.cells),
+        )
+
+    def lagging(self, messages: int) -> None:
+        self._series("consumer_lag_messages").set(messages)
+
+    def checkpointed(self, duration_s: float | None = None, size_bytes: int = 0) -> None:
+        """Note a finished checkpoint or, with no arguments, that there was nothing new to store."""
+        self._series("checkpoint_timestamp_seconds").set(time.time())
+        if duration_s is not None:
+            self._series("checkpoint_duration_seconds").set(duration_s)
+            self._series("checkpoint_size_bytes").set(size_bytes)
+
+    def collect(self, name: str) -> list[Sample]:
+        return [sample for family in self._metrics[name].collect() for sample in family.samples]
+
+    def _series(self, name: str, **labels: str) -> Any:
+        return self._metrics[name].labels(**self._labels, **labels)
+
+    def _add(self, name: str, amount: int, **labels: str) -> None:
+        self._series(name, **labels).inc(amount)
+
+
+class Metrics:
+    """All series of one process. `status` is called from the server's thread, so it must only read plain values."""
+
+    def __init__(
+        self, settings: MetricsSettings, inventory: Inventory, status: Callable[[], Status] = lambda: "running"
+    ) -> None:
+        self.settings = settings
+        self.status = status
+        self._inventory = inventory
+        self._owned: dict[tuple[Stage, int], PartitionMetrics] = {}
+        disable_created_metrics()
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def own(self, stage: Stage, partition: int) -> PartitionMetrics:
+        """The series of a partition, started from zero if it is new here."""
+        if (stage, partition) not in self._owned:
+            self._owned[stage, partition] = PartitionMetrics(stage, partition, self._inventory)
+        return self._owned[stage, partition]
+
+    def drop(self, stage: Stage, partition: int) -> None:
+        """Remove every series of a partition, its cells and alarms too. Feeding the old handle brings none back."""
+        self._owned.pop((stage, partition), None)
+
+    def collect(self) -> Iterator[Metric]:
+        owned = list(self._owned.values())
+        for name in PARTITION_METRICS:
+            (family,) = _declare(name).describe()
+            family.samples = [sample for partition in owned for sample in partition.collect(name)]
+            yield family
+        shards = [shard for partition in owned if (shard := partition.shard)]
+        yield from _cell_families(shards, self.settings.metrics_max_cells)
+        yield from _shard_families(shards)
+        yield _gauge("estimated_power", _powers(owned, shards, self.settings.metrics_max_cells))
+        status = self.status()
+        yield _gauge("worker_status", (({"status": name}, name == status) for name in get_args(Status)))
+
+
+def _declare(name: str) -> Counter | Gauge | Histogram:
+    kind, labels, text = PARTITION_METRICS[name]
+    options: dict[str, Any] = {"buckets": DELAY_BUCKETS_S} if kind is Histogram else {}
+    return kind(name, text, ["stage", "partition", *labels], namespace=PREFIX, registry=None, **options)
+
+
+def _gauge(name: str, series: Series) -> Metric:
+    family = GaugeMetricFamily(f"{PREFIX}_{name}", VIEW_METRICS.get(name) or CELL_METRICS[name][1])
+    family.samples = [Sample(family.name, labels, value) for labels, value in series]
+    return family
+
+
+def _cell_families(shards: list[_Shard], budget: int) -> Iterator[Metric]:
+    names = [name for shard in shards for name in shard.table.names]
+    columns = {
+        column: np.concatenate([getattr(shard.table, column) for shard in shards] or [np.empty(0)])
+        for column, _ in CELL_METRICS.values()
+    }
+    alarmed = {alarm["cell"] for shard in shards for alarm in shard.alarms}
+    faulty = (columns["state"] == CellState.FAULTY) | np.array([name in alarmed for name in names], bool)
+    # The sort is stable, so the cells that have series stay the same from scrape to scrape.
+    ranked = np.lexsort((columns["state"] != CellState.SUSPECT, ~faulty))
+    rows = ranked[: max(budget, int(faulty.sum()))]
+    labels = [{"cell": names[row]} for row in rows.tolist()]
+    for name, (column, _) in CELL_METRICS.items():
+        values = zip(labels, columns[column][rows].tolist(), strict=True)
+        yield _gauge(name, ((cell, value) for cell, value in values if not math.isnan(value)))
+    places = shards[0].places if shards else {}
+    yield _gauge("cell_info", ((_place(places[cell["cell"]]), 1) for cell in labels if cell["cell"] in places))
+    yield _gauge("cells_beyond_budget", [({}, len(names) - len(rows))])
+
+
+def _place(info: CellInfo) -> dict[str, str]:
+    labels = {"cell": info.cell, "name": info.name, "area": info.area}
+    if info.lat is not None and info.lon is not None:
+        labels |= {"lat": f"{info.lat:.6f}", "lon": f"{info.lon:.6f}"}
+    elif info.x_m is not None and info.y_m is not None:
+        # A local grid has no place on Earth. Drawn from 0° N 0° E, it keeps its shape, on open sea.
+        labels |= {"lat": f"{info.y_m / METRES_PER_DEGREE:.6f}", "lon": f"{info.x_m / METRES_PER_DEGREE:.6f}"}
+    return {name: value for name, value in labels.items() if value}
+
+
+def _shard_families(shards: list[_Shard]) -> Iterator[Metric]:
+    series: dict[str, list[tuple[dict[str, str], float]]] = {
+        name: [] for name in ("cells", "alarm_raised_timestamp_seconds", "incident_member", "sources_left_behind")
+    }
+    for shard in shards:
+        owner = {"partition": shard.partition}
+        counts = np.bincount(shard.table.state, minlength=len(CellState))
+        series["cells"] += [(owner | {"state": state.name.lower()}, counts[state]) for state in CellState]
+        series["alarm_raised_timestamp_seconds"] += [
+            (owner | _alarm_labels(alarm, shard.places), alarm["ts"]) for alarm in shard.alarms
+        ]
+        series["incident_member"] += [(owner | {"incident": id_, "cell": cell}, 1) for id_, cell in shard.members]
+        series["sources_left_behind"].append((owner, shard.left_behind))
+    return (_gauge(name, values) for name, values in series.items())
+
+
+def _alarm_labels(alarm: Event, places: dict[str, CellInfo]) -> dict[str, str]:
+    info = places.get(alarm["cell"]) or CellInfo(alarm["cell"])
+    labels = {name: alarm[name] for name in ("id", "cell", "kind")}
+    labels |= {"name": info.name, "area": info.area, "why": alarm["evidence"].get("summary")}
+    return {name: value for name, value in labels.items() if value}
+
+
+def _powers(owned: list[PartitionMetrics], shards: list[_Shard], budget: int) -> Series:
+    """Within the budget, the weakest transmitters first: the sensors' partition may not know which are faulty."""
+    alarmed = {alarm["cell"] for shard in shards for alarm in shard.alarms}
+    bands = {band: powers for partition in owned for band, powers in partition.powers.items()}
+    ranked = sorted((power, cell, band) for band, powers in bands.items() for cell, power in powers.items())
+    for rank, (power, cell, band) in enumerate(ranked):
+        if rank < budget or cell in alarmed:
+            yield {"band": band, "cell": cell}, power

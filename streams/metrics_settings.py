@@ -1,0 +1,15 @@
+"""Settings of the metrics and their server."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class MetricsSettings(Struct, frozen=True):
+    metrics_host: Annotated[str, Meta(min_length=1, description="Address that serves /metrics and /health.")] = (
+        "127.0.0.1"
+    )
+    metrics_port: Annotated[int, Meta(ge=0, le=65535, description="Their port; 0 takes any free one.")] = 9610
+    metrics_max_cells: Annotated[
+        int, Meta(ge=0, description="Most cells with series of their own. A faulty cell always has them.")
+    ] = 10_000
