@@ -1,0 +1,86 @@
+"""One declaration per topic. `schemas/` and `examples/` hold a file for each JSON message named here."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Topic:
+    suffix: str
+    message: str | None  # stem of its schema and examples; None if the format is internal
+    key: str
+    writer: str
+    reader: str
+    retention: timedelta | None  # None: compacted, so the newest message of each key stays for good
+    partitions_setting: str | None = None  # None: one partition
+
+    def name(self, prefix: str) -> str:
+        return f"{prefix}.{self.suffix}"
+
+    def config(self) -> dict[str, str]:
+        if self.retention is None:
+            return {"cleanup.policy": "compact"}
+        return {"cleanup.policy": "delete", "retention.ms": str(self.retention // timedelta(milliseconds=1))}
+
+
+REPORTS = Topic(
+    "reports",
+    message="report",
+    key="area, or else serving cell",
+    writer="your feed, `replay`, `simulate`",
+    reader="FAP agents",
+    retention=timedelta(days=1),  # short, because reports hold raw phone ids
+    partitions_setting="report_partitions",
+)
+OBSERVATIONS = Topic(
+    "observations",
+    message="observation",
+    key="band",
+    writer="your sensors, `replay`, `simulate`",
+    reader="sensing agents",
+    retention=timedelta(days=1),
+    partitions_setting="observation_partitions",
+)
+CELLS = Topic(
+    "cells",
+    message="cell",
+    key="cell",
+    writer="your inventory",
+    reader="every worker",
+    retention=None,
+)
+TRIGGERS = Topic(
+    "triggers",
+    message=None,
+    key="sending partition",
+    writer="FAP and sensing agents",
+    reader="MBS agents",
+    retention=timedelta(days=1),
+    partitions_setting="trigger_partitions",
+)
+ALARMS = Topic(
+    "alarms",
+    message="alarm",
+    key="cell",
+    writer="MBS agents",
+    reader="your fault management",
+    retention=timedelta(days=30),
+)
+ESTIMATES = Topic(
+    "estimates",
+    message="estimate",
+    key="band",
+    writer="sensing agents",
+    reader="you",
+    retention=timedelta(days=1),
+)
+DEAD_LETTERS = Topic(
+    "dead-letters",
+    message="dead-letter",
+    key="none",
+    writer="every agent",
+    reader="you",
+    retention=timedelta(days=7),
+)
+
+TOPICS = (REPORTS, OBSERVATIONS, CELLS, TRIGGERS, ALARMS, ESTIMATES, DEAD_LETTERS)
