@@ -2,10 +2,12 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
+
+from femtowatch.processors.cod.settings import CodSettings
 
 
-class DetectorSettings(Struct, frozen=True):
+class DetectorSettings(CodSettings, frozen=True):
     method: Annotated[Literal["calibrated", "cod"], Meta(description="The detector: ours, or COD as published.")] = (
         "calibrated"
     )

@@ -1,0 +1,95 @@
+"""Each FAP's rolling benchmark, and the trigger decision made against it (section V-A)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from femtowatch.processors.cod import gnmf
+from femtowatch.processors.cod.settings import CodSettings
+from femtowatch.topics.triggers import NO_CELL
+
+NEPERS_PER_DB = math.log(10) / 10
+_FIRST_SWEEPS = 20
+
+
+class Benchmarks(NamedTuple):
+    """Indexed by FAP first."""
+
+    columns: NDArray[np.int32]  # (FAPs, m): the cell of each column, or NO_CELL
+    levels: NDArray[np.float32]  # (FAPs, n, m): dB above the noise; a ring of reports
+    users: NDArray[np.float64]  # (FAPs, n, d)
+    faps: NDArray[np.float64]  # (FAPs, m, d)
+    taken: NDArray[np.int64]  # reports ever added
+
+    @classmethod
+    def empty(cls, count: int, settings: CodSettings) -> "Benchmarks":
+        rows, columns, rank = settings.cod_benchmark_rows, settings.cod_neighbours, settings.cod_rank
+        return cls(
+            np.full((count, columns), NO_CELL, np.int32),
+            np.zeros((count, rows, columns), np.float32),
+            np.zeros((count, rows, rank)),
+            np.zeros((count, columns, rank)),
+            np.zeros(count, np.int64),
+        )
+
+
+@njit(cache=True)
+def outage_is_likelier(observed_db: float, predicted_db: float, samples: int) -> bool:
+    """The maximum-likelihood rule between the two Gaussians of eq. 2. Levels are in dB above the noise."""
+    observed, predicted = math.exp(NEPERS_PER_DB * observed_db), math.exp(NEPERS_PER_DB * min(predicted_db, 200.0))
+    surprise_if_dead = samples / 2 * (observed - 1) ** 2
+    surprise_if_alive = samples / 2 * (observed / predicted - 1) ** 2 + math.log(predicted)
+    return surprise_if_dead < surprise_if_alive
+
+
+@njit(cache=True)
+def align(columns: NDArray[np.int32], cells: NDArray[np.int32], levels_db: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A report's levels in the order of a benchmark's columns. A cell that is not listed is at the noise."""
+    row = np.zeros(len(columns))
+    for entry in range(len(cells)):
+        for j in range(len(columns)):
+            if columns[j] == cells[entry]:
+                row[j] = levels_db[entry]
+    return row
+
+
+@njit(cache=True)
+def add_report(
+    benchmarks: Benchmarks, fap: int, cells: NDArray[np.int32], levels_db: NDArray[np.float64], smoothing: float
+) -> None:
+    """Put a report in place of the oldest, and refit from the factors as they stand."""
+    levels = benchmarks.levels[fap]
+    _admit_cells(benchmarks, fap, cells, levels_db)
+    row = align(benchmarks.columns[fap], cells, levels_db)
+    for j in range(len(row)):
+        levels[benchmarks.taken[fap] % len(levels), j] = max(row[j], 0.0)
+    benchmarks.taken[fap] += 1
+    if benchmarks.taken[fap] >= len(levels):
+        sweeps = _FIRST_SWEEPS if benchmarks.taken[fap] == len(levels) else 1
+        everything = np.ones(levels.shape, np.bool_)
+        gnmf.refit(levels, everything, benchmarks.users[fap], benchmarks.faps[fap], smoothing, sweeps)
+
+
+@njit(cache=True)
+def _admit_cells(benchmarks: Benchmarks, fap: int, cells: NDArray[np.int32], levels_db: NDArray[np.float64]) -> None:
+    """A new cell takes the column that holds least, if this one reading outweighs all of that column."""
+    columns, levels = benchmarks.columns[fap], benchmarks.levels[fap]
+    held = np.zeros(len(columns))
+    for i in range(len(levels)):
+        for j in range(len(columns)):
+            held[j] += levels[i, j]
+    for entry in range(len(cells)):
+        least, known = 0, False
+        for j in range(len(columns)):
+            known |= columns[j] == cells[entry]
+            if held[j] < held[least]:
+                least = j
+        if not known and levels_db[entry] > held[least]:
+            columns[least], held[least] = cells[entry], levels_db[entry]
+            for i in range(len(levels)):
+                levels[i, least] = 0.0
+            for k in range(benchmarks.faps.shape[2]):
+                benchmarks.faps[fap, least, k] = 0.0

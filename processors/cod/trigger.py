@@ -1,0 +1,71 @@
+"""COD's trigger stage, for the FAPs of one partition."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from femtowatch.processors.cod import rounds
+from femtowatch.processors.cod.benchmark import Benchmarks
+from femtowatch.processors.cod.cells import CellNumbers, grown, require_locations, site_m
+from femtowatch.processors.settings import DetectorSettings
+from femtowatch.processors.state import State, nest, unnest
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.triggers import ROW, Triggers
+
+_ROWS_AT_A_TIME = 1 << 14
+
+
+class CodTrigger:
+    def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
+        require_locations(settings, inventory)
+        self._settings = settings
+        self._inventory = inventory
+        self._rules = rounds.Rules(
+            float(settings.cod_range_m),
+            float(settings.cod_noise_dbm),
+            settings.cod_samples,
+            float(settings.cod_margin_db),
+            float(settings.cod_smoothing),
+            round(settings.cod_round_s * 1e6),
+        )
+        self._cells = CellNumbers(settings.max_cells)
+        self._sites_m = np.empty((0, 3))
+        self._benchmarks = Benchmarks.empty(0, settings)
+        self._tallies = np.zeros(0, rounds.TALLY)
+        self._progress = np.zeros(1, rounds.PROGRESS)
+
+    def process(self, batch: ReportBatch, stamps: NDArray[np.float64]) -> Triggers:
+        mentions = np.insert(batch.cell, batch.start[:-1], batch.serving)
+        numbers = self._cells.number(batch.names, mentions)
+        self._make_room()
+        level_db = batch.rsrp_dbm.astype(np.float64) - self._rules.noise_dbm
+        columns = (stamps, batch.ts, numbers[batch.serving], batch.start, numbers[batch.cell], level_db)
+        reports = rounds.Reports(*(np.require(column, requirements="CW") for column in columns))
+        parts, done = [np.zeros(0, ROW)], 0
+        while done < len(batch):
+            out = np.zeros(_ROWS_AT_A_TIME + 2 * len(self._cells.names), ROW)
+            done, written = rounds.run(
+                reports, done, self._rules, self._sites_m, self._benchmarks, self._tallies, self._progress, out
+            )
+            parts.append(out[:written])
+        return Triggers(self._cells.names, np.concatenate(parts))
+
+    def snapshot(self) -> State:
+        count = len(self._cells.names)
+        benchmarks = {name: array[:count] for name, array in self._benchmarks._asdict().items()}
+        own = {"tallies": self._tallies[:count], "progress": self._progress}
+        return own | self._cells.snapshot() | nest("benchmarks", benchmarks)
+
+    def restore(self, state: State) -> None:
+        self._cells.restore(state)
+        self._benchmarks = Benchmarks(**unnest("benchmarks", state))
+        self._tallies, self._progress = state["tallies"], state["progress"]
+        self._sites_m = np.empty((0, 3))
+
+    def _make_room(self) -> None:
+        if new := self._cells.names[len(self._sites_m) :]:
+            self._sites_m = np.concatenate((self._sites_m, [site_m(self._inventory, name) for name in new]))
+        if len(self._tallies) < len(self._cells.names):
+            self._tallies = grown(self._tallies, len(self._cells.names))
+            spare = Benchmarks.empty(len(self._tallies) - len(self._benchmarks.taken), self._settings)
+            self._benchmarks = Benchmarks(*map(np.concatenate, zip(self._benchmarks, spare, strict=True)))
