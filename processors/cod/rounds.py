@@ -35,7 +35,7 @@ class Rules(NamedTuple):
     samples: int
     margin_db: float
     smoothing: float
-    round_us: int
+    round_ms: int
 
 
 class Reports(NamedTuple):
@@ -67,9 +67,9 @@ def run(
             return i, written
         stamp = reports.stamp[i]
         # A round includes its end, so the tick that follows its rows is stamped later than they are.
-        this_round = (round(stamp * 1e6) - 1) // rules.round_us
+        this_round = (round(stamp * 1000) - 1) // rules.round_ms
         if this_round != now.round:
-            end = max((now.round + 1) * rules.round_us / 1e6, now.stamp)
+            end = max((now.round + 1) * rules.round_ms / 1000, now.stamp)
             written = _close_round(end, rules.range_m, sites_m, tallies[: now.cells], out, written)
         if this_round != now.round or math.floor(stamp) != math.floor(now.stamp):
             _write(out[written], _TICK, stamp, 0.0, NO_CELL)
@@ -133,7 +133,7 @@ def _triggers(
     row = align(columns, cells, levels_db)
     triggered = False
     for j, cell in enumerate(columns):
-        if cell in (NO_CELL, fap) or (triggered and tallies[cell].triggered_by):
+        if cell < 0 or cell == fap or (triggered and tallies[cell].triggered_by > 0):
             continue  # in the last case the answer could change nothing
         predicted_db = gnmf.predict(row, benchmarks.faps[fap], j)
         if predicted_db > rules.margin_db and outage_is_likelier(row[j], predicted_db, rules.samples):

@@ -26,7 +26,7 @@ class CodTrigger:
             settings.cod_samples,
             float(settings.cod_margin_db),
             float(settings.cod_smoothing),
-            round(settings.cod_round_s * 1e6),
+            round(settings.cod_round_s * 1000),
         )
         self._cells = CellNumbers(settings.max_cells)
         self._sites_m = np.empty((0, 3))
