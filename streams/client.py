@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import ssl
@@ -24,6 +25,9 @@ DEFAULT_PORT = 9092
 CONNECT_TIMEOUT_S = 10
 CREATE_TIMEOUT_S = 60
 MAX_DEFAULT_REPLICATION = 3
+
+# Where no logging is set up, Python would print each of aiokafka's retries beside our one line.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +91,11 @@ async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
     try:
         await client.start()
         yield client
+    except errors.NodeNotReadyError:
+        advertised = ", ".join(f"{broker.host}:{broker.port}" for broker in client._client.cluster.brokers())
+        raise InputError(
+            f"Kafka at {settings.bootstrap_servers} answers, but not at the address that it advertises: {advertised}"
+        ) from None
     except errors.KafkaError as error:
         raise InputError(f"Kafka at {settings.bootstrap_servers}: {error}") from None
     finally:
