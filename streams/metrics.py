@@ -3,27 +3,38 @@
 Agents hand over counts and copies. A scrape runs in another thread and reads only those, never a stage.
 """
 
+import collections
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import Metric
 from prometheus_client.samples import Sample
 
 from femtowatch.processors.method import CellState, CellTable
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.inventory import CellInfo, Inventory
 from femtowatch.topics.messages import Estimate, Event, FaultKind
+from femtowatch.topics.refusals import REFUSAL_CODES, Refusal
 from femtowatch.topics.triggers import Kind, Triggers
 
-Stage = Literal["fap", "sensing", "mbs"]
+Stage = Literal["intake", "fap", "sensing", "mbs"]
 Status = Literal["recovering", "running", "stuck"]
-Series = Iterable[tuple[dict[str, str], float]]
+Series = Iterable[tuple[str, float]]  # labels as they are written, and a value
 
 PREFIX = "femtowatch"
 DELAY_BUCKETS_S = (2, 5, 10, 15, 30, 60, 120, 300, 900, 3600)
@@ -32,7 +43,7 @@ METRES_PER_DEGREE = 111_320
 # Kept for each partition that this process owns: type, labels beside `stage` and `partition`, help.
 PARTITION_METRICS: dict[str, tuple[type[Counter] | type[Gauge] | type[Histogram], list[str], str]] = {
     "messages_total": (Counter, [], "Messages accepted: reports, observations, or the first stage's messages."),
-    "dead_letters_total": (Counter, [], "Messages refused."),
+    "dead_letters_total": (Counter, ["reason"], "Messages refused."),
     "ignored_total": (Counter, ["reason"], "Reports or readings that were well formed and could not be used."),
     "triggers_total": (Counter, ["kind"], "Triggers and sightings sent to the MBS agent."),
     "estimates_total": (Counter, [], "Power estimates written."),
@@ -91,20 +102,23 @@ class PartitionMetrics:
         self.shard: _Shard | None = None
         self.powers: dict[str, dict[str, float]] = {}
         self.consumed(0)
+        for code in REFUSAL_CODES if stage != "mbs" else ():
+            self._add("dead_letters_total", 0, reason=code)
         if stage == "fap":
             self._add("triggers_total", 0, kind=Kind.MISSED.name.lower())
         elif stage == "sensing":
             self.estimated([])
-        else:
+        elif stage == "mbs":
             self._series("detection_delay_seconds")
             for event in ("raised", "cleared"):
                 for kind in get_args(FaultKind):
                     self._add("alarms_total", 0, event=event, kind=kind)
 
-    def consumed(self, accepted: int, refused: int = 0, clock: float | None = None) -> None:
+    def consumed(self, accepted: int, refused: Iterable[Refusal] = (), clock: float | None = None) -> None:
         """Count a batch. `clock` is the stage's event time after it."""
         self._add("messages_total", accepted)
-        self._add("dead_letters_total", refused)
+        for code, count in collections.Counter(refusal.code for refusal in refused).items():
+            self._add("dead_letters_total", count, reason=code)
         if clock is not None and math.isfinite(clock):
             self._series("event_timestamp_seconds").set(clock)
 
@@ -178,9 +192,9 @@ class Metrics:
         self._inventory = inventory
         self._owned: dict[tuple[Stage, int], PartitionMetrics] = {}
         disable_created_metrics()
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
-        ProcessCollector(registry=self.registry)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
 
     def own(self, stage: Stage, partition: int) -> PartitionMetrics:
         """The series of a partition, started from zero if it is new here."""
@@ -198,12 +212,19 @@ class Metrics:
             (family,) = _declare(name).describe()
             family.samples = [sample for partition in owned for sample in partition.collect(name)]
             yield family
+
+    def exposition(self) -> bytes:
+        """Everything, in Prometheus's text format."""
+        owned = list(self._owned.values())
         shards = [shard for partition in owned if (shard := partition.shard)]
-        yield from _cell_families(shards, self.settings.metrics_max_cells)
-        yield from _shard_families(shards)
-        yield _gauge("estimated_power", _powers(owned, shards, self.settings.metrics_max_cells))
-        status = self.status()
-        yield _gauge("worker_status", (({"status": name}, name == status) for name in get_args(Status)))
+        budget, status = self.settings.metrics_max_cells, self.status()
+        gauges = [
+            *_cell_gauges(shards, budget),
+            *_shard_gauges(shards),
+            _gauge("estimated_power", _powers(owned, shards, budget)),
+            _gauge("worker_status", ((_labels(status=name), int(name == status)) for name in get_args(Status))),
+        ]
+        return generate_latest(self._registry) + "".join(gauges).encode()
 
 
 def _declare(name: str) -> Counter | Gauge | Histogram:
@@ -212,13 +233,23 @@ def _declare(name: str) -> Counter | Gauge | Histogram:
     return kind(name, text, ["stage", "partition", *labels], namespace=PREFIX, registry=None, **options)
 
 
-def _gauge(name: str, series: Series) -> Metric:
-    family = GaugeMetricFamily(f"{PREFIX}_{name}", VIEW_METRICS.get(name) or CELL_METRICS[name][1])
-    family.samples = [Sample(family.name, labels, value) for labels, value in series]
-    return family
+def _gauge(name: str, series: Series) -> str:
+    """The client library takes 0.5 s over the series of 10,000 cells, which the agents would pay for."""
+    text = VIEW_METRICS.get(name) or CELL_METRICS[name][1]
+    name = f"{PREFIX}_{name}"
+    lines = [f"{name}{labels} {value}\n" for labels, value in series if not math.isnan(value)]
+    return f"# HELP {name} {text}\n# TYPE {name} gauge\n{''.join(lines)}"
 
 
-def _cell_families(shards: list[_Shard], budget: int) -> Iterator[Metric]:
+def _labels(**labels: str | None) -> str:
+    return "{" + ",".join([f'{name}="{_escape(value)}"' for name, value in labels.items() if value]) + "}"
+
+
+def _escape(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+
+
+def _cell_gauges(shards: list[_Shard], budget: int) -> Iterator[str]:
     names = [name for shard in shards for name in shard.table.names]
     columns = {
         column: np.concatenate([getattr(shard.table, column) for shard in shards] or [np.empty(0)])
@@ -229,46 +260,44 @@ def _cell_families(shards: list[_Shard], budget: int) -> Iterator[Metric]:
     # The sort is stable, so the cells that have series stay the same from scrape to scrape.
     ranked = np.lexsort((columns["state"] != CellState.SUSPECT, ~faulty))
     rows = ranked[: max(budget, int(faulty.sum()))]
-    labels = [{"cell": names[row]} for row in rows.tolist()]
+    cells = [names[row] for row in rows.tolist()]
+    labels = [_labels(cell=cell) for cell in cells]
     for name, (column, _) in CELL_METRICS.items():
-        values = zip(labels, columns[column][rows].tolist(), strict=True)
-        yield _gauge(name, ((cell, value) for cell, value in values if not math.isnan(value)))
+        yield _gauge(name, zip(labels, columns[column][rows].round(3).tolist(), strict=True))
     places = shards[0].places if shards else {}
-    yield _gauge("cell_info", ((_place(places[cell["cell"]]), 1) for cell in labels if cell["cell"] in places))
-    yield _gauge("cells_beyond_budget", [({}, len(names) - len(rows))])
+    yield _gauge("cell_info", ((_place(places[cell]), 1) for cell in cells if cell in places))
+    yield _gauge("cells_beyond_budget", [("", len(names) - len(rows))])
 
 
-def _place(info: CellInfo) -> dict[str, str]:
-    labels = {"cell": info.cell, "name": info.name, "area": info.area}
+def _place(info: CellInfo) -> str:
+    position = {}
     if info.lat is not None and info.lon is not None:
-        labels |= {"lat": f"{info.lat:.6f}", "lon": f"{info.lon:.6f}"}
+        position = {"lat": f"{info.lat:.6f}", "lon": f"{info.lon:.6f}"}
     elif info.x_m is not None and info.y_m is not None:
-        # A local grid has no place on Earth. Drawn from 0° N 0° E, it keeps its shape, on open sea.
-        labels |= {"lat": f"{info.y_m / METRES_PER_DEGREE:.6f}", "lon": f"{info.x_m / METRES_PER_DEGREE:.6f}"}
-    return {name: value for name, value in labels.items() if value}
+        # A local grid has no place on Earth. Drawn from 0° N 0° E, it keeps its shape.
+        position = {"lat": f"{info.y_m / METRES_PER_DEGREE:.6f}", "lon": f"{info.x_m / METRES_PER_DEGREE:.6f}"}
+    return _labels(cell=info.cell, name=info.name, area=info.area, **position)
 
 
-def _shard_families(shards: list[_Shard]) -> Iterator[Metric]:
-    series: dict[str, list[tuple[dict[str, str], float]]] = {
-        name: [] for name in ("cells", "alarm_raised_timestamp_seconds", "incident_member", "sources_left_behind")
-    }
+def _shard_gauges(shards: list[_Shard]) -> Iterator[str]:
+    cells, alarms, members, left_behind = [], [], [], []
     for shard in shards:
-        owner = {"partition": shard.partition}
+        labels = partial(_labels, partition=shard.partition)
         counts = np.bincount(shard.table.state, minlength=len(CellState))
-        series["cells"] += [(owner | {"state": state.name.lower()}, counts[state]) for state in CellState]
-        series["alarm_raised_timestamp_seconds"] += [
-            (owner | _alarm_labels(alarm, shard.places), alarm["ts"]) for alarm in shard.alarms
-        ]
-        series["incident_member"] += [(owner | {"incident": id_, "cell": cell}, 1) for id_, cell in shard.members]
-        series["sources_left_behind"].append((owner, shard.left_behind))
-    return (_gauge(name, values) for name, values in series.items())
+        cells += [(labels(state=state.name.lower()), counts[state]) for state in CellState]
+        alarms += [(labels(**_about(alarm, shard.places)), alarm["ts"]) for alarm in shard.alarms]
+        members += [(labels(incident=incident, cell=cell), 1) for incident, cell in shard.members]
+        left_behind.append((labels(), shard.left_behind))
+    yield _gauge("cells", cells)
+    yield _gauge("alarm_raised_timestamp_seconds", alarms)
+    yield _gauge("incident_member", members)
+    yield _gauge("sources_left_behind", left_behind)
 
 
-def _alarm_labels(alarm: Event, places: dict[str, CellInfo]) -> dict[str, str]:
+def _about(alarm: Event, places: dict[str, CellInfo]) -> dict[str, str | None]:
     info = places.get(alarm["cell"]) or CellInfo(alarm["cell"])
-    labels = {name: alarm[name] for name in ("id", "cell", "kind")}
-    labels |= {"name": info.name, "area": info.area, "why": alarm["evidence"].get("summary")}
-    return {name: value for name, value in labels.items() if value}
+    identity = {name: alarm[name] for name in ("id", "cell", "kind")}
+    return identity | {"name": info.name, "area": info.area, "why": alarm["evidence"].get("summary")}
 
 
 def _powers(owned: list[PartitionMetrics], shards: list[_Shard], budget: int) -> Series:
@@ -278,4 +307,4 @@ def _powers(owned: list[PartitionMetrics], shards: list[_Shard], budget: int) ->
     ranked = sorted((power, cell, band) for band, powers in bands.items() for cell, power in powers.items())
     for rank, (power, cell, band) in enumerate(ranked):
         if rank < budget or cell in alarmed:
-            yield {"band": band, "cell": cell}, power
+            yield _labels(band=band, cell=cell), power

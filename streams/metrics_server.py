@@ -1,14 +1,15 @@
 """The HTTP server for /metrics, /health and /ready. It has threads of its own, so it answers while agents are stuck."""
 
+import gzip
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from typing import Any
 
 import orjson
-from prometheus_client import MetricsHandler
 
 from femtowatch.streams.metrics import Metrics
 from femtowatch.topics.errors import InputError
@@ -42,7 +43,7 @@ class _Server(ThreadingHTTPServer):
         super().__init__((host, port), _Handler)
 
 
-class _Handler(MetricsHandler):
+class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 30  # seconds; a client that goes quiet must not hold a thread
 
@@ -50,8 +51,7 @@ class _Handler(MetricsHandler):
         path = self.path.partition("?")[0]
         try:
             if path == "/metrics":
-                self.registry = self.server.metrics.registry
-                super().do_GET()
+                self._send(HTTPStatus.OK, "text/plain; version=0.0.4; charset=utf-8", self.server.metrics.exposition())
             elif path in PASSING:
                 self._send_status(PASSING[path])
             else:
@@ -61,7 +61,18 @@ class _Handler(MetricsHandler):
 
     def _send_status(self, passing: tuple[str, ...]) -> None:
         status = self.server.metrics.status()
-        self.send_response(HTTPStatus.OK if status in passing else HTTPStatus.SERVICE_UNAVAILABLE)
-        self.send_header("Content-Type", "application/json")
+        body = orjson.dumps({"status": status}, option=orjson.OPT_APPEND_NEWLINE)
+        self._send(HTTPStatus.OK if status in passing else HTTPStatus.SERVICE_UNAVAILABLE, "application/json", body)
+
+    def _send(self, code: HTTPStatus, content_type: str, body: bytes) -> None:
+        self.send_response(code)
+        self.send_header("Content-Type", content_type)
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(body, compresslevel=1)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(orjson.dumps({"status": status}, option=orjson.OPT_APPEND_NEWLINE))
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Scrapes are not news."""
