@@ -1,0 +1,66 @@
+"""What a scenario gives: a feed for the detectors, and the truth that they must not see."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import FaultKind, Observation
+
+DAY_S = 86_400.0
+
+
+class Fault(msgspec.Struct):
+    """One cell's fault, from `start` up to `end` in Unix seconds."""
+
+    cell: str
+    kind: FaultKind
+    start: float
+    end: float
+    # The first report that would have named the cell (not_serving: been served by it). No method can be sooner.
+    first_witness: float | None = None
+    drop_db: float = 0.0  # how far a degraded cell falls
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.start < self.end < math.inf:
+            raise ValueError("a fault must end after it starts")
+
+
+class Truth(msgspec.Struct):
+    """The faults of a feed, and how much watching the feed holds."""
+
+    cell_days: float
+    faults: list[Fault]
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(msgspec.json.encode(self) + b"\n")
+
+    @classmethod
+    def read(cls, path: Path) -> "Truth":
+        try:
+            return msgspec.json.decode(path.read_text("utf-8-sig"), type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{path}: not a truth file (JSON in UTF-8): {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """The next messages of a feed, in order of arrival."""
+
+    reports: ReportBatch
+    observations: list[Observation] = field(default_factory=list)
+
+
+class Scenario(Protocol):
+    """A feed that can be read once. The faults' first witnesses are filled in as it is read."""
+
+    inventory: Inventory
+    faults: list[Fault]
+
+    def __iter__(self) -> Iterator[Stretch]: ...
