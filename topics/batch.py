@@ -1,9 +1,12 @@
 """Reports as columns, the form that every processor works on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from femtowatch.topics.names import NameTable, used_names
 
 ANONYMOUS = 0
 
@@ -22,6 +25,7 @@ class ReportBatch:
     start: NDArray[np.int64]  # one longer than `ts`
     cell: NDArray[np.int32]
     rsrp_dbm: NDArray[np.float32]
+    eci: NDArray[np.int64] | None = None  # the serving cell's network-wide number, or 0; None if no report has one
 
     def __len__(self) -> int:
         return len(self.ts)
@@ -39,4 +43,45 @@ class ReportBatch:
             start,
             self.cell[entries],
             self.rsrp_dbm[entries],
+            None if self.eci is None else self.eci[rows],
         )
+
+    @staticmethod
+    def empty() -> "ReportBatch":
+        return ReportBatch(
+            [],
+            np.empty(0),
+            np.empty(0, np.uint64),
+            np.empty(0, np.int32),
+            np.zeros(1, np.int64),
+            np.empty(0, np.int32),
+            np.empty(0, np.float32),
+        )
+
+    @staticmethod
+    def concatenate(batches: Sequence["ReportBatch"]) -> "ReportBatch":
+        """One batch after another, under one table of names."""
+        batches = [batch for batch in batches if len(batch)]
+        if len(batches) <= 1:
+            return batches[0] if batches else ReportBatch.empty()
+        table = NameTable()
+        renumbered = [(batch, table.indices(batch.names)) for batch in batches]
+        return ReportBatch(
+            table.names(),
+            np.concatenate([batch.ts for batch in batches]),
+            np.concatenate([batch.phone for batch in batches]),
+            np.concatenate([index[batch.serving] for batch, index in renumbered]),
+            np.concatenate([[0], *(np.diff(batch.start) for batch in batches)]).cumsum(),
+            np.concatenate([index[batch.cell] for batch, index in renumbered]),
+            np.concatenate([batch.rsrp_dbm for batch in batches]),
+            np.concatenate(list(map(_eci, batches))) if any(batch.eci is not None for batch in batches) else None,
+        )
+
+    def compact(self) -> "ReportBatch":
+        """The same reports, with only the names that they use."""
+        names, index = used_names(self.names, self.serving, self.cell)
+        return replace(self, names=names, serving=index[self.serving], cell=index[self.cell])
+
+
+def _eci(batch: ReportBatch) -> NDArray[np.int64]:
+    return np.zeros(len(batch), np.int64) if batch.eci is None else batch.eci

@@ -7,11 +7,26 @@ import msgspec
 MIN_RSRP_DBM = -156
 MAX_RSRP_DBM = -31
 MAX_CELLS_PER_REPORT = 256
+MAX_GAINS_PER_OBSERVATION = 1024
+MAX_ID_CHARS = 256
+MAX_MESSAGE_BYTES = 64 * 1024
+MAX_CONTAINERS = 256  # objects and arrays in one message, which bounds its nesting
 
 FaultKind = Literal["outage", "degraded", "not_serving"]
 
 # What goes to the alarms topic: an alarm (`raised`, `cleared`) or a notice.
 Event = dict[str, Any]
+
+
+class Report(msgspec.Struct, omit_defaults=True, gc=False):
+    """What one phone heard: dBm by cell, the serving one included. A level that is no measurement is dropped."""
+
+    ts: float | str
+    serving: str
+    rsrp: dict[str, float | str | None]
+    ue: str | None = None
+    area: str | None = None
+    eci: int | str | None = None  # the serving cell's network-wide number; tells apart cells that share a PCI
 
 
 class Observation(msgspec.Struct, omit_defaults=True):

@@ -1,9 +1,12 @@
 """What a first stage tells the MBS agent: triggers, the sightings that refute them, and its clock."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+
+from femtowatch.topics.names import NameTable, used_names
 
 NO_CELL = -1
 SEVERAL = 0
@@ -40,6 +43,7 @@ ROW = np.dtype(
         ("source", np.uint8),  # 0 from a sender; the merge numbers the senders
     ]
 )
+_OPAQUE_ROW = np.dtype((np.void, ROW.itemsize))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +52,42 @@ class Triggers:
 
     names: list[str]  # cell ids, which `cell` and `fap` index
     rows: np.ndarray  # of ROW
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | np.ndarray) -> "Triggers":
+        # numpy copies structured rows field by field, and plain bytes many times faster.
+        return Triggers(self.names, self.rows.view(_OPAQUE_ROW)[which].view(ROW))
+
+    @staticmethod
+    def empty() -> "Triggers":
+        return Triggers([], np.empty(0, ROW))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Triggers"]) -> "Triggers":
+        """A copy of one part after another, under one table of names."""
+        rows = np.concatenate([np.empty(0, _OPAQUE_ROW), *(part.rows.view(_OPAQUE_ROW) for part in parts)]).view(ROW)
+        if len(parts) == 1:
+            return Triggers(parts[0].names, rows)
+        table, start = NameTable(), 0
+        for part in parts:
+            _renumber(rows[start : start + len(part)], np.append(table.indices(part.names), NO_CELL))
+            start += len(part)
+        return Triggers(table.names(), rows)
+
+    def copy(self) -> "Triggers":
+        return Triggers.concatenate([self])
+
+    def compact(self) -> "Triggers":
+        """A copy with only the names that the rows use."""
+        names, index = used_names(self.names, self.rows["cell"], self.rows["fap"])
+        rows = self.copy().rows
+        _renumber(rows, index)
+        return Triggers(names, rows)
+
+
+def _renumber(rows: np.ndarray, index: np.ndarray) -> None:
+    """`index` ends in NO_CELL, which is where NO_CELL points."""
+    rows["cell"] = index[rows["cell"]]
+    rows["fap"] = index[rows["fap"]]

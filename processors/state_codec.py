@@ -1,0 +1,59 @@
+"""State as bytes, for checkpoints and state files. It holds no code, so reading it runs none."""
+
+import io
+
+import numpy as np
+import zstandard
+
+from femtowatch.processors.state import State, Stateful, nest, unnest
+from femtowatch.topics.errors import InputError
+
+# Raise it whenever any processor's arrays change in name, type or meaning.
+VERSION = 1
+_MAGIC = b"femtowatch state "
+
+
+class Parts:
+    """The state of several named parts as one."""
+
+    def __init__(self, **parts: Stateful) -> None:
+        self._parts = parts
+
+    def snapshot(self) -> State:
+        return {key: array for name, part in self._parts.items() for key, array in nest(name, part.snapshot()).items()}
+
+    def restore(self, state: State) -> None:
+        for name, part in self._parts.items():
+            part.restore(unnest(name, state))
+
+
+def dumps(state: State) -> bytes:
+    """The same state always gives the same bytes: NumPy's `.npy` records in a zstd frame, under a line of text."""
+    stored = io.BytesIO()
+    stored.write(b"%b%d\n" % (_MAGIC, VERSION))
+    with zstandard.ZstdCompressor(level=1, write_checksum=True).stream_writer(stored, closefd=False) as frame:
+        for array in (np.array(list(state), np.str_), *state.values()):
+            np.lib.format.write_array(frame, array, allow_pickle=False)
+    return stored.getvalue()
+
+
+def loads(stored: bytes) -> State:
+    """Raises InputError for bytes that are damaged, or of another version."""
+    title, _, frame = stored.partition(b"\n")
+    version = title.removeprefix(_MAGIC)
+    if not title.startswith(_MAGIC) or not version.isdigit():
+        raise InputError("not femtowatch's state")
+    if version != b"%d" % VERSION:
+        raise InputError(f"state of version {version.decode()}; this program reads only version {VERSION}")
+    try:
+        stream = zstandard.ZstdDecompressor().decompressobj()
+        records = io.BytesIO(stream.decompress(frame))
+        if not stream.eof:
+            raise ValueError("it is cut short")
+        return {name: _read(records) for name in _read(records).tolist()}
+    except (zstandard.ZstdError, ValueError) as error:
+        raise InputError(f"damaged state: {error}") from None
+
+
+def _read(records: io.BytesIO) -> np.ndarray:
+    return np.lib.format.read_array(records, allow_pickle=False)

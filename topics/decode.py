@@ -1,0 +1,295 @@
+"""JSON payloads to reports in columns, and to observations.
+
+Every report passes through here, so a clean run of messages is handled with no Python loop but comprehensions.
+Only a run with a fault in it is looked at message by message.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from femtowatch.topics import times
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.messages import (
+    MAX_CELLS_PER_REPORT,
+    MAX_CONTAINERS,
+    MAX_GAINS_PER_OBSERVATION,
+    MAX_ID_CHARS,
+    MAX_MESSAGE_BYTES,
+    MAX_RSRP_DBM,
+    MIN_RSRP_DBM,
+    Observation,
+    Report,
+)
+from femtowatch.topics.names import NameTable
+from femtowatch.topics.pseudonyms import UNSTORED_KEY, Pseudonyms, key_fingerprint, new_key
+from femtowatch.topics.refusals import REFUSAL_CODES, BadFeedGuard, Refusal, RefusalCode
+
+__all__ = [
+    "REFUSAL_CODES",
+    "UNSTORED_KEY",
+    "BadFeedGuard",
+    "Refusal",
+    "ReportDecoder",
+    "check_observation",
+    "decode_observations",
+    "key_fingerprint",
+    "new_key",
+]
+
+Fault = tuple[RefusalCode, str]
+TimeParser = Callable[[Any], float]  # takes a string or a number
+T = TypeVar("T")
+
+# Parsed messages are dropped while they are still in the processor's cache; runs of 2,000 are 60% slower.
+_RUN = 384
+# For each unit of RSRP: the lowest and highest measurement, and what to add for dBm.
+_UNITS = {"dbm": (MIN_RSRP_DBM, MAX_RSRP_DBM, 0), "lte-index": (0, 97, -141), "nr-index": (0, 126, -157)}
+_MAX_RSRP_INDEX = 127
+_MAX_ECI_DIGITS = 18
+
+_BAD_TIME: Fault = ("bad_time", "`ts` is neither Unix time nor an ISO 8601 time since 1970")
+_BAD_ID: Fault = ("bad_id", f"an id is empty, or longer than {MAX_ID_CHARS} characters")
+
+
+class _SentObservation(Observation):
+    ts: float | str  # type: ignore[assignment]
+
+
+_parse_report = msgspec.json.Decoder(Report).decode
+_parse_observation = msgspec.json.Decoder(_SentObservation).decode
+
+
+class _Columns(NamedTuple):
+    ts: NDArray[np.float64]
+    phone: NDArray[np.uint64]
+    serving: NDArray[np.int32]
+    listed: NDArray[np.int64]
+    cell: NDArray[np.int32]
+    level: NDArray[np.float64]
+    eci: NDArray[np.int64]
+
+
+class ReportDecoder:
+    """Checks reports against the contract, drops levels that are no measurement, and hides phone ids."""
+
+    def __init__(
+        self, key: bytes = UNSTORED_KEY, parse_time: TimeParser = times.seconds, unit: str | None = None
+    ) -> None:
+        self._lowest, self._highest, self._offset_db = _UNITS[unit or "dbm"]
+        self.parse_time = parse_time
+        self.levels = 0
+        self.unmeasured = 0
+        self.index_like = 0  # unmeasured levels that would do as a 3GPP RSRP index
+        self._pseudonyms = Pseudonyms(key)
+
+    def decode(self, payloads: Sequence[bytes | None]) -> tuple[ReportBatch, list[Refusal]]:
+        """The good reports, in order, and a refusal for each of the others."""
+        return self._batch(payloads, _parse_all, lambda payload: _parse(payload, _parse_report))
+
+    def build(self, reports: Sequence[Report]) -> tuple[ReportBatch, list[Refusal]]:
+        """As `decode`, for reports that are parsed already."""
+        return self._batch(reports, lambda run: run, lambda report: report)
+
+    def pseudonyms(self, phones: Iterable[str | None]) -> NDArray[np.uint64]:
+        return np.fromiter(map(self._pseudonyms.__getitem__, phones), np.uint64)
+
+    def from_columns(
+        self,
+        names: list[str],
+        ts: NDArray[np.float64],
+        phone: NDArray[np.uint64],
+        serving: NDArray[np.int32],
+        start: NDArray[np.int64],
+        cell: NDArray[np.int32],
+        level: NDArray[np.floating],
+        eci: NDArray[np.int64] | None = None,
+    ) -> ReportBatch:
+        """A batch of checked columns, less the levels that are no measurement. `level` is in the feed's unit."""
+        self.levels += len(level)
+        measured = (level >= self._lowest) & (level <= self._highest)
+        if measured.all():
+            return ReportBatch(names, ts, phone, serving, start, cell, self._dbm(level), eci)
+        dropped = np.flatnonzero(~measured)
+        self.unmeasured += len(dropped)
+        self.index_like += int(np.count_nonzero((level[dropped] >= 0) & (level[dropped] <= _MAX_RSRP_INDEX)))
+        start = start - np.searchsorted(dropped, start)
+        # A cell that is named only beside no measurement must not become known by it.
+        return ReportBatch(names, ts, phone, serving, start, cell[measured], self._dbm(level[measured]), eci).compact()
+
+    def _dbm(self, level: NDArray[np.floating]) -> NDArray[np.float32]:
+        return (level + self._offset_db if self._offset_db else level).astype(np.float32)
+
+    def _batch(
+        self,
+        items: Sequence[T],
+        parse_all: Callable[[Sequence[T]], Sequence[Report]] | None,
+        parse_one: Callable[[T], Report | Fault],
+    ) -> tuple[ReportBatch, list[Refusal]]:
+        if not items:
+            return ReportBatch.empty(), []
+        table, runs, refusals = NameTable(), [], list[Refusal]()
+        for at in range(0, len(items), _RUN):
+            run, columns = items[at : at + _RUN], None
+            if parse_all:
+                with suppress(msgspec.DecodeError, ValueError, TypeError, OverflowError):
+                    columns = self._columns(parse_all(run), table)
+            runs.append(columns or self._columns(self._sift(map(parse_one, run), at, refusals), table))
+        # Each name is checked once, not at each mention.
+        if not _ids_fit(names := table.names()):
+            return self._batch(items, None, parse_one)
+        columns = runs[0] if len(runs) == 1 else _Columns(*map(np.concatenate, zip(*runs, strict=True)))
+        start = np.zeros(len(columns.ts) + 1, np.int64)
+        columns.listed.cumsum(out=start[1:])
+        ts, phone, serving, _, cell, level, eci = columns
+        return self.from_columns(names, ts, phone, serving, start, cell, level, eci if eci.any() else None), refusals
+
+    def _sift(self, parsed: Iterable[Report | Fault], first_index: int, refusals: list[Refusal]) -> list[Report]:
+        good = []
+        for index, report in enumerate(parsed, first_index):
+            if isinstance(report, tuple):
+                refusals.append(Refusal(index, *report))
+            elif fault := self._fault(report):
+                refusals.append(Refusal(index, *fault))
+            else:
+                good.append(report)
+        return good
+
+    def _fault(self, report: Report) -> Fault | None:
+        if len(report.rsrp) > MAX_CELLS_PER_REPORT:
+            return "too_large", f"more than {MAX_CELLS_PER_REPORT} cells in one report"
+        if not _ids_fit([report.serving, report.ue or "-", *report.rsrp]):
+            return _BAD_ID
+        return _BAD_TIME if _seconds(report.ts, self.parse_time) is None else None
+
+    def _columns(self, reports: Sequence[Report], table: NameTable) -> _Columns:
+        """Raises ValueError if any report has a fault."""
+        heard = [report.rsrp for report in reports]
+        listed = list(map(len, heard))
+        if max(listed, default=0) > MAX_CELLS_PER_REPORT:
+            raise ValueError
+        entries, ecis = sum(listed), [report.eci for report in reports]
+        return _Columns(
+            self._times([report.ts for report in reports]),
+            self.pseudonyms([report.ue for report in reports]),
+            table.indices([report.serving for report in reports], len(reports)),
+            np.fromiter(listed, np.int64, len(reports)),
+            table.indices(chain.from_iterable(heard), entries),
+            _levels(heard, entries),
+            np.fromiter(map(_eci, ecis), np.int64) if any(ecis) else np.zeros(len(ecis), np.int64),
+        )
+
+    def _times(self, written: list[Any]) -> NDArray[np.float64]:
+        if str not in set(map(type, written)):
+            ts = np.fromiter(written, np.float64, len(written))
+            if not written or (ts.min() >= 0 and ts.max() < times.MAX_SECONDS):
+                return ts
+        seconds = [_seconds(ts, self.parse_time) for ts in written]
+        if None in seconds:
+            raise ValueError
+        return np.fromiter(seconds, np.float64, len(seconds))
+
+
+def decode_observations(
+    payloads: Sequence[bytes | None], parse_time: TimeParser = times.seconds
+) -> tuple[list[Observation], list[Refusal]]:
+    """The good observations, in order, and a refusal for each of the others."""
+    observations, refusals = [], []
+    for index, payload in enumerate(payloads):
+        sent = _parse(payload, _parse_observation)
+        if isinstance(sent, tuple):
+            refusals.append(Refusal(index, *sent))
+        elif (ts := _seconds(sent.ts, parse_time)) is None:
+            refusals.append(Refusal(index, *_BAD_TIME))
+        elif fault := _observation_fault(sent):
+            refusals.append(Refusal(index, *fault))
+        else:
+            observations.append(Observation(ts, sent.sensor, sent.band, sent.power, sent.gains, sent.noise_var))
+    return observations, refusals
+
+
+def check_observation(observation: Observation) -> Fault | None:
+    """What is wrong with an observation that did not come through `decode_observations`, if anything."""
+    if not 0 <= observation.ts < times.MAX_SECONDS:
+        return _BAD_TIME
+    if not all(map(math.isfinite, (observation.power, observation.noise_var or 0, *observation.gains.values()))):
+        return "wrong_type", "`power`, `noise_var` and gains must be finite"
+    return _observation_fault(observation)
+
+
+def _observation_fault(observation: Observation) -> Fault | None:
+    if len(observation.gains) > MAX_GAINS_PER_OBSERVATION:
+        return "too_large", f"more than {MAX_GAINS_PER_OBSERVATION} gains in one observation"
+    if observation.noise_var is not None and observation.noise_var < 0:
+        return "wrong_type", "`noise_var` is negative"
+    return None if _ids_fit([observation.sensor, observation.band, *observation.gains]) else _BAD_ID
+
+
+def _parse_all(payloads: Sequence[Any]) -> list[Report]:
+    """Raises if any payload has a fault."""
+    # No shorter payload can be over either limit and still be JSON.
+    if max(map(len, payloads)) > 2 * MAX_CONTAINERS and any(map(_size_fault, payloads)):
+        raise ValueError
+    return list(map(_parse_report, payloads))
+
+
+def _parse(payload: bytes | None, parse: Callable[[bytes], T]) -> T | Fault:
+    if not payload:
+        return "empty", "an empty message or a tombstone"
+    if fault := _size_fault(payload):
+        return fault
+    # msgspec's messages name types, positions and our own fields, never a key or a value.
+    try:
+        return parse(payload)
+    except msgspec.ValidationError as error:
+        return "wrong_type", str(error)
+    except msgspec.DecodeError as error:
+        return "malformed", str(error)
+    except UnicodeDecodeError:
+        return "malformed", "not UTF-8"
+
+
+def _size_fault(payload: bytes) -> Fault | None:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        return "too_large", f"larger than {MAX_MESSAGE_BYTES:,} bytes"
+    if len(payload) > 2 * MAX_CONTAINERS and payload.count(b"{") + payload.count(b"[") > MAX_CONTAINERS:
+        return "too_large", f"more than {MAX_CONTAINERS} nested objects and arrays"
+    return None
+
+
+def _ids_fit(ids: list[str]) -> bool:
+    return all(ids) and max(map(len, ids), default=0) <= MAX_ID_CHARS
+
+
+def _seconds(written: float | str, parse_time: TimeParser) -> float | None:
+    try:
+        ts = parse_time(written)
+    except (ValueError, OverflowError):
+        return None
+    return ts if 0 <= ts < times.MAX_SECONDS else None
+
+
+def _eci(written: int | str | None) -> int:
+    text = str(written)
+    return int(text) if text.isdecimal() and len(text) <= _MAX_ECI_DIGITS else 0
+
+
+def _levels(heard: list[dict[str, Any]], entries: int) -> NDArray[np.float64]:
+    """NaN where a phone wrote `null`, `NIL`, `-` or the like."""
+    try:
+        return np.fromiter(chain.from_iterable(map(dict.values, heard)), np.float64, entries)
+    except ValueError:
+        return np.fromiter(map(_level, chain.from_iterable(map(dict.values, heard))), np.float64, entries)
+
+
+def _level(written: Any) -> float:
+    try:
+        return float(written)
+    except (ValueError, TypeError):
+        return math.nan

@@ -1,0 +1,182 @@
+"""Triggers as compact messages, numbered so that the MBS agent can drop repeats.
+
+A message is a version byte, then one zstd frame with a checksum: a JSON header, and the rows column by column.
+Each column is split into its bytes, so that the ones that never change cost nothing.
+"""
+
+import struct
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import xxhash
+import zstandard
+from numpy.typing import NDArray
+
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.triggers import NO_CELL, ROW, Triggers
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 500_000  # well under Kafka's default of 1 MB
+_MAX_ROWS = 20_000
+_MAX_UNPACKED_BYTES = 64 << 20
+_HEADER_LENGTH = struct.Struct("<I")
+
+_PACKED_ROW = np.dtype(
+    [
+        ("step_ms", "<i8"),  # since the stamp of the row before
+        ("age_ms", "<i8"),  # 0 for no `ts`; else 1 more than `stamp − ts`, or that difference if it is negative
+        ("cell", "<i4"),  # 1 more than the index, so that NO_CELL is 0
+        ("fap", "<i4"),
+        ("value", "<f4"),
+        ("expected", "<f4"),
+        ("observed", "<f4"),
+        ("witness", "<u2"),
+        ("kind", "u1"),
+    ]
+)
+_COPIED_FIELDS = ("value", "expected", "observed", "witness", "kind")
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A run of one source's rows. An `idle` one has none, and says that the source has no input waiting."""
+
+    source: str
+    first_row: int
+    triggers: Triggers
+    idle: bool = False
+
+
+class _Header(msgspec.Struct, array_like=True):
+    source: str
+    first_row: int
+    idle: bool
+    rows: int
+    first_stamp_ms: int
+    planes: list[int]  # the bytes of a packed row that are not always zero
+    names: list[str]
+
+
+class Sender:
+    """Numbers one source's rows and deals them to the shards of the triggers topic."""
+
+    def __init__(self, source: str, shards: int = 1) -> None:
+        self.source = source
+        self._sent = np.zeros(shards, np.int64)
+
+    def pack(self, triggers: Triggers) -> list[tuple[int, bytes]]:
+        """Each message with its shard. A cell's rows go to one shard, and ticks to all."""
+        packed = []
+        for shard, part in enumerate(self._deal(triggers)):
+            for at in range(0, len(part), _MAX_ROWS):
+                packed += [(shard, payload) for payload in self._fit(shard, part[at : at + _MAX_ROWS])]
+        return packed
+
+    def heartbeat(self) -> list[tuple[int, bytes]]:
+        """Tell every shard that this source has no input waiting."""
+        nothing = Triggers.empty()
+        return [
+            (shard, pack(Message(self.source, sent, nothing, True))) for shard, sent in enumerate(self._sent.tolist())
+        ]
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {"sent": self._sent}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        if len(state["sent"]) != len(self._sent):
+            raise InputError(f"the triggers topic had {len(state['sent'])} partitions, and now has {len(self._sent)}")
+        self._sent = state["sent"]
+
+    def _deal(self, triggers: Triggers) -> list[Triggers]:
+        shards = len(self._sent)
+        if shards == 1:
+            return [triggers]
+        triggers = triggers.compact()
+        cell = triggers.rows["cell"]
+        home = np.array([*(shard_of(name, shards) for name in triggers.names), -1])[cell]
+        return [triggers[(home == shard) | (cell == NO_CELL)] for shard in range(shards)]
+
+    def _fit(self, shard: int, part: Triggers) -> list[bytes]:
+        payload = pack(Message(self.source, int(self._sent[shard]), part))
+        if len(payload) > MAX_MESSAGE_BYTES:
+            return self._fit(shard, part[: len(part) // 2]) + self._fit(shard, part[len(part) // 2 :])
+        self._sent[shard] += len(part)
+        return [payload]
+
+
+def shard_of(cell: str, shards: int) -> int:
+    return xxhash.xxh3_64_intdigest(cell.encode()) % shards
+
+
+def rounded(triggers: Triggers) -> Triggers:
+    """A copy with times to the millisecond, which is exactly what `unpack(pack(...))` gives."""
+    copy = triggers.copy()
+    for field in ("stamp", "ts"):
+        copy.rows[field] = _ms(copy.rows[field]) / 1000
+    return copy
+
+
+def pack(message: Message) -> bytes:
+    triggers = message.triggers.compact()
+    rows, packed = triggers.rows, np.empty(len(triggers), _PACKED_ROW)
+    stamp_ms, ts_ms = _ms(rows["stamp"]), _ms(rows["ts"])
+    age_ms = stamp_ms - ts_ms
+    packed["step_ms"] = np.diff(stamp_ms, prepend=stamp_ms[:1])
+    packed["age_ms"] = np.where(ts_ms == 0, 0, age_ms + (age_ms >= 0))
+    packed["cell"], packed["fap"] = rows["cell"] + 1, rows["fap"] + 1
+    for field in _COPIED_FIELDS:
+        packed[field] = rows[field]
+    planes = np.ascontiguousarray(packed.view(np.uint8).reshape(len(rows), _PACKED_ROW.itemsize).T)
+    used = np.flatnonzero(planes.any(axis=1)).tolist()
+    first_stamp_ms = int(stamp_ms[0]) if len(rows) else 0
+    header = msgspec.json.encode(
+        _Header(message.source, message.first_row, message.idle, len(rows), first_stamp_ms, used, triggers.names)
+    )
+    return bytes([VERSION]) + _compress([_HEADER_LENGTH.pack(len(header)) + header, *(planes[at].data for at in used)])
+
+
+def unpack(payload: bytes | None) -> Message:
+    """Raises InputError for a message that is damaged, or of another version."""
+    if not payload or payload[0] != VERSION:
+        raise InputError(f"not a trigger message of version {VERSION}, the only one that this program reads")
+    try:
+        return _unpack(payload[1:])
+    except (zstandard.ZstdError, msgspec.DecodeError, struct.error, ValueError, IndexError, OverflowError) as error:
+        raise InputError(f"a damaged trigger message: {error}") from None
+
+
+def _unpack(frame: bytes) -> Message:
+    if not 0 <= zstandard.frame_content_size(frame) <= _MAX_UNPACKED_BYTES:
+        raise ValueError("too large")
+    body = zstandard.decompress(frame)
+    planes_at = _HEADER_LENGTH.size + _HEADER_LENGTH.unpack_from(body)[0]
+    header = msgspec.json.decode(body[_HEADER_LENGTH.size : planes_at], type=_Header)
+    if header.rows > _MAX_ROWS:
+        raise ValueError("too many rows")
+    planes = np.zeros((_PACKED_ROW.itemsize, header.rows), np.uint8)
+    planes[header.planes] = np.frombuffer(body, np.uint8, offset=planes_at).reshape(len(header.planes), header.rows)
+    packed, rows = planes.T.ravel().view(_PACKED_ROW), np.zeros(header.rows, ROW)
+    stamp_ms, age_ms = header.first_stamp_ms + packed["step_ms"].cumsum(), packed["age_ms"]
+    rows["stamp"] = stamp_ms / 1000
+    rows["ts"] = np.where(age_ms == 0, 0, stamp_ms - age_ms + (age_ms > 0)) / 1000
+    for field in ("cell", "fap"):
+        # Compiled kernels index by these without checking.
+        if packed[field].view(np.uint32).max(initial=0) > len(header.names):
+            raise ValueError("a row names no cell")
+        rows[field] = packed[field] - 1
+    for field in _COPIED_FIELDS:
+        rows[field] = packed[field]
+    return Message(header.source, header.first_row, Triggers(header.names, rows), header.idle)
+
+
+def _compress(blocks: list[bytes | memoryview]) -> bytes:
+    """A block has an entropy code of its own, which is most of the gain on columns."""
+    stream = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(size=sum(map(len, blocks)))
+    parts = [stream.compress(block) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for block in blocks[:-1]]
+    return b"".join([*parts, stream.compress(blocks[-1]), stream.flush()])
+
+
+def _ms(seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A time that is unknown, NaN or infinite, is 0."""
+    return np.rint(np.where(np.isfinite(seconds), seconds, 0) * 1000).astype(np.int64)
