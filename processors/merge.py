@@ -80,7 +80,7 @@ class Merge:
         source.awaited, source.left_behind = False, True
 
     def left_behind(self) -> frozenset[int]:
-        """Sources whose sightings up to the merged clock are missing. One that rejoins stays here until it catches up."""
+        """Sources whose sightings up to the merged clock are missing. One that rejoins stays until it catches up."""
         return frozenset(number for number, source in enumerate(self.sources) if source.left_behind)
 
     def waiting_for(self) -> list[str]:

@@ -41,6 +41,11 @@ class FapStage:
     def clock(self) -> float:
         return self.gate.clock
 
+    @property
+    def held_from(self) -> float:
+        """The time of the report that waits for its clock to be confirmed; inf if none does."""
+        return float(self._held.ts[0]) if len(self._held) else math.inf
+
     def process(self, batch: ReportBatch) -> Triggers:
         if not len(batch):
             return Triggers.empty()

@@ -25,14 +25,20 @@ MAX_SKEW_S = 35.0
 
 
 class Pipeline:
-    """Reports and observations in, alarms and notices out."""
+    """Reports and observations in, alarms and notices out.
+
+    Beside observations, a report that waits for its clock to be confirmed holds them back too, so that a replay is
+    exact. With `live` it does not, and sensors raise their alarms on time on a night with hardly a phone.
+    """
 
     def __init__(
         self,
         settings: DetectorSettings | None = None,
         sensing_settings: SensingSettings | None = None,
         inventory: Inventory | None = None,
+        live: bool = False,
     ) -> None:
+        self._live = live
         settings, inventory = settings or DetectorSettings(), inventory or Inventory()
         self._sensing_settings = sensing_settings or SensingSettings()
         self.fap = FapStage(settings, inventory)
@@ -57,7 +63,10 @@ class Pipeline:
             events += self._send(REPORTS, self.fap.process(reports))
         if self.sensing:
             horizon = max(self.mbs.clocks().values()) - MAX_SKEW_S
-            events += self.mbs.advance(REPORTS, horizon) + self.mbs.advance(OBSERVATIONS, horizon)
+            events += self.mbs.advance(OBSERVATIONS, horizon)
+            if not self._live:
+                horizon = min(horizon, self.fap.held_from - MAX_SKEW_S)
+            events += self.mbs.advance(REPORTS, horizon)
         return events
 
     def finish(self) -> list[Event]:

@@ -46,3 +46,4 @@ class Estimate(msgspec.Struct, omit_defaults=True):
     ts: float
     band: str
     power: dict[str, float]
+    ambiguous: list[list[str]] = []  # groups that the gains cannot tell apart; only their joint effect is known
