@@ -1,0 +1,1 @@
+"""Speed beside peers. Each module with a `main()` prints Markdown tables for docs/performance.md."""

@@ -1,0 +1,51 @@
+"""CPU time, of a call or of a whole process, and Markdown tables."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+FEMTOWATCH = [sys.executable, "-m", "femtowatch"]
+
+
+class Usage(NamedTuple):
+    cpu_s: float  # user and system, of all threads
+    peak_mb: float
+
+
+def cpu_s(call: Callable[[], object], repeats: int = 1) -> float:
+    """The least CPU time of `repeats` calls."""
+
+    def once() -> float:
+        began = time.process_time()
+        call()
+        return time.process_time() - began
+
+    return min(once() for _ in range(repeats))
+
+
+def usage(process: subprocess.Popen) -> Usage:
+    """Wait for a process, and give what it used from its start. Raises if it failed."""
+    _, status, used = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Usage(used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def run(command: Sequence[object], **options: Any) -> Usage:
+    """Run a command to its end. Its output is dropped, unless `options` for Popen say otherwise."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return usage(subprocess.Popen(list(map(str, command)), **quiet | options))
+
+
+def rate(count: float, seconds: float) -> str:
+    """Per second, to three figures."""
+    return f"{float(f'{count / seconds:.3g}'):,.0f}"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    print(f"\n### {title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
