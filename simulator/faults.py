@@ -41,11 +41,15 @@ def schedule(
     # One fault in each equal part of the time, so that a live town is never quiet for long.
     for part, kind in enumerate(kinds[index] for index in rng.permutation(len(kinds))):
         start = first + (last - first) * (part + rng.random()) / len(kinds)
-        drop_db = town.drop_db * rng.uniform(2 / 3, 4 / 3) if kind == "degraded" else 0.0
+        drop_db = draw_drop_db(town, kind, rng)
         names = (layout.names[index] for index in (rng.integers(town.faps) + np.arange(town.faps)) % town.faps)
         if not any(calendar.book(Fault(name, kind, start, start + town.fault_s, None, drop_db)) for name in names):
             raise InputError(f"{len(kinds)} faults do not fit on {town.faps} small cells: lower --outages or --fault-s")
     return sorted(calendar.faults, key=lambda fault: fault.start)
+
+
+def draw_drop_db(town: Town, kind: FaultKind, rng: np.random.Generator) -> float:
+    return town.drop_db * rng.uniform(2 / 3, 4 / 3) if kind == "degraded" else 0.0
 
 
 class Calendar:

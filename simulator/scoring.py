@@ -1,0 +1,107 @@
+"""Alarms held against the truth."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from femtowatch.simulator.truth import Fault, Truth
+from femtowatch.topics.messages import Event, FaultKind
+
+# An alarm raised this soon after a fault's end is late, not false.
+GRACE_S = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a method made of one fault."""
+
+    fault: Fault
+    alarm: Event | None  # the first of the right kind
+    cleared_at: float | None
+
+    @property
+    def delay_s(self) -> float:
+        return self.alarm["ts"] - self.fault.start if self.alarm else math.inf
+
+    @property
+    def limit_s(self) -> float:
+        return math.inf if self.fault.first_witness is None else self.fault.first_witness - self.fault.start
+
+    @property
+    def cleared_early(self) -> bool:
+        return self.cleared_at is not None and self.cleared_at < self.fault.end
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """The outcome of every fault, and the alarms that no fault explains. Scores of several runs add up."""
+
+    cell_days: float = 0.0
+    outcomes: list[Outcome] = field(default_factory=list)
+    false_alarms: list[Event] = field(default_factory=list)
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(
+            self.cell_days + other.cell_days, self.outcomes + other.outcomes, self.false_alarms + other.false_alarms
+        )
+
+    @property
+    def false_alarms_per_cell_day(self) -> float:
+        return len(self.false_alarms) / self.cell_days if self.cell_days > 0 else math.nan
+
+    @property
+    def cleared_early(self) -> int:
+        return sum(outcome.cleared_early for outcome in self.outcomes)
+
+    def found(self, kind: FaultKind = "outage") -> dict[str, Any]:
+        """How many faults of a kind were found, and how soon."""
+        return summarise([outcome.delay_s for outcome in self.outcomes if outcome.fault.kind == kind])
+
+    def limit(self, kind: FaultKind = "outage") -> dict[str, Any]:
+        """The same for a method that needs only the first witness."""
+        return summarise([outcome.limit_s for outcome in self.outcomes if outcome.fault.kind == kind])
+
+
+def score(truth: Truth, events: Iterable[Event]) -> Score:
+    """A fault explains the first alarm of each kind on its cell while it lasts, and is found by one of its own kind.
+
+    Every other alarm is false, so one that flaps is counted. Notices are ignored.
+    """
+    raised: dict[str, list[Event]] = defaultdict(list)
+    cleared_at = {}
+    for event in sorted(events, key=lambda event: event["ts"]):
+        if event["event"] == "raised":
+            raised[event["cell"]].append(event)
+        elif event["event"] == "cleared":
+            cleared_at[event["id"]] = event["ts"]
+
+    outcomes, explained = [], set()
+    for fault in truth.faults:
+        first: dict[str, Event] = {}
+        for alarm in raised[fault.cell]:
+            if fault.start <= alarm["ts"] <= fault.end + GRACE_S:
+                first.setdefault(alarm["kind"], alarm)
+        explained.update(map(id, first.values()))
+        right = first.get(fault.kind)
+        outcomes.append(Outcome(fault, right, cleared_at.get(right["id"]) if right else None))
+    false_alarms = [alarm for alarms in raised.values() for alarm in alarms if id(alarm) not in explained]
+    return Score(truth.cell_days, outcomes, sorted(false_alarms, key=lambda alarm: alarm["ts"]))
+
+
+def summarise(delays_s: Sequence[float]) -> dict[str, Any]:
+    """Shares of all faults. A fault never found counts in the median as endless, which is None if most were."""
+    if not delays_s:
+        return {"faults": 0, "within_60s": None, "within_300s": None, "found": None, "median_s": None}
+    delays = np.array(delays_s)
+    median_s = sorted(delays_s)[len(delays_s) // 2]
+    return {
+        "faults": len(delays),
+        "within_60s": round(float(np.mean(delays <= 60)), 3),
+        "within_300s": round(float(np.mean(delays <= 300)), 3),
+        "found": round(float(np.mean(delays < math.inf)), 3),
+        "median_s": round(median_s, 1) if median_s < math.inf else None,
+    }
