@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.conn import create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from femtowatch.streams import security
 from femtowatch.streams.settings import KafkaSettings
@@ -140,7 +141,12 @@ async def _why_not(server: tuple[str, int], arguments: dict[str, Any]) -> str | 
         )
     except (OSError, errors.KafkaError) as error:
         return _cause(error, arguments)
-    await connection.close()
+    try:
+        await connection.send(MetadataRequest([]))
+    except (OSError, errors.KafkaError):
+        return "it hung up after the greeting; this port may need a SASL login"
+    finally:
+        await connection.close()
     return None
 
 
