@@ -1,29 +1,52 @@
 """The `femtowatch` command."""
 
+import functools
 import importlib
+import os
 import pkgutil
+import signal
 import sys
+from typing import Any
 
 import click
 
 from femtowatch import commands
+from femtowatch.commands import options
+from femtowatch.report_model import printable
 from femtowatch.topics.errors import InputError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Ctrl-C and a closed pipe end a command quietly, with the status that a shell gives them."""
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit
+            sys.exit(141)
+        except (InputError, OSError) as error:
+            named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+            click.echo(f"femtowatch: {printable(named or str(error))}", err=True)
+            sys.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="femtowatch")
 def cli() -> None:
     """Find dead small cells in seconds, from what nearby phones and cells already measure."""
 
 
 for _module in pkgutil.iter_modules(commands.__path__):
+    if _module.name.startswith("_"):
+        continue
     if _command := getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), "command", None):
+        _command.format_options = functools.partial(options.format_by_section, _command)
         cli.add_command(_command)
 
 
 def main() -> None:
-    try:
-        cli()
-    except (InputError, OSError) as error:
-        click.echo(f"femtowatch: {error}", err=True)
-        sys.exit(2)
+    # Our matrices are small: a pool of BLAS threads only spins, and costs start-up time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    cli()

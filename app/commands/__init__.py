@@ -1,1 +1,4 @@
-"""One module per command. Each imports its machinery inside the command, so that `--help` is instant."""
+"""One module per command. Its machinery is imported inside the command, so that `--help` is instant.
+
+A module whose name starts with `_` is such machinery.
+"""

@@ -1,8 +1,11 @@
 """Turns settings structs into flags, environment variables and keys of the TOML file."""
 
+import difflib
 import functools
+import math
+import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +22,59 @@ _PLAIN_TYPES = {inspect.BoolType: click.BOOL, inspect.FloatType: click.FLOAT, in
 _known_keys: set[str] = set()
 
 
+class _Setting(click.Option):
+    def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.section = section
+
+
 def settings(**groups: type[msgspec.Struct]) -> Callable[[Command], Command]:
     """Give a command `--config` and an option per field, and pass it each struct under its keyword.
 
     A flag beats the environment, which beats the file. Fields that hold lists or tables are read from the file only.
     """
-    fields = {keyword: _fields(group) for keyword, group in groups.items()}
-    _known_keys.update(field.name for group in fields.values() for field in group)
+    _known_keys.update(name for group in groups.values() for name in group.__struct_fields__)
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, **given: Any) -> None:
             stored = _read(config) if config else {}
             for keyword, group in groups.items():
-                given[keyword] = _build(group, [field.name for field in fields[keyword]], given, stored)
+                flags = {
+                    name: value for name in group.__struct_fields__ if (value := given.pop(name, None)) is not None
+                }
+                given[keyword] = _build(group, stored | flags)
             command(**given)
 
-        options = [_option(field) for group in fields.values() for field in group]
+        options = [_option(field, _section(group, field)) for group in groups.values() for field in fields(group)]
         for option in [*reversed(options), _CONFIG_OPTION]:
             run = option(run) if option else run
         return run
 
     return decorate
+
+
+def build_settings(given: dict[str, Any], *groups: type[msgspec.Struct]) -> list[Any]:
+    """Each struct from its own keys of `given`, with the checks that the command line makes."""
+    _refuse_unknown(given, {name for group in groups for name in group.__struct_fields__}, "")
+    return [_build(group, given) for group in groups]
+
+
+def format_by_section(command: click.Command, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    """List a command's own options first, and then each group of settings under a heading."""
+    sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+    for parameter in command.get_params(ctx):
+        if record := parameter.get_help_record(ctx):
+            sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+    for heading, records in sections.items():
+        with formatter.section(heading):
+            formatter.write_dl(records)
+
+
+def fields(group: type[msgspec.Struct]) -> tuple[inspect.Field, ...]:
+    info = inspect.type_info(group)
+    assert isinstance(info, inspect.StructType)
+    return info.fields
 
 
 _CONFIG_OPTION = click.option(
@@ -51,19 +85,19 @@ _CONFIG_OPTION = click.option(
 )
 
 
-def _fields(group: type[msgspec.Struct]) -> tuple[inspect.Field, ...]:
-    info = inspect.type_info(group)
-    assert isinstance(info, inspect.StructType)
-    return info.fields
+def _section(group: type[msgspec.Struct], field: inspect.Field) -> str:
+    """Named for the struct that declares the field: `FeedSettings` gives "Feed settings"."""
+    owner = next(base for base in reversed(group.__mro__) if field.name in getattr(base, "__struct_fields__", ()))
+    words = re.findall("[A-Z][a-z]*", owner.__name__.removesuffix("Settings"))
+    return f"{' '.join(words).capitalize()} settings".replace("Cod ", "COD ")
 
 
-def _option(field: inspect.Field) -> Callable[[Any], Any] | None:
+def _option(field: inspect.Field, section: str) -> Callable[[Any], Any] | None:
     kind, description = field.type, ""
-    if isinstance(kind, inspect.Metadata):
-        description = (kind.extra_json_schema or {}).get("description", "")
-        kind = kind.type
-    if isinstance(kind, inspect.UnionType):
-        kind = kind.types[0]
+    while isinstance(kind, inspect.Metadata | inspect.UnionType):
+        if isinstance(kind, inspect.Metadata):
+            description = (kind.extra_json_schema or {}).get("description", description)
+        kind = kind.type if isinstance(kind, inspect.Metadata) else kind.types[0]
     if isinstance(kind, inspect.LiteralType):
         click_type: click.ParamType = click.Choice(kind.values, case_sensitive=False)
     elif isinstance(kind, (inspect.StrType, *_PLAIN_TYPES)):
@@ -73,10 +107,12 @@ def _option(field: inspect.Field) -> Callable[[Any], Any] | None:
     flag = field.name.replace("_", "-")
     return click.option(
         f"--{flag}/--no-{flag}" if click_type is click.BOOL else f"--{flag}",
+        cls=_Setting,
+        section=section,
         type=click_type,
         default=None,
         envvar=f"FEMTOWATCH_{field.name.upper()}",
-        help=description if field.default is None else f"{description} [default: {field.default}]",
+        help=description if field.default in (None, "") else f"{description} [default: {field.default}]",
     )
 
 
@@ -85,14 +121,25 @@ def _read(path: Path) -> dict[str, Any]:
         stored = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: not TOML in UTF-8: {error}") from None
-    if unknown := sorted(stored.keys() - _known_keys):
-        raise InputError(f"{path}: unknown setting {', '.join(map(repr, unknown))}")
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    _refuse_unknown(stored, _known_keys, f"{path}: ")
     return stored
 
 
-def _build(group: type[msgspec.Struct], names: list[str], given: dict[str, Any], stored: dict[str, Any]) -> Any:
-    flags = {name: value for name in names if (value := given.pop(name, None)) is not None}
+def _refuse_unknown(keys: Iterable[str], known: set[str], where: str) -> None:
+    for key in keys:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, 1)
+            raise InputError(f"{where}unknown setting {key!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+
+
+def _build(group: type[msgspec.Struct], given: dict[str, Any]) -> Any:
+    own = {name: given[name] for name in group.__struct_fields__ if name in given}
+    for name, value in own.items():
+        if isinstance(value, float) and math.isnan(value):
+            raise InputError(f"bad setting: `{name}` is not a number")
     try:
-        return msgspec.convert({name: stored[name] for name in names if name in stored} | flags, group)
+        return msgspec.convert(own, group)
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting: {str(error).replace('`$.', '`')}") from None

@@ -1,0 +1,124 @@
+"""What commands print: JSON Lines or a table on standard output, and everything else on standard error."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+
+from femtowatch.report_model import duration, printable, utc
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.messages import Event
+
+MOST_REFUSALS_SHOWN = 20
+_MOST_REASONS = 100
+_EVENT_COLOURS = {"raised": "red", "cleared": "green"}
+
+
+def note(text: str) -> None:
+    """A line on standard error. It may quote the user's data, which must not steer their terminal."""
+    print(printable(text), file=sys.stderr)
+
+
+def write_lines(objects: Iterable[Any]) -> None:
+    """JSON Lines, flushed, so that the next program in a live pipe sees them at once."""
+    if lines := b"".join(orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE) for item in objects):
+        sys.stdout.buffer.write(lines)
+        sys.stdout.buffer.flush()
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Find out before a long run, not after it."""
+    for path in filter(None, paths):
+        if not path.parent.is_dir():
+            raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}: permission denied")
+
+
+class Table:
+    """Prints each row as it comes, under a heading that waits for the first."""
+
+    def __init__(self, columns: dict[str, int]) -> None:
+        """`columns` maps each heading to its width."""
+        self._columns = columns
+        self._started = False
+
+    def row(self, *cells: str, colour: str | None = None) -> None:
+        if not self._started:
+            self._started = True
+            self._print(self._columns, bold=True)
+        self._print(cells, fg=colour)
+
+    def _print(self, cells: Iterable[str], **style: Any) -> None:
+        padded = (printable(cell).ljust(width) for cell, width in zip(cells, self._columns.values(), strict=True))
+        line = "  ".join(padded).rstrip()
+        print(click.style(line, **style) if sys.stdout.isatty() and "NO_COLOR" not in os.environ else line, flush=True)
+
+
+class EventTable(Table):
+    def __init__(self) -> None:
+        super().__init__({"TIME (UTC)": 19, "EVENT": 12, "CELL": 14, "KIND": 11, "WHY": 0})
+
+    def write(self, events: Iterable[Event]) -> None:
+        for event in events:
+            subject = event.get("cell") or event.get("source", "")
+            cells = utc(event["ts"]), event["event"], subject, event.get("kind", ""), _why(event)
+            self.row(*cells, colour=_EVENT_COLOURS.get(event["event"], "yellow"))
+
+
+def _why(event: Event) -> str:
+    evidence = event.get("evidence", {})
+    if event["event"] == "cleared":
+        return f"{evidence['reason']}, after {duration(event['ts'] - event['raised_at'])}"
+    if event["event"] == "raised":
+        heard = [f"last heard {duration(event['ts'] - event['last_heard'])} ago"] if event["last_heard"] else []
+        plain = {name: value for name, value in evidence.items() if isinstance(value, int | float) and name != "since"}
+        return ", ".join(heard + [f"{name.replace('_', ' ')} {value:g}" for name, value in plain.items()])
+    if "cells" in event:
+        return f"{len(event['cells'])} cells: {', '.join(event['cells'][:8])}"
+    return f"no input since {utc(event['since'])}" if "since" in event else ""
+
+
+class Refusals:
+    """Names the first few refused lines, and counts them all by reason."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._reasons: Counter[str] = Counter()
+
+    def add(self, refusals: Iterable[tuple[Any, int, str]]) -> None:
+        for file, line, reason in refusals:
+            self.total += 1
+            if self.total <= MOST_REFUSALS_SHOWN:
+                note(f"{file}:{line}: refused: {reason}")
+            elif self.total == MOST_REFUSALS_SHOWN + 1:
+                note("Further refusals are only counted.")
+            kind = reason.partition(" (byte ")[0]
+            self._reasons[kind if kind in self._reasons or len(self._reasons) < _MOST_REASONS else "other"] += 1
+
+    def summarise(self) -> None:
+        if self.total:
+            reasons = "; ".join(f"{count:,} × {reason}" for reason, count in self._reasons.most_common(5))
+            note(f"Refused {self.total:,}: {reasons}")
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float | None, str], None]]:
+    """Gives a function to call with the share done, if known, and a few words. Shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda share, words: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn(label), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda share, words: bar.update(task, description=words, completed=share, total=1 if share else None)
