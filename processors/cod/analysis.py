@@ -86,15 +86,20 @@ def range_for_rounds(settings: CodSettings, users_per_m2: float, rounds: float) 
     return math.sqrt(rounds_if_dead(settings, users_per_m2, 1.0) / rounds)
 
 
+def narrowest_range_m(channel: Channel) -> float:
+    """Where a healthy FAP's drift per unit of area peaks. A smaller range is slower, and no safer."""
+    return float(channel.nearest_m * (channel.exponent / 2) ** (1 / (channel.exponent - 2)))
+
+
 def widest_range_m(settings: CodSettings, channel: Channel) -> float | None:
     """Where a healthy FAP's drift falls to zero, whatever the density; None if it is positive at no range."""
 
     def drift_per_user(range_m: float) -> float:
         return drift(settings, 1.0, range_m, channel) / range_m**2
 
-    best_m = channel.nearest_m * (channel.exponent / 2) ** (1 / (channel.exponent - 2))
+    best_m = narrowest_range_m(channel)
     if drift_per_user(best_m) <= 0:
         return None
-    # Eq. 32 counts the phones beyond R too, so the drift has turned negative by the range that it gives.
+    # Eq. 32 counts the phones beyond R too, so the drift has turned negative before the range that it gives.
     beyond_m = 2 * math.sqrt(2 * mean_excess(1.0, math.inf, channel) / (math.pi * sprt.design_snr(settings)))
     return float(optimize.brentq(drift_per_user, best_m, beyond_m))
