@@ -12,7 +12,7 @@ COLOURS = {
     "outage": "#d5400a",
     "degraded": "#e69f00",
     "not_serving": "#a5509a",
-    "healthy": "#4fb598",
+    "healthy": "#86cdb6",
     "suspect": "#d8c520",
     "learning": "#56b4e9",
     "unobserved": "#aab2bd",

@@ -73,8 +73,9 @@ def cell_map(places: Sequence[CellInfo], states: Mapping[str, str], alarms: Sequ
         face = colour if alarm.is_open else "white"
         axes.plot(*points[cell], "o", ms=9 if few else 4, mew=2 if few else 1, mec=colour, mfc=face, url=_link(alarm))
         if few:
-            place: Any = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(_label(cell), points[cell], size=8, color=COLOURS["ink"], url=_link(alarm), **place)
+            place: Any = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
+            plate = {"boxstyle": "round,pad=0.1", "fc": "white", "alpha": 0.75, "lw": 0}
+            axes.annotate(_label(cell), points[cell], size=8, color=COLOURS["ink"], bbox=plate, **place)
     axes.margins(0.08)
     axes.ticklabel_format(useOffset=False, style="plain")
     axes.locator_params(nbins=5)
@@ -202,10 +203,11 @@ def _label(cell: str) -> str:
 
 
 def _svg(figure: Figure) -> Markup:
-    """Matplotlib escapes the text. Group ids would repeat from plot to plot, and the page sets the font."""
+    """Matplotlib escapes the text. Group ids would repeat from plot to plot, and a tenth of a point is enough."""
     buffer = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(buffer, format="svg", metadata=metadata, transparent=True, dpi=200)
     svg = buffer.getvalue()
-    svg = re.sub(r'(?<=<g) id="[^"]*"|(?<=>)\s+(?=<)', "", svg[svg.index("<svg") :])
+    svg = re.sub(r'(?<=<g) id="[^"]*"|(?<=>)\n\s*(?=<)', "", svg[svg.index("<svg") :])
+    svg = re.sub(r'(?<=<path d=")[^"]*', lambda path: re.sub(r"(?<=\.\d)\d+|\n", "", path[0]), svg)
     return Markup(re.sub(r'(<a [^>]*) target="_blank"', r"\1", svg))

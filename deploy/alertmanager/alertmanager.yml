@@ -1,0 +1,27 @@
+route:
+  receiver: platform
+  group_by: [alertname]
+  routes:
+    - matchers: [scope="incident"]
+      receiver: radio
+      group_by: [incident]
+      group_wait: 10s
+      group_interval: 1m
+    - matchers: [scope="cell"]
+      receiver: radio
+      group_by: [alertname, area]
+      group_wait: 20s # time for an incident to form, which then speaks for its cells
+      group_interval: 1m
+
+inhibit_rules:
+  - source_matchers: [alertname="CellIncident"]
+    target_matchers: [scope="cell"]
+    equal: [cell]
+  # With no reports, what is known of single cells is old.
+  - source_matchers: [alertname="FeedStalled"]
+    target_matchers: [scope="cell"]
+
+# These send nothing until they are given a webhook, pager or mail configuration.
+receivers:
+  - name: radio
+  - name: platform

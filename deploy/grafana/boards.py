@@ -1,0 +1,303 @@
+"""The three dashboards.
+
+A query takes `max by` a cell or partition, since for one scrape after a rebalance two workers may both show it.
+"""
+
+from typing import Any
+
+from grafana_foundation_sdk.builders import dashboard, table
+from grafana_foundation_sdk.builders.common import TableSortByFieldState
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as option
+from grafana_foundation_sdk.models import dashboard as model
+
+from deploy.grafana import panels
+from deploy.grafana.panels import cell_link, graph, listing, number, properties, steps
+from femtowatch.processors.method import CellState
+
+TAG = "femtowatch"
+STATE = "max by (cell) (femtowatch_cell_state)"
+THIS_CELL = '{cell="$cell"}'
+PARTITION = "{{stage}} {{partition}}"
+STATE_MEANINGS = {
+    CellState.FAULTY: "Cells with an open alarm.",
+    CellState.SUSPECT: "Evidence of a fault is growing, and is short of the threshold.",
+    CellState.HEALTHY: "Watched, with no sign of a fault.",
+    CellState.LEARNING: "Too new to be judged.",
+    CellState.UNOBSERVED: "No witness could tell an outage now. That is not a fault.",
+}
+
+
+def build() -> dict[str, str]:
+    """The JSON of each dashboard, by file name."""
+    encoder = JSONEncoder(sort_keys=True, indent=1)
+    return {f"{board.__name__}.json": encoder.encode(board().build()) + "\n" for board in (network, cell, pipeline)}
+
+
+def _board(name: str, description: str, *contents: Any) -> dashboard.Dashboard:
+    others = dashboard.DashboardLink("").type(model.DashboardLinkType.DASHBOARDS).tags([TAG])
+    board = (
+        dashboard.Dashboard(name)
+        .uid(f"femtowatch-{name.lower()}")
+        .description(description)
+        .tags([TAG])
+        .readonly()
+        .time("now-30m", "now")
+        .refresh("10s")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(others.keep_time(True).include_vars(True))
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+    )
+    for panel_id, panel in enumerate(contents, 1):
+        board.with_panel(panel.id(panel_id))
+    return board
+
+
+def _rate(counter: str, by: str) -> str:
+    return f"sum by ({by}) (rate(femtowatch_{counter}[$__rate_interval]))"
+
+
+def _open_alarms(selector: str) -> table.Panel:
+    # The recorded series keeps an alarm in view while no worker reports its shard.
+    alarms = f"femtowatch_alarm_raised_timestamp_seconds{selector} or femtowatch:alarm_raised:held{selector}"
+    return (
+        listing(
+            "Open alarms",
+            "Newest first. The time is that of the feed.",
+            f"1000 * max by (cell, kind, name, area, why) ({alarms})",
+            ["cell", "kind", "Value", "name", "area", "why"],
+        )
+        .no_value("none")
+        .sort_by([TableSortByFieldState().display_name("since").desc(True)])
+        .override_by_name("Value", properties(displayName="since", unit=panels.CLOCK_TIME, custom_width=150))
+        .override_by_name("cell", properties(links=[cell_link("__data.fields.cell").build()], custom_width=130))
+        .override_by_name("area", properties(custom_width=100))
+        .override_by_name("name", properties(custom_width=140))
+        .override_by_name("why", properties(custom_wrapText=True, custom_inspect=True))
+        .override_by_name(
+            "kind",
+            properties(
+                mappings=panels.KINDS, custom_width=110, custom_cellOptions=option.TableColoredBackgroundCellOptions()
+            ),
+        )
+    )
+
+
+def _state_count(state: CellState) -> Any:
+    name = state.name.lower()
+    expr = f'sum(max by (partition) (femtowatch_cells{{state="{name}"}}))'
+    count = number(name.capitalize(), STATE_MEANINGS[state], expr).span(3)
+    return count.thresholds(steps("text", (1, panels.STATE_COLOURS[state])))
+
+
+def network() -> dashboard.Dashboard:
+    newest_alarms = "max by (cell) (max_over_time(femtowatch_alarm_raised_timestamp_seconds[$__range] @ end()))"
+    delays = "sum by (le) (increase(femtowatch_detection_delay_seconds_bucket[$__range]))"
+    located = 'topk by (cell) (1, femtowatch_cell_info{lat!=""})'
+    return _board(
+        "Network",
+        "What is down, where, since when, and why we think so.",
+        *map(_state_count, STATE_MEANINGS),
+        number(
+            "Reports",
+            "With none coming in, no alarm is raised or cleared.",
+            'sum(rate(femtowatch_messages_total{stage="fap"}[1m]))',
+            "suffix:/s",
+        )
+        .decimals(0)
+        .thresholds(steps("red", (0.001, "text")))
+        .span(3),
+        number(
+            "Behind by",
+            "How old this view is: the wall clock less the slowest MBS shard's event time.",
+            'time() - min(femtowatch_event_timestamp_seconds{stage="mbs"})',
+            "s",
+        )
+        .thresholds(steps("text", (60, "orange"), (300, "red")))
+        .span(3),
+        number(
+            "Time to alarm",
+            "Median, in the time range, from a cell's last sign of health. Read from a histogram, so approximate.",
+            f"histogram_quantile(0.5, {delays}) >= 0",
+            "s",
+        )
+        .no_value("no alarm")
+        .span(3),
+        _open_alarms("").span(15).height(12),
+        panels.cell_map(
+            "Map",
+            "Cells that the inventory locates. It stays empty without one.",
+            # Sorted, so that faulty cells are drawn last.
+            f"sort({STATE} % {CellState.UNOBSERVED.value} * on (cell) group_left (name, lat, lon) {located})",
+        )
+        .span(9)
+        .height(12),
+        panels.state_timeline(
+            "Cells that alarmed",
+            "The 25 with the newest alarms in the time range.",
+            f"{STATE} and on (cell) topk(25, {newest_alarms})",
+        )
+        .data_links([cell_link("__field.labels.cell")])
+        .span(15)
+        .height(12),
+        listing(
+            "Blind spots",
+            "The 50 cells whose outage would take longest to notice.",
+            "topk(50, max by (cell) (femtowatch_cell_notice_within_seconds))",
+            ["cell", "Value"],
+        )
+        .sort_by([TableSortByFieldState().display_name("noticed within").desc(True)])
+        .override_by_name("Value", properties(displayName="noticed within", unit="s", mappings=panels.NEVER))
+        .override_by_name("cell", properties(links=[cell_link("__data.fields.cell").build()]))
+        .span(9)
+        .height(12),
+    )
+
+
+def _of_cell(metric: str) -> str:
+    return f"max(femtowatch_cell_{metric}{THIS_CELL})"
+
+
+def cell() -> dashboard.Dashboard:
+    dashed = properties(custom_lineStyle=option.LineStyle("dash", [8, 6]), custom_fillOpacity=0)
+    board = _board(
+        "Cell",
+        "One cell's evidence.",
+        number("State", "What the MBS agent believes now.", _of_cell("state")).mappings(panels.STATES).span(4),
+        number(
+            "Last heard",
+            "The newest sighting that reached the MBS agent.",
+            f"1000 * {_of_cell('last_heard_timestamp_seconds')}",
+            panels.CLOCK_TIME,
+        ).span(5),
+        number("Outage noticed within", "With today's witnesses.", _of_cell("notice_within_seconds"), "s")
+        .mappings(panels.NEVER)
+        .span(5),
+        listing(
+            "Inventory",
+            "Empty for a cell that no inventory lists.",
+            f"topk(1, femtowatch_cell_info{THIS_CELL})",
+            ["name", "area", "lat", "lon"],
+        )
+        .span(10)
+        .height(3),
+        _open_alarms(THIS_CELL).span(24).height(4),
+        graph(
+            "Evidence",
+            "Log-likelihood ratio of the likeliest fault. An alarm is raised when it reaches the threshold.",
+            "suffix: nats",
+            {"evidence": _of_cell("evidence_nats"), "threshold": _of_cell("threshold_nats")},
+        )
+        .fill_opacity(20)
+        .override_by_name("threshold", dashed),
+        graph(
+            "Expected and heard",
+            "RSRP that the benchmark expects, and RSRP that phones report.",
+            "dBm",
+            {"expected": _of_cell("expected_dbm"), "heard": _of_cell("heard_dbm")},
+        ).override_by_name("expected", dashed),
+        graph(
+            "Sensed power",
+            "Transmit power estimated from the sensors' observations, in their unit. Empty without sensors.",
+            "none",
+            {"band {{band}}": f"max by (band) (femtowatch_estimated_power{THIS_CELL})"},
+        ).axis_soft_min(0),
+        panels.state_timeline("History", "The cell's state.", f"max by (cell) (femtowatch_cell_state{THIS_CELL})")
+        .span(24)
+        .height(4),
+    )
+    return board.with_variable(
+        dashboard.QueryVariable("cell")
+        .label("Cell")
+        .datasource(panels.SOURCE)
+        .query("label_values(femtowatch_cell_state, cell)")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.NATURAL_ASC)
+    )
+
+
+def _by_partition(title: str, description: str, unit: str, expr: str) -> Any:
+    return graph(title, description, unit, {PARTITION: f"max by (stage, partition) ({expr})"}).axis_soft_min(0)
+
+
+def _workers(status: str, colour: str) -> Any:
+    expr = f'sum(femtowatch_worker_status{{status="{status}"}})'
+    count = number(f"Workers {status}", "As /health tells.", expr)
+    return count.thresholds(steps("text", (1, colour))).span(4)
+
+
+def pipeline() -> dashboard.Dashboard:
+    per_second = "suffix:/s"
+    return _board(
+        "Pipeline",
+        "Whether the monitor itself is well.",
+        _workers("running", "green"),
+        _workers("recovering", "yellow"),
+        _workers("stuck", "red"),
+        number("Workers unreachable", "Scrapes that fail.", 'sum(1 - up{job="femtowatch"})')
+        .thresholds(steps("text", (1, "red")))
+        .span(4),
+        number(
+            "Partitions left behind",
+            "The MBS agent no longer waits for them, so their sightings are missing.",
+            "max(femtowatch_sources_left_behind)",
+        )
+        .thresholds(steps("text", (1, "red")))
+        .span(4),
+        number(
+            "Cells without series",
+            "Cells beyond --metrics-max-cells. They are watched all the same.",
+            "sum(femtowatch_cells_beyond_budget)",
+        ).span(4),
+        graph(
+            "Messages accepted",
+            "Reports (fap), observations (sensing) and the first stage's messages (mbs).",
+            per_second,
+            {PARTITION: _rate("messages_total", "stage, partition")},
+        ),
+        graph(
+            "Triggers",
+            "What the first stage tells the MBS agent.",
+            per_second,
+            {"{{kind}}": _rate("triggers_total", "kind")},
+        ),
+        graph(
+            "Refused and ignored",
+            "A refused message has a dead letter. An ignored report was well formed, and of no use.",
+            per_second,
+            {
+                "refused: {{reason}}": _rate("dead_letters_total", "reason"),
+                "ignored: {{reason}}": _rate("ignored_total", "reason"),
+            },
+        ),
+        _by_partition("Consumer lag", "Messages waiting on the broker.", "short", "femtowatch_consumer_lag_messages"),
+        _by_partition(
+            "Event-time lag", "The wall clock less event time.", "s", "time() - femtowatch_event_timestamp_seconds"
+        ),
+        graph(
+            "Alarm events",
+            "In the last five minutes.",
+            "short",
+            {"{{kind}} {{event}}": "round(sum by (event, kind) (increase(femtowatch_alarms_total[5m])))"},
+        ),
+        _by_partition(
+            "Checkpoint age", "What a crash would replay.", "s", "time() - femtowatch_checkpoint_timestamp_seconds"
+        ),
+        _by_partition("Checkpoint duration", "Of the last one.", "s", "femtowatch_checkpoint_duration_seconds"),
+        _by_partition("Checkpoint size", "What the last one wrote.", "bytes", "femtowatch_checkpoint_size_bytes"),
+        graph(
+            "CPU",
+            "A worker can use one core.",
+            "percentunit",
+            {"{{instance}}": 'rate(process_cpu_seconds_total{job="femtowatch"}[$__rate_interval])'},
+        ),
+        graph("Memory", "Resident.", "bytes", {"{{instance}}": 'process_resident_memory_bytes{job="femtowatch"}'}),
+        listing(
+            "Partitions",
+            "Which worker owns each.",
+            "count by (stage, partition, instance) (femtowatch_messages_total)",
+            ["stage", "partition", "instance"],
+        )
+        .span(8)
+        .height(8),
+    )

@@ -1,0 +1,140 @@
+# Each alert has an entry in docs/runbook.md, and a quiet and a firing test in rules_test.yml.
+groups:
+  - name: femtowatch-cells
+    rules:
+      # A restart or a rebalance must not resolve an alert. So while no worker reports an MBS shard, these two rules
+      # repeat their own last result for it, for up to a day.
+      - record: femtowatch:alarm_raised:held
+        expr: |
+          max by (partition, id, cell, kind, name, area, why) (femtowatch_alarm_raised_timestamp_seconds)
+          or (
+            femtowatch:alarm_raised:held
+            unless on (partition) femtowatch_cells
+            and on (partition) last_over_time(femtowatch_sources_left_behind[1d])
+          )
+      - record: femtowatch:incident_member:held
+        expr: |
+          max by (partition, incident, cell) (femtowatch_incident_member)
+          or (
+            femtowatch:incident_member:held
+            unless on (partition) femtowatch_cells
+            and on (partition) last_over_time(femtowatch_sources_left_behind[1d])
+          )
+
+      # One alert a cell, so that it can inhibit that cell's own. Alertmanager sends an incident's alerts together.
+      - alert: CellIncident
+        expr: max by (incident, cell) (femtowatch:incident_member:held)
+        labels: {severity: critical, scope: incident}
+        annotations:
+          summary: "{{ $labels.cell }} failed together with its neighbours"
+          runbook: docs/runbook.md#cellincident
+
+      # The detector has already weighed the evidence, so these do not wait.
+      - alert: CellOutage
+        expr: max without (partition) (femtowatch:alarm_raised:held{kind="outage"})
+        labels: {severity: critical, scope: cell}
+        annotations:
+          summary: "{{ $labels.cell }} is off the air"
+          description: "Raised {{ $value | humanizeTimestamp }}. {{ $labels.why }}"
+          runbook: docs/runbook.md#celloutage
+      - alert: CellNotServing
+        expr: max without (partition) (femtowatch:alarm_raised:held{kind="not_serving"})
+        labels: {severity: critical, scope: cell}
+        annotations:
+          summary: "{{ $labels.cell }} is heard, but serves no phone"
+          description: "Raised {{ $value | humanizeTimestamp }}. {{ $labels.why }}"
+          runbook: docs/runbook.md#cellnotserving
+      - alert: CellDegraded
+        expr: max without (partition) (femtowatch:alarm_raised:held{kind="degraded"})
+        labels: {severity: warning, scope: cell}
+        annotations:
+          summary: "{{ $labels.cell }} is heard well below its benchmark"
+          description: "Raised {{ $value | humanizeTimestamp }}. {{ $labels.why }}"
+          runbook: docs/runbook.md#celldegraded
+
+  - name: femtowatch-pipeline
+    rules:
+      - alert: FeedStalled
+        expr: sum(rate(femtowatch_messages_total{stage="fap"}[2m])) == 0
+        for: 3m
+        labels: {severity: critical, scope: pipeline}
+        annotations:
+          summary: No report has come for five minutes, so phones can reveal no fault
+          runbook: docs/runbook.md#feedstalled
+      - alert: WorkerMissing
+        expr: up{job="femtowatch"} == 0 or absent(up{job="femtowatch"})
+        for: 2m
+        labels: {severity: critical, scope: pipeline}
+        annotations:
+          summary: '{{ with $labels.instance }}Worker {{ . }} does not answer{{ else }}No worker is found{{ end }}'
+          runbook: docs/runbook.md#workermissing
+      - alert: WorkerStuck
+        expr: femtowatch_worker_status{status="stuck"} == 1
+        for: 1m
+        labels: {severity: critical, scope: pipeline}
+        annotations:
+          summary: "Worker {{ $labels.instance }} is stuck"
+          runbook: docs/runbook.md#workerstuck
+      - alert: WorkerRestarting
+        expr: changes(process_start_time_seconds{job="femtowatch"}[15m]) >= 3
+        labels: {severity: critical, scope: pipeline}
+        annotations:
+          summary: "Worker {{ $labels.instance }} keeps restarting"
+          runbook: docs/runbook.md#workerrestarting
+      - alert: NoCellsReported
+        expr: absent(femtowatch_cells)
+        for: 10m
+        labels: {severity: critical, scope: pipeline}
+        annotations:
+          summary: No MBS agent has been running for ten minutes, so no alarm can be raised
+          runbook: docs/runbook.md#nocellsreported
+      - alert: PartitionLeftBehind
+        expr: max(femtowatch_sources_left_behind) > 0
+        for: 5m
+        labels: {severity: warning, scope: pipeline}
+        annotations:
+          summary: "The MBS agent decides without {{ $value }} of its partitions"
+          runbook: docs/runbook.md#partitionleftbehind
+      # More than a minute's work, at the rate at which the partition is being read.
+      - alert: ConsumerLag
+        expr: |
+          max by (stage, partition) (
+            femtowatch_consumer_lag_messages > 1000
+            > 60 * rate(femtowatch_messages_total[5m])
+          )
+        for: 5m
+        labels: {severity: warning, scope: pipeline}
+        annotations:
+          summary: "{{ $labels.stage }} partition {{ $labels.partition }} is {{ $value | humanize }} messages behind"
+          runbook: docs/runbook.md#consumerlag
+      # Only while reports come: the clock of a quiet partition stands still.
+      - alert: EventTimeLag
+        expr: |
+          max by (partition) (
+            time() - femtowatch_event_timestamp_seconds{stage="fap"} > 300
+            and rate(femtowatch_messages_total[2m]) > 0
+          )
+        for: 5m
+        labels: {severity: warning, scope: pipeline}
+        annotations:
+          summary: "Reports on partition {{ $labels.partition }} are {{ $value | humanizeDuration }} old"
+          runbook: docs/runbook.md#eventtimelag
+      - alert: CheckpointOverdue
+        expr: max by (stage, partition) (time() - femtowatch_checkpoint_timestamp_seconds) > 600
+        for: 1m
+        labels: {severity: warning, scope: pipeline}
+        annotations:
+          summary: "{{ $labels.stage }} partition {{ $labels.partition }} has had no checkpoint for ten minutes"
+          runbook: docs/runbook.md#checkpointoverdue
+      - alert: DeadLetters
+        expr: |
+          sum by (stage) (rate(femtowatch_dead_letters_total[5m]))
+          / (
+            sum by (stage) (rate(femtowatch_dead_letters_total[5m]))
+            + sum by (stage) (rate(femtowatch_messages_total[5m]))
+          ) > 0.01
+        for: 5m
+        labels: {severity: warning, scope: pipeline}
+        annotations:
+          summary: "The {{ $labels.stage }} stage refuses {{ $value | humanizePercentage }} of its messages"
+          runbook: docs/runbook.md#deadletters

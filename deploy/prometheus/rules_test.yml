@@ -1,0 +1,197 @@
+# promtool test rules deploy/prometheus/rules_test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: each fault fires at once, and resolves when its alarm clears
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_cells{partition="0", state="healthy"}', values: 9x9}
+      - {series: 'femtowatch_sources_left_behind{partition="0"}', values: 0x9}
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{partition="0", id="1", cell="a", kind="outage", why="Missed."}'
+        values: _ _ 120 120 stale
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{partition="0", id="2", cell="b", kind="degraded", why="Weak."}'
+        values: _ _ 120 120 stale
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{partition="0", id="3", cell="c", kind="not_serving", why="Shunned."}'
+        values: _ _ 120 120 stale
+      - {series: 'femtowatch_incident_member{partition="0", incident="i", cell="a"}', values: _ _ 1 1 stale}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: CellOutage}
+      - {eval_time: 1m, alertname: CellDegraded}
+      - {eval_time: 1m, alertname: CellNotServing}
+      - {eval_time: 1m, alertname: CellIncident}
+      - eval_time: 2m
+        alertname: CellOutage
+        exp_alerts: &outage
+          - exp_labels: {severity: critical, scope: cell, id: "1", cell: a, kind: outage, why: Missed.}
+            exp_annotations:
+              summary: a is off the air
+              description: Raised 1970-01-01 00:02:00 +0000 UTC. Missed.
+              runbook: docs/runbook.md#celloutage
+      - eval_time: 2m
+        alertname: CellDegraded
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cell, id: "2", cell: b, kind: degraded, why: Weak.}
+            exp_annotations:
+              summary: b is heard well below its benchmark
+              description: Raised 1970-01-01 00:02:00 +0000 UTC. Weak.
+              runbook: docs/runbook.md#celldegraded
+      - eval_time: 2m
+        alertname: CellNotServing
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: cell, id: "3", cell: c, kind: not_serving, why: Shunned.}
+            exp_annotations:
+              summary: c is heard, but serves no phone
+              description: Raised 1970-01-01 00:02:00 +0000 UTC. Shunned.
+              runbook: docs/runbook.md#cellnotserving
+      - eval_time: 2m
+        alertname: CellIncident
+        exp_alerts: &incident
+          - exp_labels: {severity: critical, scope: incident, incident: i, cell: a}
+            exp_annotations:
+              summary: a failed together with its neighbours
+              runbook: docs/runbook.md#cellincident
+      - {eval_time: 4m, alertname: CellOutage}
+      - {eval_time: 4m, alertname: CellDegraded}
+      - {eval_time: 4m, alertname: CellNotServing}
+      - {eval_time: 4m, alertname: CellIncident}
+
+  - name: an alert outlasts its worker, one that had cleared stays away, and two owners give one alert
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_cells{instance="old", partition="0", state="healthy"}', values: 9x3 stale}
+      - {series: 'femtowatch_sources_left_behind{instance="old", partition="0"}', values: 0x3 stale}
+      - {series: 'femtowatch_cells{instance="other", partition="1", state="healthy"}', values: 9x30}
+      - {series: 'femtowatch_cells{instance="new", partition="0", state="healthy"}', values: _x20 9x10}
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{instance="old", partition="0", id="0", cell="z", kind="outage"}'
+        values: 0 0 stale
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{instance="old", partition="0", id="1", cell="a", kind="outage", why="Missed."}'
+        values: _ _ 120 120 stale
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{instance="new", partition="0", id="1", cell="a", kind="outage", why="Missed."}'
+        values: _x20 120 120 stale
+      - series: 'femtowatch_alarm_raised_timestamp_seconds{instance="thawed", partition="0", id="1", cell="a", kind="outage", why="Missed."}'
+        values: _x21 120 stale
+      - {series: 'femtowatch_incident_member{instance="old", partition="0", incident="i", cell="a"}', values: _ _ 1 1 stale}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CellOutage, exp_alerts: *outage}
+      - {eval_time: 19m, alertname: CellOutage, exp_alerts: *outage}
+      - {eval_time: 19m, alertname: CellIncident, exp_alerts: *incident}
+      - {eval_time: 21m, alertname: CellOutage, exp_alerts: *outage}
+      - {eval_time: 22m, alertname: CellOutage}
+      - {eval_time: 22m, alertname: CellIncident}
+
+  - name: the feed has stalled only when every partition has
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_messages_total{stage="fap", partition="0"}', values: 0+60x10 600x10}
+      - {series: 'femtowatch_messages_total{stage="fap", partition="1"}', values: 0x20}
+      - {series: 'femtowatch_messages_total{stage="mbs", partition="0"}', values: 0+60x20}
+    alert_rule_test:
+      - {eval_time: 13m, alertname: FeedStalled}
+      - eval_time: 15m
+        alertname: FeedStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: pipeline}
+            exp_annotations:
+              summary: No report has come for five minutes, so phones can reveal no fault
+              runbook: docs/runbook.md#feedstalled
+
+  - name: a worker restarts, stops answering, then is not even found
+    interval: 1m
+    input_series:
+      - {series: 'up{job="femtowatch", instance="w"}', values: 1 0 1 1 0x4 stale}
+      - {series: 'femtowatch_cells{partition="0", state="healthy"}', values: 9x3 stale}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: WorkerMissing}
+      - eval_time: 6m
+        alertname: WorkerMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: pipeline, job: femtowatch, instance: w}
+            exp_annotations: {summary: Worker w does not answer, runbook: docs/runbook.md#workermissing}
+      - eval_time: 12m
+        alertname: WorkerMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: pipeline, job: femtowatch}
+            exp_annotations: {summary: No worker is found, runbook: docs/runbook.md#workermissing}
+      - {eval_time: 12m, alertname: NoCellsReported}
+      - eval_time: 14m
+        alertname: NoCellsReported
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: pipeline}
+            exp_annotations:
+              summary: No MBS agent has been running for ten minutes, so no alarm can be raised
+              runbook: docs/runbook.md#nocellsreported
+
+  - name: a worker recovers, sticks, then restarts again and again
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_worker_status{instance="w", status="recovering"}', values: 1x4 0x9}
+      - {series: 'femtowatch_worker_status{instance="w", status="stuck"}', values: 0x4 1x9}
+      - {series: 'process_start_time_seconds{job="femtowatch", instance="w"}', values: 0 1x6 2 3}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: WorkerStuck}
+      - eval_time: 6m
+        alertname: WorkerStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: pipeline, instance: w, status: stuck}
+            exp_annotations: {summary: Worker w is stuck, runbook: docs/runbook.md#workerstuck}
+      - {eval_time: 6m, alertname: WorkerRestarting}
+      - eval_time: 9m
+        alertname: WorkerRestarting
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: pipeline, job: femtowatch, instance: w}
+            exp_annotations: {summary: Worker w keeps restarting, runbook: docs/runbook.md#workerrestarting}
+
+  - name: lag is judged against the partition's rate, and a quiet partition's old clock is no lag
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_messages_total{stage="fap", partition="0"}', values: 0+6000x30}
+      - {series: 'femtowatch_consumer_lag_messages{stage="fap", partition="0"}', values: 2000x9 20000x20}
+      - {series: 'femtowatch_event_timestamp_seconds{stage="fap", partition="0"}', values: 0+60x10 600x20}
+      - {series: 'femtowatch_messages_total{stage="fap", partition="1"}', values: 0x30}
+      - {series: 'femtowatch_consumer_lag_messages{stage="fap", partition="1"}', values: 3x30}
+      - {series: 'femtowatch_event_timestamp_seconds{stage="fap", partition="1"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: ConsumerLag}
+      - eval_time: 15m
+        alertname: ConsumerLag
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: pipeline, stage: fap, partition: "0"}
+            exp_annotations: {summary: fap partition 0 is 20k messages behind, runbook: docs/runbook.md#consumerlag}
+      - {eval_time: 15m, alertname: EventTimeLag}
+      - eval_time: 22m
+        alertname: EventTimeLag
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: pipeline, partition: "0"}
+            exp_annotations: {summary: Reports on partition 0 are 12m 0s old, runbook: docs/runbook.md#eventtimelag}
+
+  - name: checkpoints stop, a partition is left behind, and refusals go from a trickle to a tenth
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_checkpoint_timestamp_seconds{stage="mbs", partition="0"}', values: 0+60x10 600x20}
+      - {series: 'femtowatch_sources_left_behind{partition="0"}', values: 0x7 1 1 0 2x20}
+      - {series: 'femtowatch_messages_total{stage="fap", partition="0"}', values: 0+900x30}
+      - {series: 'femtowatch_dead_letters_total{stage="fap", partition="0", reason="malformed"}', values: 0+1x10 110+100x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: CheckpointOverdue}
+      - eval_time: 22m
+        alertname: CheckpointOverdue
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: pipeline, stage: mbs, partition: "0"}
+            exp_annotations:
+              summary: mbs partition 0 has had no checkpoint for ten minutes
+              runbook: docs/runbook.md#checkpointoverdue
+      - {eval_time: 9m, alertname: PartitionLeftBehind}
+      - eval_time: 16m
+        alertname: PartitionLeftBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: pipeline}
+            exp_annotations:
+              summary: The MBS agent decides without 2 of its partitions
+              runbook: docs/runbook.md#partitionleftbehind
+      - {eval_time: 10m, alertname: DeadLetters}
+      - eval_time: 20m
+        alertname: DeadLetters
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: pipeline, stage: fap}
+            exp_annotations: {summary: The fap stage refuses 10% of its messages, runbook: docs/runbook.md#deadletters}
