@@ -87,7 +87,7 @@ _CONFIG_OPTION = click.option(
 
 def _section(group: type[msgspec.Struct], field: inspect.Field) -> str:
     """Named for the struct that declares the field: `FeedSettings` gives "Feed settings"."""
-    owner = next(base for base in reversed(group.__mro__) if field.name in getattr(base, "__struct_fields__", ()))
+    owner = next(base for base in reversed(group.__mro__) if field.name in getattr(base, "__slots__", ()))
     words = re.findall("[A-Z][a-z]*", owner.__name__.removesuffix("Settings"))
     return f"{' '.join(words).capitalize()} settings".replace("Cod ", "COD ")
 
