@@ -1,6 +1,5 @@
 """Event time: the newest input time that can be believed."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,9 @@ _MAX_CONFIRMING = 32
 _GATE = np.dtype(
     [
         ("clock", np.float64),
-        ("gap_s", np.float64),  # the typical step forward
+        ("gap_s", np.float64),  # the typical step forward; clipped, so that one long silence does not widen it
+        ("pace_s", np.float64),  # the mean step forward
+        ("steps", np.int64),
         ("only_sender", np.uint64),
         ("senders", np.int64),  # named ones so far: 0, 1, or 2 for more
         ("ahead", np.int64),
@@ -107,8 +108,10 @@ def _admit(
                 gate.ahead += 1
                 continue
         if step_s > 0:
-            if step_s < np.inf:  # clipped, so that one long silence does not pass for the feed's pace
+            if step_s < np.inf:
+                gate.steps += 1
                 gate.gap_s += (min(step_s, 2 * allowed_s, _MAX_GAP_S) - gate.gap_s) / _GAP_MEMORY
+                gate.pace_s += (min(step_s, _MAX_GAP_S) - gate.pace_s) / min(gate.steps, _GAP_MEMORY)
             gate.clock = ts[item]
         if gate.senders < 2 and who[item] != ANONYMOUS and who[item] != gate.only_sender:
             gate.senders += 1
@@ -125,7 +128,7 @@ def _judge_jump(gate: np.record, ts: np.ndarray, who: np.ndarray, jump: int, fin
     first = gate.clock == -np.inf
     near = ts[jump] - gate.clock <= LONE_STEP_S
     alone = gate.senders == 0 or (gate.senders == 1 and gate.only_sender == who[jump])
-    needed = 2 if first or near else max(2, math.ceil(_CONFIRMING_S / max(gate.gap_s, _CONFIRMING_S / _MAX_CONFIRMING)))
+    needed = 2.0 if near or gate.steps == 0 else min(_CONFIRMING_S / gate.pace_s, _MAX_CONFIRMING)
     # With no clock yet, either of two reports that disagree may be the wrong one, and in either direction.
     newest, doubts_allowed = (ts[jump] + 2 * _MAX_GAP_S, LONE_RUN) if first else (np.inf, 0)
     run, doubts, seconded = 1, 0, False

@@ -32,7 +32,8 @@ def dumps(state: State) -> bytes:
     stored = io.BytesIO()
     stored.write(b"%b%d\n" % (_MAGIC, VERSION))
     with zstandard.ZstdCompressor(level=1, write_checksum=True).stream_writer(stored, closefd=False) as frame:
-        for array in (np.array(list(state), np.str_), *state.values()):
+        aligned = np.array([array.dtype.isalignedstruct for array in state.values()], np.bool_)
+        for array in (np.array(list(state), np.str_), aligned, *state.values()):
             np.lib.format.write_array(frame, array, allow_pickle=False)
     return stored.getvalue()
 
@@ -50,10 +51,14 @@ def loads(stored: bytes) -> State:
         records = io.BytesIO(stream.decompress(frame))
         if not stream.eof:
             raise ValueError("it is cut short")
-        return {name: _read(records) for name in _read(records).tolist()}
+        names, aligned = _read(records).tolist(), _read(records).tolist()
+        return {name: _read(records, align) for name, align in zip(names, aligned, strict=True)}
     except (zstandard.ZstdError, ValueError) as error:
         raise InputError(f"damaged state: {error}") from None
 
 
-def _read(records: io.BytesIO) -> np.ndarray:
-    return np.lib.format.read_array(records, allow_pickle=False)
+def _read(records: io.BytesIO, align: bool = False) -> np.ndarray:
+    array = np.lib.format.read_array(records, allow_pickle=False)
+    # `.npy` keeps the offsets but not the flag, without which numba would compile every kernel again.
+    fields = [(name, array.dtype[name]) for name in array.dtype.names or ()]
+    return array.view(np.dtype(fields, align=True)) if align else array
