@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -269,6 +269,7 @@ def _cell_gauges(shards: list[_Shard], budget: int) -> Iterator[str]:
     yield _gauge("cells_beyond_budget", [("", len(names) - len(rows))])
 
 
+@lru_cache(maxsize=2**15)
 def _place(info: CellInfo) -> str:
     position = {}
     if info.lat is not None and info.lon is not None:

@@ -41,6 +41,9 @@ class Service:
         with urllib.request.urlopen(f"http://{self.address}{path}?{urllib.parse.urlencode(parameters, True)}") as page:
             return orjson.loads(page.read())
 
+    def query(self, expr):
+        return self.get("/api/v1/query", query=expr)["data"]["result"]
+
     def post(self, path, body):
         headers = {"Content-Type": "application/json"}
         urllib.request.urlopen(
