@@ -5,6 +5,7 @@ Only a run with a fault in it is looked at message by message.
 """
 
 import math
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -178,18 +179,20 @@ class ReportDecoder:
         return _Columns(
             self._times([report.ts for report in reports]),
             self.pseudonyms([report.ue for report in reports]),
-            table.indices([report.serving for report in reports], len(reports)),
+            table.indices([report.serving for report in reports]),
             np.fromiter(listed, np.int64, len(reports)),
-            table.indices(chain.from_iterable(heard), entries),
+            table.indices(chain.from_iterable(heard)),
             _levels(heard, entries),
             np.fromiter(map(_eci, ecis), np.int64) if any(ecis) else np.zeros(len(ecis), np.int64),
         )
 
     def _times(self, written: list[Any]) -> NDArray[np.float64]:
-        if str not in set(map(type, written)):
-            ts = np.fromiter(written, np.float64, len(written))
-            if not written or (ts.min() >= 0 and ts.max() < times.MAX_SECONDS):
+        try:
+            ts = _floats(written, len(written))
+            if not written or (min(written) >= 0 and ts.max() < times.MAX_SECONDS):
                 return ts
+        except struct.error:
+            pass
         seconds = [_seconds(ts, self.parse_time) for ts in written]
         if None in seconds:
             raise ValueError
@@ -283,9 +286,15 @@ def _eci(written: int | str | None) -> int:
 def _levels(heard: list[dict[str, Any]], entries: int) -> NDArray[np.float64]:
     """NaN where a phone wrote `null`, `NIL`, `-` or the like."""
     try:
-        return np.fromiter(chain.from_iterable(map(dict.values, heard)), np.float64, entries)
-    except ValueError:
-        return np.fromiter(map(_level, chain.from_iterable(map(dict.values, heard))), np.float64, entries)
+        return _floats(chain.from_iterable(map(dict.values, heard)), entries)
+    except struct.error:
+        written = chain.from_iterable(map(dict.values, heard))
+        return _floats([level if type(level) is float else _level(level) for level in written], entries)
+
+
+def _floats(numbers: Iterable[float], count: int) -> NDArray[np.float64]:
+    """Faster than np.fromiter. Raises struct.error for what is not a number."""
+    return np.frombuffer(bytearray(struct.Struct(f"{count}d").pack(*numbers)))
 
 
 def _level(written: Any) -> float:
