@@ -35,7 +35,7 @@ def build() -> dict[str, str]:
 
 
 def _board(name: str, description: str, *contents: Any) -> dashboard.Dashboard:
-    others = dashboard.DashboardLink("").type(model.DashboardLinkType.DASHBOARDS).tags([TAG])
+    others = panels.link("").type(model.DashboardLinkType.DASHBOARDS).tags([TAG])
     board = (
         dashboard.Dashboard(name)
         .uid(f"femtowatch-{name.lower()}")

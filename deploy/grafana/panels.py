@@ -53,10 +53,15 @@ def properties(**values: Any) -> list[model.DynamicConfigValue]:
     return [model.DynamicConfigValue(name.replace("_", "."), value) for name, value in values.items()]
 
 
+def link(title: str) -> dashboard.DashboardLink:
+    """By default the SDK tucks a link away in a menu."""
+    return dashboard.DashboardLink(title).placement(None)
+
+
 def cell_link(cell: str) -> dashboard.DashboardLink:
     """To the Cell dashboard. `cell` is the Grafana variable that holds the id."""
     url = f"/d/femtowatch-cell?var-cell=${{{cell}:percentencode}}&${{datasource:queryparam}}&${{__url_time_range}}"
-    return dashboard.DashboardLink("Open the cell").url(url)
+    return link("Open the cell").url(url)
 
 
 def _panel(builder: Any, title: str, description: str, queries: list[prometheus.Dataquery]) -> Any:
