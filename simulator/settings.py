@@ -1,6 +1,6 @@
 """The settings of a simulated town, and the presets."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -70,7 +70,7 @@ class Town(Struct, frozen=True):
 
     sensing_period_s: Annotated[float, _within(0, 3600, "Time between spectral observations; 0 is none.")] = 0.0
     sensor_share: Annotated[float, _within(0, 1, "Small cells that also sense.")] = 1.0
-    gain_error_db: Annotated[float, _within(0, 20, "Spread of the error in the gains that sensors state.")] = 3.0
+    gain_scatter_db: Annotated[float, _within(0, 20, "Spread of the error in the gains that sensors state.")] = 3.0
 
     def but(self, **changes: Any) -> "Town":
         """This town with some settings changed, and checked."""
@@ -97,6 +97,22 @@ PRESETS = {
         not_serving=2,
         fault_s=1200,
     ),
+    # For `--live`: an hour's faults, again and again, and phones about at any time of day.
+    "live": Town(
+        faps=80,
+        hours=4,
+        learn_hours=3,
+        start_hour=13,
+        night_load=0.6,
+        residents_per_fap=3,
+        walkers_per_fap=0.4,
+        outages=14,
+        degraded=3,
+        not_serving=3,
+        power_cuts=1,
+        power_cut_m=100,
+        fault_s=600,
+    ),
     "busy": Town(),
     "mixed": Town(outages=20, degraded=30, not_serving=30),
     "healthy": Town(hours=48, outages=0),
@@ -121,3 +137,16 @@ PRESETS = {
     ),
     "city": Town(faps=10_000, hours=1.5, learn_hours=1, start_hour=15, outages=100, power_cuts=2, fault_s=900),
 }
+
+PAPER = "paper"  # the COD paper's world, which is no Town
+
+_hints = get_type_hints(Town, include_extras=True)
+# Each of a town's settings, or None to keep the preset's.
+TownSettings: Any = msgspec.defstruct(
+    "TownSettings", [(name, _hints[name] | None, None) for name in Town.__struct_fields__], frozen=True
+)
+
+
+def changes(settings: Any) -> dict[str, Any]:
+    """What was given of a `TownSettings`."""
+    return {name: value for name, value in msgspec.structs.asdict(settings).items() if value is not None}

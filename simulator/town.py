@@ -58,6 +58,16 @@ class Simulation:
         self._now = 0.0
         self.layout.cells.drift_db = self._drift_rng.normal(0, town.drift_db, len(self._index))
         self._plan_faults()
+        self.sensors = None
+        if town.sensing_period_s:
+            from femtowatch.simulator.sensing import Sensors
+
+            self.sensors = Sensors(self.layout, town, seed)
+
+    @property
+    def progress(self) -> float | None:
+        """The share of the run that has been read."""
+        return None if self.endless else self._now / (3600 * self.town.hours)
 
     def truth(self) -> Truth:
         """The truth of what has been read so far."""
@@ -65,11 +75,7 @@ class Simulation:
         return Truth(len(self._index) * self._now / DAY_S, begun)
 
     def __iter__(self) -> Iterator[Stretch]:
-        sensors = None
-        if self.town.sensing_period_s:
-            from femtowatch.simulator.sensing import Sensors
-
-            sensors = Sensors(self.layout, self.town, self.seed)
+        sensors = self.sensors
         for until in self._step_ends():
             since = self._now
             self._begin_faults(until)
@@ -78,7 +84,7 @@ class Simulation:
             observations = sensors.observe(self.start + since, self.start + until, self._present) if sensors else []
             self._note_witnesses()
             self._now = until
-            yield Stretch(self._batch(reports), observations)
+            yield Stretch(self._batch(reports), observations, self.start + until)
 
     def _step_ends(self) -> Iterator[float]:
         """Steps are shorter than a cell's rest, so that each holds at most one fault of a cell."""

@@ -37,6 +37,7 @@ class Truth(msgspec.Struct):
 
     cell_days: float
     faults: list[Fault]
+    simulated: str | None = None  # the town and seed, if `simulate` wrote the feed
 
     def write(self, path: Path) -> None:
         path.write_bytes(msgspec.json.encode(self) + b"\n")
@@ -55,6 +56,7 @@ class Stretch:
 
     reports: ReportBatch
     observations: list[Observation] = field(default_factory=list)
+    until: float = -math.inf  # the Unix time at which it ends, where that is known
 
 
 class Scenario(Protocol):
@@ -64,3 +66,6 @@ class Scenario(Protocol):
     faults: list[Fault]
 
     def __iter__(self) -> Iterator[Stretch]: ...
+
+    def truth(self) -> Truth:
+        """The truth of what has been read so far."""
