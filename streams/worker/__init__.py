@@ -1,0 +1,1 @@
+"""The pipeline on Kafka: Faust agents, their tables and their checkpoints."""
