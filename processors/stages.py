@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 
 import numpy as np
 
-from femtowatch.processors.clock import ClockGate
 from femtowatch.processors.identity import CellIdentity
 from femtowatch.processors.incidents import Incidents
 from femtowatch.processors.merge import Merge
 from femtowatch.processors.method import CellTable, Decider, FirstStage
+from femtowatch.processors.report_gate import ReportGate
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.stalls import Stalls
-from femtowatch.processors.state import State, nest, pack, unnest, unpack
+from femtowatch.processors.state import State, pack, unpack
 from femtowatch.processors.state_codec import Parts
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.errors import InputError
@@ -22,8 +21,6 @@ from femtowatch.topics.messages import Event
 from femtowatch.topics.triggers import Triggers
 from femtowatch.topics.wire import Message
 
-_BATCH_COLUMNS = [field.name for field in fields(ReportBatch) if field.name != "names"]
-
 
 class FapStage:
     """The FAPs of one report partition: cell identity, the clock gate, then the method's triggers."""
@@ -31,11 +28,11 @@ class FapStage:
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
         self._method = settings.method
         self._identity = CellIdentity(inventory)
-        self.gate = ClockGate()
+        self._gate = ReportGate()
+        self.gate = self._gate.gate
         self._first_stage = _method(settings)[0](settings, inventory)
-        self._held = ReportBatch.empty()
         self._reports = 0
-        self._parts = Parts(identity=self._identity, clock=self.gate, trigger=self._first_stage)
+        self._parts = Parts(identity=self._identity, clock=self._gate, trigger=self._first_stage)
 
     @property
     def clock(self) -> float:
@@ -44,45 +41,33 @@ class FapStage:
     @property
     def held_from(self) -> float:
         """The time of the report that waits for its clock to be confirmed; inf if none does."""
-        return float(self._held.ts[0]) if len(self._held) else math.inf
+        return self._gate.held_from
 
     def process(self, batch: ReportBatch) -> Triggers:
         if not len(batch):
             return Triggers.empty()
-        return self._admit(ReportBatch.concatenate([self._held, self._identity.process(batch)]), final=False)
+        return self._trigger(*self._gate.admit(self._identity.process(batch)))
 
     def finish(self) -> Triggers:
         """At the end of a file: settle the reports that wait for their clock to be confirmed."""
-        return self._admit(self._held, final=True)
+        return self._trigger(*self._gate.admit(ReportBatch.empty(), final=True))
 
     def counts(self) -> dict[str, int]:
         """Reports used and `held` now; and what was dropped, by reason."""
         dropped = {"ahead": self.gate.ahead, "late": self.gate.late, **self._identity.counters}
-        return {"reports": self._reports, "held": len(self._held), **dropped}
+        return {"reports": self._reports, "held": len(self._gate.held), **dropped}
 
     def snapshot(self) -> State:
-        held = {name: column for name in _BATCH_COLUMNS if (column := getattr(self._held, name)) is not None}
-        return (
-            {"method": pack(self._method), "reports": np.array([self._reports])}
-            | nest("held", held | {"names": pack(self._held.names)})
-            | self._parts.snapshot()
-        )
+        return {"method": pack(self._method), "reports": np.array([self._reports])} | self._parts.snapshot()
 
     def restore(self, state: State) -> None:
         _check_method(self._method, state)
-        held = unnest("held", state)
-        self._held = ReportBatch(unpack(held.pop("names")), **held)
         self._reports = int(state["reports"][0])
         self._parts.restore(state)
 
-    def _admit(self, batch: ReportBatch, final: bool) -> Triggers:
-        rows, stamps, decided = self.gate.admit(batch.ts, batch.phone, final)
-        if decided < len(batch) or len(self._held):
-            self._held = batch.take(np.arange(decided, len(batch))).compact()
-        if not len(rows):
-            return Triggers.empty()
-        self._reports += len(rows)
-        return self._first_stage.process(batch if len(rows) == len(batch) else batch.take(rows).compact(), stamps)
+    def _trigger(self, batch: ReportBatch, stamps: np.ndarray) -> Triggers:
+        self._reports += len(batch)
+        return self._first_stage.process(batch, stamps) if len(batch) else Triggers.empty()
 
 
 class MbsStage:

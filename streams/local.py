@@ -84,7 +84,8 @@ class Pipeline:
         return self.mbs.open_alarms()
 
     def counts(self) -> dict[str, int]:
-        return self.fap.counts() | self.mbs.counts()
+        dropped = self.sensing.dropped if self.sensing else {}
+        return self.fap.counts() | self.mbs.counts() | {f"observations_{why}": count for why, count in dropped.items()}
 
     def snapshot(self) -> State:
         return self._parts().snapshot()

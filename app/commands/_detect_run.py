@@ -49,7 +49,7 @@ class Run:
         sensing: SensingSettings,
         outputs: Outputs,
     ) -> None:
-        output.check_writable(outputs.report, outputs.cell_states, outputs.refused, outputs.state)
+        _check_outputs(outputs, [*paths, feed.cells or "-"])
         self._paths, self._feed, self._outputs = paths, feed, outputs
         self._piped = "-" in paths
         inventory = cells.load(feed, paths)
@@ -150,6 +150,14 @@ class _Interrupts:
         if self._pending:  # asked twice: leave at once, saving nothing
             sys.exit(130)
         self._pending = True
+
+
+def _check_outputs(outputs: Outputs, inputs: list[str]) -> None:
+    output.check_writable(outputs.report, outputs.cell_states, outputs.refused, outputs.state)
+    read = {Path(name).resolve() for name in inputs}
+    for path in filter(None, (outputs.report, outputs.cell_states, outputs.refused)):
+        if path.resolve() in read:
+            raise InputError(f"cannot write {path}: it is an input")
 
 
 def _printer(layout: str) -> Callable[[list[Event]], None]:

@@ -58,11 +58,10 @@ def summarise(tally: Tally, pipeline: Pipeline, cells: list[CellStatus]) -> None
 
 
 def _dropped(tally: Tally, pipeline: Pipeline) -> None:
-    counts = Counter(pipeline.counts())
-    dropped = tally.dropped + Counter({words: counts[name] - tally.before[name] for name, words in _DROPS.items()})
-    if pipeline.sensing:
-        dropped.update({f"observations: {reason}": count for reason, count in pipeline.sensing.dropped.items()})
-    if dropped := +dropped:
+    counts = Counter(pipeline.counts()) - tally.before
+    words = _DROPS | {name: name.replace("_", ": ", 1).replace("_", " ") for name in counts if "observations_" in name}
+    dropped = tally.dropped + Counter({words[name]: counts[name] for name in words})
+    if dropped:
         note("Dropped: " + "; ".join(f"{count:,} × {reason}" for reason, count in dropped.most_common()) + ".")
 
 
