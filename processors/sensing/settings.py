@@ -30,6 +30,6 @@ class SensingSettings(Struct, frozen=True):
         float, Meta(gt=0, description="How long a transmitter must stay on before sensors take its fall for a fault.")
     ] = 2700.0
     step_wait_s: Annotated[float, Meta(ge=0, le=3600, description="Longest wait for a step's missing sensors.")] = 30.0
-    max_bands: Annotated[int, Meta(ge=1, description="Most bands tracked in one partition.")] = 4096
+    max_sensing_mb: Annotated[float, Meta(gt=0, description="Most memory for the bands of one partition.")] = 512.0
     max_band_sensors: Annotated[int, Meta(ge=1, description="Most sensors tracked in one band.")] = 512
     max_band_transmitters: Annotated[int, Meta(ge=1, description="Most transmitters tracked in one band.")] = 128

@@ -1,0 +1,188 @@
+"""One band: names to numbers, observations to arrays, and its estimator and watch."""
+
+import math
+from itertools import chain
+
+import msgspec
+import numpy as np
+
+from femtowatch.processors.sensing.estimator import BandArrays, Estimator, Fit, Floats, Step
+from femtowatch.processors.sensing.levels import Levels
+from femtowatch.processors.sensing.roster import Roster
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.sensing.steps import Steps
+from femtowatch.processors.sensing.watch import Sensed, Watch
+from femtowatch.processors.state import State, Stateful, nest, unnest
+from femtowatch.topics.messages import Estimate, Observation
+
+# Numbers are held in units of the band's first ones, and within this factor of them, so no square overflows.
+RANGE = 1e30
+_LISTED_ROUNDS = 4  # a transmitter that no sensor has listed for longer is left out of the estimate
+_CROWDED_ROUNDS = 16  # and it makes room for a new one after this
+_FORGOTTEN_ROUNDS = 16_384
+
+
+class Units(msgspec.Struct, array_like=True):
+    gain: float = 0.0  # 0 until a number other than zero is seen
+    power: float = 0.0
+
+
+class Band:
+    def __init__(self, name: str, settings: SensingSettings, estimator: Estimator, fusion: bool) -> None:
+        self.name, self._settings, self._estimator = name, settings, estimator
+        self.steps = Steps(settings.step_wait_s, settings.step_wait_s / 2)
+        self.sensors, self.transmitters = Roster(), Roster()
+        self.latest: dict[str, float] = {}
+        self._arrays: dict[str, BandArrays] = {"estimator": estimator}
+        self._watch: Watch | None = None
+        if fusion:
+            self._watch = Watch(settings, levels := Levels())
+            self._arrays |= {"levels": levels, "watch": self._watch}
+        published = settings.estimator != "adaptive"
+        # μ and c are in the user's unit, and every node of a graph takes part whether or not it observes.
+        self._fixed_units, self._units = published, Units(float(published), float(published))
+        self._graph = Roster()
+        if published:
+            self._graph.add(chain.from_iterable(settings.sensor_graph), 0)
+            self.sensors.add(self._graph.number, 0)
+        self._own_sensor: np.ndarray | None = None  # None while the arrays lack room for new names
+
+    def knows(self, observation: Observation) -> bool:
+        known = self.transmitters.number.keys()
+        return observation.sensor in self.sensors.number and observation.gains.keys() <= known
+
+    def enrol(self, observation: Observation) -> str | None:
+        """Number its new names, or give the reason why not."""
+        if self._graph and observation.sensor not in self._graph.number:
+            return "not_in_graph"
+        if not self._fits(observation):
+            self._forget(_CROWDED_ROUNDS)
+            if not self._fits(observation):
+                return "over_limit"
+        self.sensors.add([observation.sensor], self.steps.rounds)
+        self.transmitters.add(sorted(observation.gains), self.steps.rounds)
+        self._own_sensor = None
+        return None
+
+    def size_bytes(self) -> int:
+        """About what the state takes, with the observations of two steps."""
+        sensors, transmitters = len(self.sensors), len(self.transmitters)
+        inverses = sensors if self._fixed_units else 1
+        return 8192 + 2048 * sensors + 512 * transmitters + transmitters * (256 * sensors + 8 * inverses * transmitters)
+
+    def estimate(self, ts: float, rows: list[Observation]) -> tuple[Estimate, Fit, list[Sensed], int]:
+        """Take a step. The last is the number of its rows that were out of range."""
+        if self._own_sensor is None:
+            self._make_room()
+        step = self._in_units(self._step(rows))
+        fit = self._estimator.step(step) if self.transmitters and len(step.power) else Fit(np.zeros(0), [])
+        sensed: list[Sensed] = []
+        unit = (self._units.power or 1) / (self._units.gain or 1)
+        if self._watch and len(fit.power):
+            assert self._own_sensor is not None
+            sensed = self._watch.step(ts, step, fit.power, self._own_sensor)
+            sensed = [each._replace(power=each.power * unit) for each in sensed]
+        return self._estimate(ts, fit, unit), fit, sensed, len(rows) - len(step.power)
+
+    def tidy(self) -> None:
+        """Forget the names that have long been gone."""
+        self._forget(_FORGOTTEN_ROUNDS)
+
+    def _fits(self, observation: Observation) -> bool:
+        sensors = len(self.sensors) + (observation.sensor not in self.sensors.number)
+        transmitters = len(self.transmitters) + len(observation.gains.keys() - self.transmitters.number.keys())
+        most_sensors = max(self._settings.max_band_sensors, len(self._graph))
+        return sensors <= most_sensors and transmitters <= self._settings.max_band_transmitters
+
+    def _make_room(self) -> None:
+        for arrays in self._arrays.values():
+            arrays.grow(len(self.sensors), len(self.transmitters))
+        self._own_sensor = np.array([self.sensors.number.get(name, -1) for name in self.transmitters.number], np.int64)
+
+    def _forget(self, rounds: float) -> None:
+        sensors = (self.sensors.seen >= self.steps.rounds - rounds) | bool(self._graph)
+        transmitters = self.transmitters.seen >= self.steps.rounds - rounds
+        if sensors.all() and transmitters.all():
+            return
+        for waiting in self.steps.waiting():
+            sensors[self.sensors.number[waiting.sensor]] = True
+            transmitters[self.transmitters.numbers(waiting.gains, len(waiting.gains))] = True
+        self._make_room()
+        for part in self._arrays.values():
+            part.keep(sensors, transmitters)
+        self.sensors.keep(sensors)
+        self.transmitters.keep(transmitters)
+        self._own_sensor = None
+
+    def _step(self, rows: list[Observation]) -> Step:
+        listed = [row.gains for row in rows]
+        lengths = list(map(len, listed))
+        sensor = self.sensors.numbers([row.sensor for row in rows], len(rows))
+        transmitter = self.transmitters.numbers(chain.from_iterable(listed), sum(lengths))
+        gains = np.zeros((len(rows), len(self.transmitters)))
+        values = np.fromiter(chain.from_iterable(map(dict.values, listed)), np.float64, len(transmitter))
+        gains[np.arange(len(rows)).repeat(lengths), transmitter] = values
+        self.sensors.seen[sensor] = self.transmitters.seen[transmitter] = self.steps.rounds
+        power = np.array([row.power for row in rows], np.float64)
+        return Step(sensor, gains, power, np.array([row.noise_var or 0.0 for row in rows], np.float64))
+
+    def _in_units(self, step: Step) -> Step:
+        """Rows that are out of range are dropped. If most are, the unit has changed, and the band starts again."""
+        units = self._units
+        gain, power = float(np.abs(step.gains).max(initial=0)), float(np.abs(step.power).max())
+        if not (_in_range(gain, units.gain) and _in_range(power, units.power)):
+            gains, powers = np.abs(step.gains).max(axis=1, initial=0), np.abs(step.power)
+            if not self._fixed_units:
+                self._choose_units(_typical(gains), _typical(powers))
+            kept = (gains / RANGE <= (units.gain or 0)) & (powers / RANGE <= (units.power or 0))
+            step = Step(*(column[kept] for column in step))
+        gain_unit, power_unit = units.gain or 1.0, units.power or 1.0
+        with np.errstate(over="ignore"):
+            noise_var = step.noise_var / power_unit / power_unit
+        noise_var[(noise_var < RANGE**-2) | (noise_var > RANGE**2)] = 0
+        return Step(step.sensor, step.gains / gain_unit, step.power / power_unit, noise_var)
+
+    def _choose_units(self, gain: float, power: float) -> None:
+        units = self._units
+        if (units.gain and not _in_range(gain, units.gain)) or (units.power and not _in_range(power, units.power)):
+            units.gain = units.power = 0
+            for arrays in self._arrays.values():
+                arrays.clear()
+        units.gain, units.power = units.gain or gain, units.power or power
+
+    def _estimate(self, ts: float, fit: Fit, unit: float) -> Estimate:
+        names = list(self.transmitters.number)
+        listed = (self.transmitters.seen > self.steps.rounds - _LISTED_ROUNDS).tolist()
+        powers = zip(names, fit.power.tolist(), listed, strict=False)
+        self.latest = {name: power and power * unit for name, power, shown in powers if shown}
+        if not math.isfinite(sum(self.latest.values())):
+            self.latest = {name: power for name, power in self.latest.items() if math.isfinite(power)}
+        groups = ([names[member] for member in group if listed[member]] for group in fit.ambiguous)
+        return Estimate(ts, self.name, self.latest, [group for group in groups if len(group) > 1])
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {"sensors": self.sensors, "transmitters": self.transmitters, **self._arrays}
+
+    def snapshot(self) -> State:
+        state = {"steps": np.frombuffer(msgspec.msgpack.encode((self.steps, self._units, self.latest)), np.uint8)}
+        for name, part in self._parts().items():
+            state |= nest(name, part.snapshot())
+        return state
+
+    def restore(self, state: State) -> None:
+        stored = msgspec.msgpack.decode(state["steps"].tobytes(), type=tuple[Steps, Units, dict[str, float]])
+        self.steps, self._units, self.latest = stored
+        self.steps.wait_s = self._settings.step_wait_s
+        for name, part in self._parts().items():
+            part.restore(unnest(name, state))
+        self._own_sensor = None
+
+
+def _in_range(value: float, unit: float) -> bool:
+    return value == 0 or (unit > 0 and 1 / RANGE <= value / unit <= RANGE)
+
+
+def _typical(magnitudes: Floats) -> float:
+    """The median of those that are not zero, or zero."""
+    ordered = np.sort(magnitudes[magnitudes > 0])
+    return float(ordered[(len(ordered) - 1) // 2]) if len(ordered) else 0.0

@@ -1,0 +1,169 @@
+"""LADMM and GADMM, from Sardellitti and Barbarossa, "Distributed RLS estimation for cooperative sensing".
+
+They minimise eq. 5, `Σᵢ Σₗ βⁿ⁻ˡ (xᵢ(l) − aᵢ(l)ᵀθ)² / 2σᵢ² + μ‖θ‖₁`, over the steps of the current block.
+σᵢ² is 1 where an observation does not state it.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from femtowatch.processors.sensing.consensus import Consensus
+from femtowatch.processors.sensing.estimator import Estimator, Fit, Step
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.sensing.sweep import dot, product
+
+MAX_ITERATIONS = 20_000
+# A block ends early once ρ has fallen this far, since Φ is then singular to rounding.
+_MIN_PENALTY_SHARE = 1e-12
+
+
+class PublishedEstimator(Estimator):
+    ARRAYS: ClassVar = {
+        "inverse": (("s", "t", "t"), np.float64),  # Φᵢ⁻¹, eq. 9
+        "moment": (("s", "t"), np.float64),  # vᵢ, eq. 10
+        "multiplier": (("s", "t"), np.float64),  # λᵢ
+        "agreed": (("s", "t"), np.float64),  # each sensor's copy of z
+        "block_step": ((1,), np.int64),  # p
+    }
+    inverse: np.ndarray
+    moment: np.ndarray
+    multiplier: np.ndarray
+    agreed: np.ndarray
+    block_step: np.ndarray
+
+    def __init__(self, settings: SensingSettings, consensus: Consensus, tolerance: float = 1e-10) -> None:
+        super().__init__()
+        self._settings, self._consensus, self._tolerance = settings, consensus, tolerance
+
+    def step(self, step: Step) -> Fit:
+        settings = self._settings
+        share = settings.forgetting ** int(self.block_step[0])
+        if self.block_step[0] in (0, settings.block_steps) or share < _MIN_PENALTY_SHARE:
+            self.inverse[:] = self.moment[:] = self.block_step[0] = 0
+            share = 1.0
+        self.block_step += 1
+        penalty = settings.penalty * share
+        absorb(self.inverse, self.moment, *step, settings.forgetting, penalty)
+        iterations = iterate(
+            self.inverse,
+            self.moment,
+            self.multiplier,
+            self.agreed,
+            self._consensus.mixing,
+            penalty,
+            float(settings.sparsity),
+            settings.estimator == "gadmm",
+            self._tolerance,
+        )
+        if not np.isfinite(self.multiplier).all():  # the data overflowed a c that does not suit its unit
+            self.multiplier[:] = self.agreed[:] = self.block_step[0] = 0
+        return Fit(self.agreed[0].copy(), [], iterations, iterations * self._consensus.messages(len(self.moment)))
+
+    def keep(self, sensors: NDArray[np.bool_], transmitters: NDArray[np.bool_]) -> None:
+        super().keep(sensors, transmitters)
+        self.block_step[0] = 0
+
+
+@njit(cache=True)
+def absorb(
+    inverse: np.ndarray,
+    moment: np.ndarray,
+    sensor: np.ndarray,
+    gains: np.ndarray,
+    power: np.ndarray,
+    noise_var: np.ndarray,
+    forgetting: float,
+    penalty: float,
+) -> None:
+    """Eqs. 11 to 13. A sensor that skips the step only forgets."""
+    for node in range(len(inverse)):
+        for first in range(inverse.shape[1]):
+            moment[node, first] *= forgetting
+            for second in range(inverse.shape[1]):
+                inverse[node, first, second] /= forgetting
+            if inverse[node, first, first] == 0:  # a new block, sensor or transmitter
+                inverse[node, first, first] = 1 / penalty
+    for row in range(len(sensor)):
+        variance = noise_var[row] if noise_var[row] > 0 else 1.0
+        update_inverse(inverse[sensor[row]], gains[row], variance)
+        for transmitter in range(gains.shape[1]):
+            moment[sensor[row], transmitter] += gains[row, transmitter] * power[row] / variance
+
+
+@njit(cache=True, error_model="numpy")
+def update_inverse(inverse: np.ndarray, gains: np.ndarray, variance: float) -> None:
+    """Eq. 13, the matrix inversion lemma, on an inverse that was already divided by β. O(L²)."""
+    spread = product(inverse, gains)
+    scale = 1 / (variance + dot(gains, spread))
+    for first in range(len(gains)):
+        for second in range(len(gains)):
+            inverse[first, second] -= spread[first] * spread[second] * scale
+
+
+@njit(cache=True)
+def threshold(value: float, sparsity: float, garotte: bool) -> float:
+    """Eq. 8, or the garotte's `(1 − μ²/x²) x`."""
+    if abs(value) <= sparsity:
+        return 0.0
+    return value - sparsity * (sparsity / value if garotte else np.sign(value))
+
+
+@njit(cache=True)
+def iterate(
+    inverse: np.ndarray,
+    moment: np.ndarray,
+    multiplier: np.ndarray,
+    agreed: np.ndarray,
+    mixing: np.ndarray,
+    penalty: float,
+    sparsity: float,
+    garotte: bool,
+    tolerance: float,
+) -> int:
+    """Eq. 7 until it settles. Table I updates λ with the mean of θ, which does not solve the lasso; eq. 7 does.
+
+    Each sensor adds the change in its own `λ + ρθ` to its view of their mean, and then exchanges. The mean of the views
+    is thus always right, however few the exchanges.
+    """
+    nodes, size = moment.shape
+    local, own, view, pull = np.empty((nodes, size)), np.zeros((nodes, size)), np.zeros((nodes, size)), np.empty(size)
+    for iteration in range(1, MAX_ITERATIONS + 1):
+        for node in range(nodes):
+            for entry in range(size):
+                pull[entry] = moment[node, entry] - multiplier[node, entry] + penalty * agreed[node, entry]
+            for entry in range(size):
+                local[node, entry] = dot(inverse[node, entry], pull)
+                told = multiplier[node, entry] + penalty * local[node, entry]
+                view[node, entry] += told - own[node, entry]
+                own[node, entry] = told
+        _exchange(view, mixing)
+        unsettled, scale = 0.0, 0.0
+        for node in range(nodes):
+            for entry in range(size):
+                value = threshold(nodes * view[node, entry], sparsity, garotte) / (penalty * nodes)
+                gap = local[node, entry] - value
+                multiplier[node, entry] += penalty * gap
+                unsettled = max(unsettled, abs(gap), abs(value - agreed[node, entry]))
+                scale = max(scale, abs(view[node, entry]) / penalty)
+                agreed[node, entry] = value
+        if not unsettled > tolerance * scale:
+            return iteration
+    return MAX_ITERATIONS
+
+
+@njit(cache=True)
+def _exchange(view: np.ndarray, mixing: np.ndarray) -> None:
+    nodes, size = view.shape
+    mixed = np.zeros((max(len(mixing), 1), size))
+    for node in range(len(mixed)):
+        for neighbour in range(nodes):
+            weight = mixing[node, neighbour] if len(mixing) else 1 / nodes
+            if weight != 0:
+                for entry in range(size):
+                    mixed[node, entry] += weight * view[neighbour, entry]
+    for node in range(nodes):
+        for entry in range(size):
+            view[node, entry] = mixed[min(node, len(mixed) - 1), entry]

@@ -1,0 +1,236 @@
+"""The sensing stage of one partition: observations in, estimates and evidence out."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import xxhash
+
+from femtowatch.processors.clock import ClockGate
+from femtowatch.processors.sensing.band import Band
+from femtowatch.processors.sensing.choice import estimator_factory
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.sensing.watch import Sensed
+from femtowatch.processors.state import State, nest, unnest
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.messages import Estimate, Observation
+from femtowatch.topics.refusals import Refusal, RefusalCode
+from femtowatch.topics.triggers import NO_CELL, ROW, Kind, Triggers
+
+# Why an observation that decoded is not used.
+DROP_REASONS = {
+    "wrong_clock": "`ts` is far from that of the observations around it",
+    "late": "its step was estimated before it came",
+    "over_limit": "over max_band_sensors, max_band_transmitters, max_sensing_mb, or 16 rows a sensor and step",
+    "not_in_graph": "sensor_graph is disconnected: no edge has this observation's sensor",
+    "repeated": "an exact copy of an earlier one",
+    "out_of_range": "a number is over 1e30 times those of its band",
+}
+# The last two are only counted: a repeat loses nothing, and numbers are judged when their step closes.
+_REFUSED_AS: dict[str, RefusalCode] = {
+    "wrong_clock": "bad_time",
+    "late": "bad_time",
+    "over_limit": "too_large",
+    "not_in_graph": "bad_id",
+}
+MAX_WAITING_GAINS = 2_000_000  # in all open steps
+IDLE_BAND_S = 3600.0  # a band this long silent makes room for new ones
+_TIDY_STEPS = 1024
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class _Progress(msgspec.Struct, array_like=True):
+    model: str  # the settings that give the stored arrays their meaning
+    clock: float = -math.inf
+    held: list[Observation] = []  # by the clock gate
+    deadlines: list[tuple[float, str]] = []  # a heap, with an entry for each band that has open steps
+    waiting_gains: int = 0
+    evicted_at: float = -math.inf
+    counts: dict[str, int] = {}
+    dropped: dict[str, int] = {}
+
+
+class SensingStage:
+    """The output is the same however the input is cut into batches. Without `fusion` it gives no evidence."""
+
+    def __init__(self, settings: SensingSettings, fusion: bool = True) -> None:
+        self._settings, self._fusion = settings, fusion
+        self._new_estimator = estimator_factory(settings)
+        self._gate = ClockGate()
+        self._bands: dict[str, Band] = {}
+        self._size_bytes = 0
+        self._timed: set[str] = set()  # the bands in the heap of deadlines
+        graph = xxhash.xxh3_64_hexdigest(msgspec.json.encode(settings.sensor_graph))
+        self._progress = _Progress("adaptive" if settings.estimator == "adaptive" else f"published on graph {graph}")
+        self.counts: Counter[str] = Counter()  # observations, steps, iterations and messages
+        self.dropped: Counter[str] = Counter()  # by reason
+        self.refusals: list[Refusal] = []  # of the last call
+        self._estimates: list[Estimate] = []
+        self._rows: list[tuple[float, ...]] = []
+        self._names: dict[str, int] = {}
+
+    def process(self, observations: Sequence[Observation]) -> tuple[list[Estimate], Triggers]:
+        self._admit(observations, final=False)
+        return self._output()
+
+    def finish(self) -> tuple[list[Estimate], Triggers]:
+        """No more will come: close every open step."""
+        self._admit([], final=True)
+        for _, name in sorted((ts, name) for name, band in self._bands.items() for ts in band.steps.open):
+            self._close_step(self._bands[name])
+        return self._output()
+
+    def powers(self) -> dict[str, dict[str, float]]:
+        """Each band's latest estimate."""
+        return {name: band.latest for name, band in self._bands.items()}
+
+    def _admit(self, observations: Sequence[Observation], final: bool) -> None:
+        progress, self.refusals = self._progress, []
+        self.counts["observations"] += len(observations)
+        earlier, offered = len(progress.held), [*progress.held, *observations]
+        if not offered:
+            return
+        sender = {name: xxhash.xxh3_64_intdigest(name.encode()) or 1 for name in {each.sensor for each in offered}}
+        times = np.array([each.ts for each in offered], np.float64)
+        admitted = self._gate.admit(times, np.array([sender[each.sensor] for each in offered], np.uint64), final)
+        progress.held = offered[admitted.decided :]
+        if len(admitted.rows) < admitted.decided:
+            for row in np.setdiff1d(np.arange(admitted.decided), admitted.rows).tolist():
+                self._drop(row - earlier, "wrong_clock")
+        for row, clock in zip(admitted.rows.tolist(), admitted.stamps.tolist(), strict=True):
+            if clock > progress.clock:
+                self._advance(clock)
+            if reason := self._add(offered[row]):
+                self._drop(row - earlier, reason)
+
+    def _drop(self, index: int, reason: str) -> None:
+        self.dropped[reason] += 1
+        if index >= 0 and reason in _REFUSED_AS:
+            self.refusals.append(Refusal(index, _REFUSED_AS[reason], DROP_REASONS[reason]))
+
+    def _advance(self, clock: float) -> None:
+        progress = self._progress
+        new_second, progress.clock = progress.clock < math.floor(clock), clock
+        while progress.deadlines and progress.deadlines[0][0] < clock:
+            self._revisit(heapq.heappop(progress.deadlines)[1])
+        if new_second:
+            self._rows.append((clock, clock, NO_CELL, NO_CELL, 0, 0, 0, 0, Kind.TICK, 0))
+
+    def _add(self, observation: Observation) -> str | None:
+        progress, band = self._progress, self._bands.get(observation.band)
+        if band is None or not band.knows(observation):
+            if reason := self._enrol(observation):
+                return reason
+            band = self._bands[observation.band]
+        if reason := band.steps.add(observation, progress.clock):
+            return reason
+        progress.waiting_gains += len(observation.gains) + 1
+        self._close_due(band)
+        while progress.waiting_gains > MAX_WAITING_GAINS and progress.deadlines:
+            self._revisit(heapq.heappop(progress.deadlines)[1], crowded=True)
+        return None
+
+    def _revisit(self, name: str, crowded: bool = False) -> None:
+        self._timed.discard(name)
+        if band := self._bands.get(name):
+            if crowded and band.steps.open:
+                self._close_step(band)
+            self._close_due(band)
+
+    def _close_due(self, band: Band) -> None:
+        steps = band.steps
+        while steps.first_is_over(self._progress.clock):
+            self._close_step(band)
+        if steps.open and band.name not in self._timed:
+            self._timed.add(band.name)
+            heapq.heappush(self._progress.deadlines, (steps.open[min(steps.open)].deadline, band.name))
+
+    def _enrol(self, observation: Observation) -> str | None:
+        if self._size_bytes >= self._settings.max_sensing_mb * 1e6 and not self._evict():
+            return "over_limit"
+        band = self._bands.get(observation.band)
+        size_bytes = band.size_bytes() if band else 0
+        band = band or self._new_band(observation.band)
+        reason = band.enrol(observation)
+        if not reason or size_bytes:
+            self._bands[band.name] = band
+            self._size_bytes += band.size_bytes() - size_bytes
+        return reason
+
+    def _new_band(self, name: str) -> Band:
+        return Band(name, self._settings, self._new_estimator(), self._fusion)
+
+    def _evict(self) -> bool:
+        """Drop the idle bands, and say whether there is room now. A flood must not make every message search them."""
+        progress = self._progress
+        if progress.clock - progress.evicted_at < 60:
+            return False
+        progress.evicted_at = progress.clock
+        for name, band in list(self._bands.items()):
+            if not band.steps.open and progress.clock - band.steps.newest > IDLE_BAND_S:
+                self._size_bytes -= band.size_bytes()
+                progress.waiting_gains -= _gains(band.steps.stragglers)
+                del self._bands[name]
+        return self._size_bytes < self._settings.max_sensing_mb * 1e6
+
+    def _close_step(self, band: Band) -> None:
+        ts, rows = band.steps.close_first()
+        self._progress.waiting_gains -= _gains(rows)
+        estimate, fit, sensed, out_of_range = band.estimate(ts, rows)
+        self._estimates.append(estimate)
+        self.counts["steps"] += 1
+        self.counts["iterations"] += fit.iterations
+        self.counts["messages"] += fit.messages
+        if out_of_range:
+            self.dropped["out_of_range"] += out_of_range
+        if sensed:
+            self._tell(list(band.transmitters.number), sensed)
+        if band.steps.count % _TIDY_STEPS == 0:
+            self._size_bytes -= band.size_bytes()
+            band.tidy()
+            self._size_bytes += band.size_bytes()
+
+    def _tell(self, transmitters: list[str], sensed: list[Sensed]) -> None:
+        for kind, transmitter, ts, power, nats in sensed:
+            cell = self._names.setdefault(transmitters[transmitter], len(self._names))
+            power = min(power, _FLOAT32_MAX)
+            expected, observed = (power, 0.0) if kind == Kind.SENSED_OFF else (0.0, power)
+            self._rows.append((self._progress.clock, ts, cell, NO_CELL, nats, expected, observed, 0, kind, 0))
+
+    def _output(self) -> tuple[list[Estimate], Triggers]:
+        output = self._estimates, Triggers(list(self._names), np.array(self._rows, ROW))
+        self._estimates, self._rows, self._names = [], [], {}
+        self.refusals.sort()
+        return output
+
+    def snapshot(self) -> State:
+        self._progress.counts, self._progress.dropped = dict(+self.counts), dict(self.dropped)
+        progress = msgspec.msgpack.encode((self._progress, list(self._bands)), order="deterministic")
+        state = {"progress": np.frombuffer(progress, np.uint8)} | nest("gate", self._gate.snapshot())
+        for number, band in enumerate(self._bands.values()):
+            state |= nest(str(number), band.snapshot())
+        return state
+
+    def restore(self, state: State) -> None:
+        progress, names = msgspec.msgpack.decode(state["progress"].tobytes(), type=tuple[_Progress, list[str]])
+        if names and progress.model != self._progress.model:
+            raise InputError("the saved sensing state is of another estimator or sensor_graph: set them as they were")
+        progress.model, self._progress = self._progress.model, progress
+        self.counts, self.dropped = Counter(progress.counts), Counter(progress.dropped)
+        self._gate.restore(unnest("gate", state))
+        parts: defaultdict[str, State] = defaultdict(dict)
+        for key, array in state.items():
+            owner, _, name = key.partition(".")
+            parts[owner][name] = array
+        self._bands = {name: self._new_band(name) for name in names}
+        for number, band in enumerate(self._bands.values()):
+            band.restore(parts[str(number)])
+        self._size_bytes = sum(band.size_bytes() for band in self._bands.values())
+        self._timed = {name for _, name in progress.deadlines}
+
+
+def _gains(observations: list[Observation]) -> int:
+    return sum([len(observation.gains) + 1 for observation in observations])

@@ -1,0 +1,90 @@
+"""Gathers one band's observations into steps, and says by event time alone when a step is over."""
+
+import math
+
+import msgspec
+
+from femtowatch.topics.messages import Observation
+
+MAX_OPEN_STEPS = 1024
+MAX_ROWS_PER_SENSOR = 16  # in one step
+_AWAITED_ROUNDS = 4
+_DISORDER_MEMORY_S = 600.0
+
+
+class OpenStep(msgspec.Struct, array_like=True):
+    deadline: float  # on the partition's clock
+    rows: dict[str, list[Observation]] = {}  # by sensor
+    count: int = 0
+
+
+class Steps(msgspec.Struct, array_like=True):
+    """A step is over once every awaited sensor is in, so the newest step of a live feed comes out at once.
+
+    If some are missing, it is over when the band has moved on by twice the disorder that it has lately shown, or when
+    `wait_s` has passed on the partition's clock. What comes for a step just after it closed joins the next one.
+    """
+
+    wait_s: float
+    disorder_s: float
+    newest: float = -1.0
+    closed: float = -1.0
+    open: dict[float, OpenStep] = {}
+    last: OpenStep = msgspec.field(default_factory=lambda: OpenStep(0))
+    stragglers: list[Observation] = []
+    awaited: dict[str, float] = {}  # sensor: the round in which it was last seen
+    count: int = 0  # closed so far
+    rounds: float = 0.0  # a round is as many sensors as are awaited
+
+    def add(self, observation: Observation, clock: float) -> str | None:
+        """Gives the reason if it is dropped."""
+        ts = observation.ts
+        if ts < self.newest:
+            self.disorder_s = max(self.disorder_s, min(self.newest - ts, self.wait_s))
+        elif ts > self.newest:
+            self.disorder_s *= math.exp((self.newest - ts) / _DISORDER_MEMORY_S) if self.newest >= 0 else 1
+            self.newest = ts
+        if ts < self.closed:
+            return "late"
+        step = self.last if ts == self.closed else self.open.get(ts)
+        if step is None:
+            step = self.open[ts] = OpenStep(clock + self.wait_s)
+        rows = step.rows.setdefault(observation.sensor, [])
+        if observation in rows:
+            return "repeated"
+        if len(rows) >= MAX_ROWS_PER_SENSOR:
+            return "over_limit"
+        rows.append(observation)
+        step.count += 1
+        if step is self.last:
+            self.stragglers.append(observation)
+            self.awaited[observation.sensor] = self.rounds
+        return None
+
+    def first_is_over(self, clock: float) -> bool:
+        if not self.open:
+            return False
+        ts = min(self.open)
+        step = self.open[ts]
+        if self.newest - ts > min(2 * self.disorder_s, self.wait_s) or clock > step.deadline:
+            return True
+        complete = step.count >= self.last.count > 0 and step.rows.keys() >= self.awaited.keys()
+        return complete or len(self.open) > MAX_OPEN_STEPS
+
+    def close_first(self) -> tuple[float, list[Observation]]:
+        """The rows are in order of sensor, so the order of arrival changes nothing."""
+        self.closed = min(self.open)
+        self.last = step = self.open.pop(self.closed)
+        self.count += 1
+        self.rounds += len(step.rows) / max(len(step.rows), len(self.awaited))
+        self.awaited.update(dict.fromkeys(step.rows, self.rounds))
+        if len(self.awaited) > len(step.rows):
+            self.awaited = {name: seen for name, seen in self.awaited.items() if self.rounds - seen < _AWAITED_ROUNDS}
+        rows, self.stragglers = self.stragglers, []
+        for sensor in sorted(step.rows):
+            rows += step.rows[sensor]
+        return self.closed, rows
+
+    def waiting(self) -> list[Observation]:
+        held = (row for step in (self.last, *self.open.values()) for rows in step.rows.values() for row in rows)
+        return [*self.stragglers, *held]

@@ -1,0 +1,79 @@
+"""Which transmitters are on: least squares over non-negative powers, keeping only those that the data insist on."""
+
+import numpy as np
+from numba import njit
+
+from femtowatch.processors.sensing.sweep import (
+    DEPENDENT,
+    make_non_negative,
+    product,
+    significance,
+    solution,
+    sweep,
+    sweep_in,
+    tableau_of,
+)
+
+
+@njit(cache=True)
+def refit(
+    information: np.ndarray, mean: np.ndarray, active: np.ndarray, needed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The powers, and a group number for each transmitter. `active` is the last support, and becomes the new one.
+
+    A transmitter stays in if its squared z-score reaches `needed`. The others' powers are refitted with no shrinkage,
+    so they have no bias. Transmitters that share a group cannot be told apart.
+    """
+    tableau = tableau_of(information, product(information, mean))
+    swept = sweep_in(tableau, information, active)
+    make_non_negative(tableau, information, swept)
+    while True:
+        weakest = _weakest(tableau, swept, active, needed)
+        if weakest < 0:
+            break
+        sweep(tableau, swept, weakest)
+    group = np.arange(len(mean))
+    for on in range(len(mean)):
+        active[on] = swept[on]
+        for off in range(len(mean)):
+            if swept[on] and not swept[off] and _could_replace(tableau, information, swept, on, off, needed[on]):
+                _join(group, group[on], group[off])
+    return solution(tableau, swept), group
+
+
+@njit(cache=True)
+def _weakest(tableau: np.ndarray, swept: np.ndarray, was_active: np.ndarray, needed: np.ndarray) -> int:
+    """Newcomers go first, so that the power does not flit between two transmitters that look alike."""
+    weakest, lowest = -1, np.inf
+    for transmitter in range(len(swept)):
+        if swept[transmitter] and significance(tableau, transmitter) < needed[transmitter]:
+            rank = significance(tableau, transmitter) / needed[transmitter] + was_active[transmitter]
+            if rank < lowest:
+                weakest, lowest = transmitter, rank
+    return weakest
+
+
+@njit(cache=True)
+def _could_replace(
+    tableau: np.ndarray, information: np.ndarray, swept: np.ndarray, on: int, off: int, needed: float
+) -> bool:
+    """Whether the data would fit about as well with `off` transmitting instead of `on`."""
+    rate, unexplained, variance = tableau[on, off], max(tableau[off, off], 0.0), -tableau[on, on]
+    if rate <= 0 or rate**2 * information[on, on] <= np.sqrt(DEPENDENT) * information[off, off]:
+        return False
+    instead = tableau[on, -1] / rate
+    added_misfit = instead * (instead * unexplained - 2 * tableau[off, -1])
+    if added_misfit >= needed or rate**2 < 3 * variance * unexplained:  # the second: `on` is merely weak
+        return False
+    for other in range(len(swept)):
+        left = tableau[other, -1] - instead * tableau[other, off]
+        if swept[other] and other != on and left < 0 and left**2 > -needed * tableau[other, other]:
+            return False
+    return True
+
+
+@njit(cache=True)
+def _join(group: np.ndarray, first: int, second: int) -> None:
+    for member in range(len(group)):
+        if group[member] == max(first, second):
+            group[member] = min(first, second)

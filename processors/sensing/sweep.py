@@ -1,0 +1,117 @@
+"""Least squares by the sweep operator, which moves one unknown into or out of a regression in O(L²).
+
+A tableau is `[[G, b], [bᵀ, 0]]` for the problem `min xᵀGx − 2bᵀx`. Once a set S is swept in, its last column holds the
+solution on S and the gradient elsewhere; the S × S block is `−G⁻¹`; column k holds k's regression on S; and the
+diagonal outside S is what S leaves unexplained.
+"""
+
+import numpy as np
+from numba import njit
+
+# A column is taken to depend on the others once they explain all but this share of it.
+DEPENDENT = 1e-11
+
+
+@njit(cache=True)
+def tableau_of(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
+    size = len(moment)
+    tableau = np.zeros((size + 1, size + 1))
+    for row in range(size):
+        for column in range(size):
+            tableau[row, column] = gram[row, column]
+        tableau[row, size] = tableau[size, row] = moment[row]
+    return tableau
+
+
+@njit(cache=True)
+def sweep(tableau: np.ndarray, swept: np.ndarray, pivot: int) -> None:
+    """Move `pivot` into the regression, or out if it is in."""
+    size, inverse = len(tableau), 1 / tableau[pivot, pivot]
+    line = tableau[pivot].copy()
+    for row in range(size):
+        factor = line[row] * inverse
+        for column in range(size):
+            tableau[row, column] -= factor * line[column]
+    sign = -1.0 if swept[pivot] else 1.0
+    for other in range(size):
+        tableau[pivot, other] = tableau[other, pivot] = sign * line[other] * inverse
+    tableau[pivot, pivot] = -inverse
+    swept[pivot] = not swept[pivot]
+
+
+@njit(cache=True)
+def sweep_in(tableau: np.ndarray, gram: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Sweep in the wanted unknowns that do not depend on earlier ones, and say which they are."""
+    swept = np.zeros(len(wanted), np.bool_)
+    for unknown in range(len(wanted)):
+        if wanted[unknown] and tableau[unknown, unknown] > DEPENDENT * gram[unknown, unknown] > 0:
+            sweep(tableau, swept, unknown)
+    return swept
+
+
+@njit(cache=True)
+def significance(tableau: np.ndarray, unknown: int) -> float:
+    """The squared z-score that the unknown has, or would have if swept in, with its sign."""
+    value = tableau[unknown, -1]
+    return value * abs(value) / abs(tableau[unknown, unknown])
+
+
+@njit(cache=True)
+def make_non_negative(tableau: np.ndarray, gram: np.ndarray, swept: np.ndarray) -> None:
+    """Pivot to the non-negative solution. Should the pivots cycle, it ends on a feasible one."""
+    additions = 3 * len(swept)
+    while True:
+        worst, best, lowest, highest = -1, -1, 0.0, 1e-9
+        for unknown in range(len(swept)):
+            if swept[unknown]:
+                if significance(tableau, unknown) < lowest:
+                    worst, lowest = unknown, significance(tableau, unknown)
+            elif tableau[unknown, unknown] > DEPENDENT * gram[unknown, unknown] > 0 and (
+                significance(tableau, unknown) > highest
+            ):
+                best, highest = unknown, significance(tableau, unknown)
+        if worst < 0 and (best < 0 or not additions):
+            return
+        additions -= worst < 0
+        sweep(tableau, swept, worst if worst >= 0 else best)
+
+
+@njit(cache=True)
+def solution(tableau: np.ndarray, swept: np.ndarray) -> np.ndarray:
+    values = np.zeros(len(swept))
+    for unknown in range(len(swept)):
+        if swept[unknown]:
+            values[unknown] = tableau[unknown, -1]
+    return values
+
+
+@njit(cache=True)
+def normal_equations(design: np.ndarray, target: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """AᵀWA and AᵀWy. Zeros in A, which are most of it in a large band, cost nothing."""
+    rows, size = design.shape
+    gram, moment = np.zeros((size, size)), np.zeros(size)
+    for row in range(rows):
+        for first in range(size):
+            weighted = weight[row] * design[row, first]
+            if weighted != 0:
+                moment[first] += weighted * target[row]
+                for second in range(size):
+                    gram[first, second] += weighted * design[row, second]
+    return gram, moment
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for entry in range(len(first)):
+        total += first[entry] * second[entry]
+    return total
+
+
+@njit(cache=True)
+def product(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Spares the call into BLAS, which costs more than a small product does."""
+    result = np.empty(len(matrix))
+    for row in range(len(matrix)):
+        result[row] = dot(matrix[row], vector)
+    return result
