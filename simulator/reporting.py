@@ -16,6 +16,8 @@ from femtowatch.topics.messages import MAX_RSRP_DBM
 # A phone's link to one nearby cell at one moment, were the cell healthy.
 LINK = np.dtype(
     [
+        ("mean_dbm", np.float64),  # what the place alone decides
+        ("fading_key", np.int64),
         ("level_dbm", np.float64),  # filtered, as handover sees it
         ("reading_dbm", np.float64),
         ("cell", np.int32),
@@ -62,6 +64,7 @@ def report_until(
     count = 0
     for index in range(len(phones)):
         phone, entries = phones[index], lists[index]
+        last_x_m = last_y_m = math.nan
         while phone.next_report < until:
             if phone.next_report >= phone.hangs_up:
                 reconnect(town, phone)
@@ -70,7 +73,11 @@ def report_until(
             phone.next_report += town.period_s
             key = mix(mix(phone.key, 0), int(t * 1000))
             if not _repeats(town, cells, phone, t, key):
-                _measure(town, cells, nearby, phone, t, key, links)
+                x_m, y_m = locate(town, phone, t)
+                if x_m != last_x_m or y_m != last_y_m:
+                    _survey(town, cells, nearby, phone, x_m, y_m, links)
+                    last_x_m, last_y_m = x_m, y_m
+                _measure(town, phone, t, key, links)
                 _report(town, cells, phone, t, key, links, entries, lists[-1])
             if phone.listed:
                 late = uniform(key, _LATE) < town.late_share
@@ -100,30 +107,40 @@ def _repeats(town: Record, cells: np.ndarray, phone: Record, t: float, key: int)
 
 
 @njit(cache=True)
-def _measure(
-    town: Record, cells: np.ndarray, nearby: NDArray[np.int32], phone: Record, t: float, key: int, links: np.ndarray
+def _survey(
+    town: Record, cells: np.ndarray, nearby: NDArray[np.int32], phone: Record, x_m: float, y_m: float, links: np.ndarray
 ) -> None:
-    x_m, y_m = locate(town, phone, t)
+    """Set up the links of a phone that has moved."""
     indoors = at_home(phone, x_m, y_m)
     squares = len(nearby)
     column = min(max(int(x_m / town.side_m * squares), 0), squares - 1)
     row = min(max(int(y_m / town.side_m * squares), 0), squares - 1)
-    bare = uniform(key, _BARE) < town.bare_share
     for place in range(len(links)):
         index = nearby[column, row, place]
         cell, link = cells[index], links[place]
         own = index == phone.own_fap
-        link_key = phone.key ^ cell.key
-        loss_db = link_loss_db(town, cell, x_m, y_m, indoors, indoors and own)
-        fading_db = town.fading_db * wave(link_key, t / town.fading_s)
         link.cell = index
-        link.level_dbm = cell.rs_dbm + cell.drift_db - loss_db + fading_db + phone.body_db
-        link.reading_dbm = link.level_dbm + town.noise_db * normal(key, index)
+        link.mean_dbm = cell.rs_dbm + cell.drift_db - link_loss_db(town, cell, x_m, y_m, indoors, indoors and own)
+        link.fading_key = phone.key ^ cell.key
         link.barred = cell.closed and not own
+
+
+@njit(cache=True)
+def _measure(town: Record, phone: Record, t: float, key: int, links: np.ndarray) -> None:
+    bare = uniform(key, _BARE) < town.bare_share
+    # Most links are over 4 deviations below the floor, and need no draws.
+    hopeless_dbm = town.floor_dbm - phone.body_db - 4 * math.hypot(town.fading_db, town.noise_db)
+    for place in range(len(links)):
+        link = links[place]
+        if link.mean_dbm < hopeless_dbm:
+            link.level_dbm = link.reading_dbm = -math.inf
+            continue
+        link.level_dbm = link.mean_dbm + phone.body_db + town.fading_db * wave(link.fading_key, t / town.fading_s)
+        link.reading_dbm = link.level_dbm + town.noise_db * normal(key, link.cell)
         if town.miss_burst_s:
-            miss = uniform(~link_key, int(t / town.miss_burst_s + uniform(link_key, _MISS)))
+            miss = uniform(~link.fading_key, int(t / town.miss_burst_s + uniform(link.fading_key, _MISS)))
         else:
-            miss = uniform(~key, index)
+            miss = uniform(~key, link.cell)
         link.missed = bare or miss < town.miss_rate
 
 

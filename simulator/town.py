@@ -26,7 +26,7 @@ __all__ = ["PRESETS", "Simulation", "Town", "simulate"]
 FIRST_DAY = 1_767_225_600.0  # 1 January 2026
 OPENING_OUTAGE_S = 15.0
 # A step holds at most about this many messages, were every phone connected.
-_STEP_MESSAGES = 60_000
+_STEP_MESSAGES = 200_000
 
 
 def simulate(town: Town, seed: int, start: float | None = None, endless: bool = False) -> "Simulation":

@@ -1,0 +1,163 @@
+"""Methods run side by side on feeds whose truth is known."""
+
+import importlib.util
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+import msgspec
+import numpy as np
+
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.settings import DetectorSettings
+from femtowatch.simulator import baselines
+from femtowatch.simulator.scoring import Score, score
+from femtowatch.simulator.truth import Stretch, Truth
+from femtowatch.streams.local import Pipeline
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Event, FaultKind
+
+DEFAULT, PHONES_ONLY, COD, LIMIT = "calibrated", "phones-only", "cod", "limit"
+BASELINES = ("timer", "lists", "lof")
+_STRETCH_REPORTS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A feed, held in memory, and its truth."""
+
+    stretches: Sequence[Stretch]
+    inventory: Inventory
+    truth: Truth
+    learned_at: float  # Unix time at which the baselines' training ends
+    cod_stretches: Sequence[Stretch] | None = None  # where COD is to get a fuller feed
+    cod_settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One method at one budget of false alarms."""
+
+    method: str
+    budget: float | None  # None for COD, which has its own settings
+    score: Score
+    tuning: tuple[str, ...] = ()  # a baseline's threshold in each run
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The figures, for each kind of fault that the method can name. With no fault, they are for outages."""
+        for kind in kinds(self.score):
+            if kind == "outage" or self.method in (DEFAULT, PHONES_ONLY):
+                yield {
+                    "method": self.method,
+                    "budget": self.budget,
+                    "kind": kind,
+                    **self.score.found(kind),
+                    "false_alarms": len(self.score.false_alarms),
+                    "cell_days": round(self.score.cell_days, 3),
+                    "false_alarms_per_cell_day": float(f"{self.score.false_alarms_per_cell_day:.3g}"),
+                    "cleared_early": self.score.cleared_early,
+                    **({"tuning": self.tuning} if self.tuning else {}),
+                }
+
+
+def kinds(result: Score) -> list[FaultKind]:
+    present = {outcome.fault.kind for outcome in result.outcomes} | {"outage"}
+    return [kind for kind in get_args(FaultKind) if kind in present]
+
+
+def records(results: Sequence[Result]) -> list[dict[str, Any]]:
+    """Every method's figures, and then the limit's."""
+    any_score = results[0].score
+    limits = [{"method": LIMIT, "budget": None, "kind": kind, **any_score.limit(kind)} for kind in kinds(any_score)]
+    return [record for result in results for record in result.records()] + limits
+
+
+def in_stretches(batch: ReportBatch) -> list[Stretch]:
+    rows = np.arange(len(batch))
+    return [Stretch(batch.take(rows[first : first + _STRETCH_REPORTS])) for first in rows[::_STRETCH_REPORTS]]
+
+
+def detect(
+    stretches: Iterable[Stretch], inventory: Inventory, detector: DetectorSettings, sensing: SensingSettings
+) -> list[Event]:
+    pipeline = Pipeline(detector, sensing, inventory)
+    events = [event for stretch in stretches for event in pipeline.push(stretch.reports, stretch.observations)]
+    return events + pipeline.finish()
+
+
+def cannot_run(method: str, trial: Trial) -> str | None:
+    """Why not, if a method cannot run on this feed or this install."""
+    if method == "lof" and not importlib.util.find_spec("sklearn"):
+        return "it needs scikit-learn, which the extra `lof` installs"
+    if method == COD and not any(
+        info.x_m is not None or info.lat is not None for info in trial.inventory.cells.values()
+    ):
+        return "it needs the cells' locations, from --cells"
+    if method == PHONES_ONLY and not any(stretch.observations for stretch in trial.stretches):
+        return "the feed has no observations, so it would be the same as `calibrated`"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Contest:
+    """The methods to run, and how.
+
+    At each budget, the baselines may raise as many false alarms as the default method did in the same run. Where that
+    is not run, they may raise what the budget allows.
+    """
+
+    methods: Sequence[str]
+    budgets: Sequence[float]
+    detector: DetectorSettings = field(default_factory=DetectorSettings)
+    sensing: SensingSettings = field(default_factory=SensingSettings)
+    on_start: Callable[[str], None] = lambda method: None
+
+    def run(self, trial: Trial) -> list[Result]:
+        results = list(self._pipelines(trial))
+        allowed = {budget: int(budget * trial.truth.cell_days) for budget in self.budgets}
+        allowed |= {r.budget: len(r.score.false_alarms) for r in results if r.method == DEFAULT and r.budget}
+        if tuned_methods := [method for method in self.methods if method in BASELINES]:
+            batch = ReportBatch.concatenate([stretch.reports for stretch in trial.stretches])
+            recording = baselines.Recording(batch, trial.learned_at)
+        for method in tuned_methods:
+            self.on_start(method)
+            best = baselines.tune(_baseline(method), recording, trial.truth, allowed.values())
+            for budget, count in allowed.items():
+                tuning = f"{best[count].threshold:,.1f} {best[count].variant}"
+                results.append(Result(method, budget, best[count].score, (tuning,)))
+        return sorted(results, key=lambda result: -(result.budget or 0))
+
+    def _pipelines(self, trial: Trial) -> Iterator[Result]:
+        feeds = {DEFAULT: trial.stretches, PHONES_ONLY: [Stretch(stretch.reports) for stretch in trial.stretches]}
+        for method in self.methods:
+            for budget in self.budgets if method in feeds else ():
+                self.on_start(f"{method} at {budget:g}")
+                found = self._score(trial, feeds[method], method=DEFAULT, false_alarms_per_cell_day=budget)
+                yield Result(method, budget, found)
+        if COD in self.methods:
+            self.on_start(COD)
+            stretches = trial.cod_stretches or feeds[PHONES_ONLY]
+            yield Result(COD, None, self._score(trial, stretches, method=COD, **trial.cod_settings))
+
+    def _score(self, trial: Trial, stretches: Sequence[Stretch], **changes: Any) -> Score:
+        detector = msgspec.structs.replace(self.detector, **changes)
+        return score(trial.truth, detect(stretches, trial.inventory, detector, self.sensing))
+
+
+def pooled(runs: Iterable[Sequence[Result]]) -> list[Result]:
+    """Several runs of one contest, as if they were one."""
+    total: dict[tuple[str, float | None], Result] = {}
+    for result in (result for results in runs for result in results):
+        if before := total.get((result.method, result.budget)):
+            result = replace(result, score=before.score + result.score, tuning=before.tuning + result.tuning)
+        total[result.method, result.budget] = result
+    return list(total.values())
+
+
+def _baseline(method: str) -> baselines.Baseline:
+    if method == "lof":
+        from femtowatch.simulator.lof import outliers
+
+        return outliers
+    return {"timer": baselines.silence_timer, "lists": baselines.neighbour_lists}[method]

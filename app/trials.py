@@ -1,0 +1,75 @@
+"""The feeds that `evaluate` takes: a simulation, files with their truth, or files with faults injected."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from femtowatch.evaluation import Trial, in_stretches
+from femtowatch.processors.clock import ClockGate
+from femtowatch.processors.identity import CellIdentity
+from femtowatch.simulator import injection, paper
+from femtowatch.simulator.settings import Town
+from femtowatch.simulator.truth import DAY_S, Scenario, Stretch, Truth
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.inventory import Inventory
+
+INJECTION_SETTINGS = ("learn_hours", "outages", "degraded", "not_serving", "fault_s", "drop_db")
+INJECTED_OUTAGES = 20
+LEARNING_SHARE = 0.4  # of a feed, where neither a setting nor a first fault says when training ends
+
+
+def simulated(scenario: Scenario) -> Trial:
+    stretches = list(scenario)
+    if not isinstance(scenario, paper.PaperRun):
+        return labelled(stretches, scenario.inventory, scenario.truth())
+    cut = [replace(stretch, reports=paper.cut(stretch.reports)) for stretch in stretches]
+    trial = labelled(cut, scenario.inventory, scenario.truth())
+    return replace(trial, cod_stretches=stretches, cod_settings=paper.SETTINGS)
+
+
+def labelled(stretches: Sequence[Stretch], inventory: Inventory, truth: Truth) -> Trial:
+    """The baselines train on all that comes before the first fault."""
+    first, last = _span(stretches)
+    if truth.faults and not any(fault.start < last and first < fault.end for fault in truth.faults):
+        raise InputError("no fault of the truth falls within the feed's times, which it must give in Unix seconds")
+    learned_at = min((fault.start for fault in truth.faults), default=first + LEARNING_SHARE * (last - first))
+    return Trial(stretches, inventory, truth, learned_at)
+
+
+def injected(
+    stretches: Sequence[Stretch],
+    inventory: Inventory,
+    changed: dict[str, Any],
+    seed: int,
+    any_cell_serves: bool = False,
+) -> Trial:
+    """A recording taken as healthy, with faults put in. Observations are left out: they would still show the cells."""
+    first, last = _span(stretches)
+    # Faults and alarms must go by the same names, so reused PCIs are resolved first.
+    batch = CellIdentity(inventory).process(ReportBatch.concatenate([stretch.reports for stretch in stretches]))
+    batch = batch.take(_believed(batch)).compact()
+    defaults = {
+        "learn_hours": LEARNING_SHARE * (last - first) / 3600,
+        "outages": INJECTED_OUTAGES,
+        "fault_s": max(1.0, min(Town().fault_s, (last - first) / 4)),
+    }
+    plan = Town().but(**defaults | changed)
+    faults = injection.plan(batch, plan, seed)
+    feed = in_stretches(injection.inject(batch, faults, any_cell_serves))
+    truth = Truth(len(batch.names) * (last - first) / DAY_S, faults)
+    return Trial(feed, inventory, truth, first + 3600 * plan.learn_hours)
+
+
+def _believed(batch: ReportBatch) -> np.ndarray:
+    """The rows whose clocks the pipeline would accept."""
+    return ClockGate().admit(batch.ts, batch.phone, final=True).rows
+
+
+def _span(stretches: Sequence[Stretch]) -> tuple[float, float]:
+    batch = ReportBatch.concatenate([stretch.reports for stretch in stretches])
+    if len(times := batch.ts[_believed(batch)]) < 2:
+        raise InputError("the feed has too few reports to evaluate on")
+    return float(times.min()), float(times.max())
