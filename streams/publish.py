@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import msgspec
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
+from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.producer.message_accumulator import BatchBuilder
 
@@ -16,11 +17,14 @@ from femtowatch.streams import client
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
+from femtowatch.topics.inventory import Inventory
 
 Message = tuple[float, str, bytes, bytes]  # ts, the topic's suffix, key, value
+Acknowledged = Callable[[str, int], None]  # a topic, and how many more of its messages Kafka has stored
 
 BATCH_BYTES = 512 << 10  # half of what a broker takes by default
 DELIVERY_TIMEOUT_S = 120  # outlasts a broker's restart
+STOP_TIMEOUT_S = 10
 LONGEST_PAUSE_S = 3600  # a longer step in a feed's times is a wrong clock or a break, and is not waited out
 SHORTEST_SLEEP_S = 0.01
 
@@ -31,21 +35,25 @@ def publish(
     settings: KafkaSettings,
     chunks: Iterable[Sequence[Message]],
     speed: float = 0,
-    on_progress: Callable[[Counter[str]], None] = lambda _: None,
-) -> Counter[str]:
-    """Send at `speed` times the recorded pace, or flat out at 0, and give the count of messages on each topic.
+    on_acknowledged: Acknowledged = lambda topic, count: None,
+) -> None:
+    """Send at `speed` times the recorded pace, or flat out at 0.
 
     Kafka acknowledges each chunk before the next is drawn, so nothing waits in a buffer when the feed ends or fails.
+    An interrupt lets the chunk in hand finish, so that what is stored is the feed up to a point.
     """
     with asyncio.Runner() as runner:
-        publisher = _Publisher(settings, runner.run(_started_producer(settings)))
+        publisher = _Publisher(settings, runner.run(_started_producer(settings)), on_acknowledged)
         try:
             for chunk in paced(chunks, speed) if speed else chunks:
                 runner.run(publisher.send(chunk))
-                on_progress(publisher.counts)
         finally:
             runner.run(publisher.stop())
-    return publisher.counts
+
+
+def inventory_messages(inventory: Inventory) -> list[Message]:
+    encode = msgspec.json.encode
+    return [(0.0, catalog.CELLS.suffix, cell.encode(), encode(info)) for cell, info in inventory.cells.items()]
 
 
 def paced(
@@ -76,10 +84,11 @@ def paced(
 
 
 class _Publisher:
-    def __init__(self, settings: KafkaSettings, producer: AIOKafkaProducer) -> None:
-        self.counts: Counter[str] = Counter()  # acknowledged messages by topic
+    def __init__(self, settings: KafkaSettings, producer: AIOKafkaProducer, on_acknowledged: Acknowledged) -> None:
         self._settings = settings
         self._producer = producer
+        self._on_acknowledged = on_acknowledged
+        self._sending: list[asyncio.Task[None]] = []
         self._partitions: dict[str, list[int]] = {}
         self._partition_of = functools.lru_cache(maxsize=1 << 20)(self._hash)
 
@@ -90,11 +99,14 @@ class _Publisher:
         lanes, partition_of = defaultdict(list), self._partition_of
         for message in chunk:
             lanes[partition_of(message[1], message[2])].append(message)
-        await asyncio.gather(*(self._send_lane(*lane, messages) for lane, messages in lanes.items()))
+        self._sending = [asyncio.create_task(self._send_lane(*lane, messages)) for lane, messages in lanes.items()]
+        await asyncio.shield(asyncio.gather(*self._sending))
 
     async def stop(self) -> None:
-        with contextlib.suppress(TimeoutError):  # only a send that has already failed can be left to wait for
-            await asyncio.wait_for(self._producer.stop(), client.CONNECT_TIMEOUT_S)
+        with contextlib.suppress(TimeoutError):  # Kafka is gone, and what it has not acknowledged was never counted
+            async with asyncio.timeout(STOP_TIMEOUT_S):
+                await asyncio.gather(*self._sending, return_exceptions=True)
+                await self._producer.stop()
         await self._producer.client.close()
 
     def _hash(self, suffix: str, key: bytes) -> tuple[str, int]:
@@ -118,15 +130,12 @@ class _Publisher:
             async with asyncio.timeout(DELIVERY_TIMEOUT_S):
                 await (await self._producer.send_batch(batch, topic, partition=partition))
         except TimeoutError:
-            raise self._failure(topic, f"no answer in {DELIVERY_TIMEOUT_S} s") from None
+            raise InputError(f"cannot write to topic {topic}: no answer in {DELIVERY_TIMEOUT_S} s") from None
         except TopicAuthorizationFailedError:
-            raise self._failure(topic, "it needs the Write permission") from None
+            raise InputError(f"cannot write to topic {topic}: it needs the Write permission") from None
         except KafkaError as error:
-            raise self._failure(topic, str(error)) from None
-        self.counts[topic] += batch.record_count()
-
-    def _failure(self, topic: str, cause: str) -> InputError:
-        return InputError(f"cannot write to topic {topic}, after {self.counts.total():,} messages: {cause}")
+            raise InputError(f"cannot write to topic {topic}: {error}") from None
+        self._on_acknowledged(topic, batch.record_count())
 
 
 async def _started_producer(settings: KafkaSettings) -> AIOKafkaProducer:
@@ -134,5 +143,11 @@ async def _started_producer(settings: KafkaSettings) -> AIOKafkaProducer:
     async with client.admin(settings) as admin:
         await admin.describe_cluster()
     producer = client.producer(settings, max_batch_size=BATCH_BYTES)
-    await producer.start()
+    try:
+        await producer.start()
+    except KafkaError as error:
+        await producer.stop()
+        denied = isinstance(error, ClusterAuthorizationFailedError)
+        cause = "we have the Write permission on no topic" if denied else error
+        raise InputError(f"cannot write to Kafka at {settings.bootstrap_servers}: {cause}") from None
     return producer

@@ -45,3 +45,9 @@ class KafkaSettings(Struct, frozen=True):
     @property
     def uses_tls(self) -> bool:
         return self.tls or any((self.tls_ca_file, self.tls_cert_file, self.tls_key_file))
+
+
+class PaceSettings(Struct, frozen=True):
+    speed: Annotated[
+        float, Meta(ge=0, description="1 keeps the recorded pace, 60 plays an hour in a minute, and 0 is flat out.")
+    ] = 0.0

@@ -2,6 +2,7 @@ import math
 import shutil
 import subprocess
 import threading
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -52,7 +53,8 @@ def test_every_message_arrives_once_and_in_order_of_its_key(kafka):
     kafka.configure(report_partitions=3)
     sent = reports(range(6000), size=600)  # several batches for each partition
     observation = (0.0, "observations", b"2500", b"{}")
-    counts = publish(kafka.settings, [sent[:5000], [], [observation, *sent[5000:]]])
+    counts = Counter()
+    publish(kafka.settings, [sent[:5000], [], [observation, *sent[5000:]]], 0, lambda name, n: counts.update({name: n}))
     assert counts == {kafka.name(catalog.REPORTS): 6000, kafka.name(catalog.OBSERVATIONS): 1}
     received = [(record.key, record.value) for record in kafka.records(catalog.REPORTS)]
     assert sorted(received, key=lambda pair: pair[0]) == sorted((m[2:] for m in sent), key=lambda pair: pair[0])
@@ -84,9 +86,9 @@ def test_what_was_read_before_the_feed_broke_off_is_stored(kafka, ending):
     assert kafka.read(catalog.REPORTS) == list(range(100))
 
 
-def test_a_rejected_write_is_an_error_that_tells_how_far_it_came(kafka):
+def test_a_rejected_write_ends_the_run(kafka):
     kafka.create(catalog.REPORTS, config={"max.message.bytes": "2000"})
-    with pytest.raises(InputError, match=r"reports, after 10 messages: .*MessageSizeTooLarge"):
+    with pytest.raises(InputError, match=r"reports: .*MessageSizeTooLarge"):
         publish(kafka.settings, [reports(range(10)), reports(range(10, 20), size=3000), reports(range(20, 30))])
     assert kafka.read(catalog.REPORTS) == list(range(10))
 
@@ -112,7 +114,8 @@ def test_a_broker_that_stays_away_ends_the_run(own_broker, tmp_path, monkeypatch
         yield reports(range(10))
         own_broker.kill()
         monkeypatch.setattr(publishing, "DELIVERY_TIMEOUT_S", 1)
+        monkeypatch.setattr(publishing, "STOP_TIMEOUT_S", 1)
         yield reports(range(10, 20))
 
-    with pytest.raises(InputError, match="after 10 messages: no answer"):
+    with pytest.raises(InputError, match="no answer in 1 s"):
         publish(Kafka(own_broker.address, tmp_path).settings, feed())

@@ -1,0 +1,49 @@
+"""`femtowatch replay`: files onto Kafka."""
+
+import itertools
+import signal
+from collections import Counter
+
+import click
+
+from femtowatch.commands import options
+from femtowatch.feeds.settings import FeedSettings
+from femtowatch.streams.settings import KafkaSettings, PaceSettings
+
+
+@click.command("replay")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--publish-cells", is_flag=True, help="First write the inventory to <prefix>.cells, for the workers.")
+@options.settings(pace=PaceSettings, kafka=KafkaSettings, feed=FeedSettings)
+def command(
+    paths: tuple[str, ...], publish_cells: bool, pace: PaceSettings, kafka: KafkaSettings, feed: FeedSettings
+) -> None:
+    """Publish files, folders or standard input (-) to Kafka.
+
+    Reads what `detect` reads, and writes it in our format, with its recorded times, to <prefix>.reports and
+    <prefix>.observations. A report's key is its area, from the report or the inventory, or else its serving cell.
+    """
+    from femtowatch.commands import output
+    from femtowatch.feeds import cells, files
+    from femtowatch.streams.publish import inventory_messages, publish
+
+    inventory, refusals, sent = cells.load(feed, paths), output.Refusals(), Counter[str]()
+    if publish_cells and not inventory.cells:
+        raise click.UsageError("--publish-cells needs an inventory: give --cells")
+    chunks = files.messages(paths, feed, inventory, lambda refusal: refusals.add([refusal]))
+    first = [inventory_messages(inventory)] if publish_cells else []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with output.progress("Publishing") as show:
+
+            def acknowledged(topic: str, count: int) -> None:
+                sent[topic] += count
+                show(None, f"{sent.total():,} messages")
+
+            publish(kafka, itertools.chain(first, chunks), pace.speed, acknowledged)
+    finally:
+        refusals.summarise()
+        if sent:
+            output.note(f"Published {' and '.join(f'{count:,} to {topic}' for topic, count in sent.items())}.")
+    if not sent:
+        output.note("There was nothing to publish.")
