@@ -70,6 +70,7 @@ class Town(Struct, frozen=True):
 
     sensing_period_s: Annotated[float, _within(0, 3600, "Time between spectral observations; 0 is none.")] = 0.0
     sensor_share: Annotated[float, _within(0, 1, "Small cells that also sense.")] = 1.0
+    sensing_groups: Annotated[int, _within(1, 6, "Sets of subcarriers that sensors measure apart.")] = 3
     gain_scatter_db: Annotated[float, _within(0, 20, "Spread of the error in the gains that sensors state.")] = 3.0
 
     def but(self, **changes: Any) -> "Town":
@@ -96,6 +97,8 @@ PRESETS = {
         degraded=2,
         not_serving=2,
         fault_s=1200,
+        sensing_period_s=10,
+        sensor_share=0.5,
     ),
     # For `--live`: an hour's faults, again and again, and phones about at any time of day.
     "live": Town(
@@ -112,6 +115,8 @@ PRESETS = {
         power_cuts=1,
         power_cut_m=100,
         fault_s=600,
+        sensing_period_s=10,
+        sensor_share=0.5,
     ),
     "busy": Town(),
     "mixed": Town(outages=20, degraded=30, not_serving=30),
