@@ -1,38 +1,167 @@
 """What an operator may tell about cells. Detection works with none of it."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from typing import Annotated, NamedTuple
 
 import msgspec
+from msgspec import Meta
+
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.messages import MAX_ID_CHARS, MAX_MESSAGE_BYTES
+from femtowatch.topics.plans import Silence, silence
+from femtowatch.topics.times import seconds
+
+_METRES_PER_DEGREE = 111_195.0
+
+Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARS)]
+Metres = Annotated[float, Meta(ge=-1e8, le=1e8)]
 
 
 class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """One row of the inventory."""
 
-    cell: str
-    name: str | None = None
-    area: str | None = None
-    x_m: float | None = None
-    y_m: float | None = None
-    lat: float | None = None
-    lon: float | None = None
-    earfcn: int | None = None
-    pci: int | None = None
+    cell: Text
+    name: Text | None = None
+    area: Text | None = None
+    x_m: Metres | None = None
+    y_m: Metres | None = None
+    lat: Annotated[float, Meta(ge=-90, le=90)] | None = None
+    lon: Annotated[float, Meta(ge=-180, le=180)] | None = None
+    earfcn: Annotated[int, Meta(ge=0, le=3_279_165)] | None = None
+    pci: Annotated[int, Meta(ge=0, le=1007)] | None = None
+    eci: Annotated[int, Meta(ge=0, lt=1 << 63)] | None = None
+    maintenance: tuple[str, ...] = ()  # planned silences, as `plans.silence` reads them
+    sleep: tuple[str, ...] = ()
+    power_change: tuple[float | str, ...] = ()
+    retired: float | str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.x_m is None) != (self.y_m is None) or (self.lat is None) != (self.lon is None):
+            raise ValueError("half a location: give both `x_m` and `y_m`, or both `lat` and `lon`")
+
+    def aliases(self) -> set[str]:
+        """What a feed may call it. A feed with PCIs and no carrier says carrier 0."""
+        physical = () if self.pci is None else (f"{self.earfcn or 0}-{self.pci}", f"0-{self.pci}")
+        return {self.cell, *physical, *([str(self.eci)] if self.eci else [])}
+
+    def metres_from(self, other: "CellInfo") -> float | None:
+        """None unless both have a location of one kind."""
+        if self.x_m is not None and self.y_m is not None and other.x_m is not None and other.y_m is not None:
+            return math.hypot(self.x_m - other.x_m, self.y_m - other.y_m)
+        if self.lat is not None and self.lon is not None and other.lat is not None and other.lon is not None:
+            east = math.remainder(self.lon - other.lon, 360) * math.cos(math.radians((self.lat + other.lat) / 2))
+            return _METRES_PER_DEGREE * math.hypot(east, self.lat - other.lat)
+        return None
+
+
+class Plans(NamedTuple):
+    silences: list[Silence]
+    power_changes: list[float]
+    retired: float | None
+
+
+def plans_of(info: CellInfo, zone: tzinfo) -> Plans | None:
+    """Raises ValueError if one cannot be read."""
+    if not (info.maintenance or info.sleep or info.power_change) and info.retired is None:
+        return None
+    return Plans(
+        [silence(text, zone) for text in (*info.maintenance, *info.sleep)],
+        [seconds(when, zone) for when in info.power_change],
+        None if info.retired is None else seconds(info.retired, zone),
+    )
 
 
 @dataclass
 class Inventory:
-    """Shared by the stages of one process, and updated in place."""
+    """Shared by the stages of one process, and updated in place through `update` or `apply`."""
 
     cells: dict[str, CellInfo] = field(default_factory=dict)
+    zone: tzinfo = UTC  # of planned times that name none
+    revision: int = field(default=0, compare=False)  # rises on each change
+
+    def __post_init__(self) -> None:
+        self._plans = {cell: plans for cell, info in self.cells.items() if (plans := self._checked(info))}
+        self._forget_lists()
+
+    def update(self, changes: Mapping[str, CellInfo | None]) -> None:
+        """Set each cell's row, or delete it for None. All of the changes are made, or none."""
+        changed = {cell: info for cell, info in changes.items() if info != self.cells.get(cell)}
+        plans = {cell: self._checked(info) for cell, info in changed.items() if info}
+        for cell, info in changed.items():
+            if info:
+                self.cells[cell] = info
+            else:
+                del self.cells[cell]
+            if planned := plans.get(cell):
+                self._plans[cell] = planned
+            else:
+                self._plans.pop(cell, None)
+        if changed:
+            self.revision += 1
+            self._forget_lists()
+
+    def apply(self, key: bytes | None, value: bytes | None) -> None:
+        """Take a record of the compacted topic. A tombstone deletes the cell that its key names."""
+        if not key:
+            raise InputError("an inventory record needs its cell as its key")
+        if value and len(value) > MAX_MESSAGE_BYTES:
+            raise InputError(f"an inventory record is larger than {MAX_MESSAGE_BYTES:,} bytes")
+        try:
+            cell, info = key.decode(), msgspec.json.decode(value, type=CellInfo) if value else None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"bad inventory record: {error}") from None
+        if info and info.cell != cell:
+            raise InputError("the key of an inventory record is not its `cell`")
+        self.update({cell: info})
+
+    def named(self, name: str) -> list[CellInfo]:
+        """The cells that a feed may mean by `name`: the one of that id or ECI, or all of that `<earfcn>-<pci>`."""
+        if self._aliases is None:
+            self._aliases = {}
+            for info in self.cells.values():
+                for alias in info.aliases():
+                    self._aliases.setdefault(alias, []).append(info)
+        return self._aliases.get(name, [])
+
+    def serving(self, name: str, eci: int = 0) -> CellInfo | None:
+        """The cell that serves a report, if its ECI or its name leaves no doubt."""
+        found = self.named(str(eci)) if eci else []
+        found = found or [info for info in self.named(name) if not (eci and info.eci)]
+        return found[0] if len(found) == 1 else None
+
+    def supersedes(self, name: str) -> bool:
+        """Whether `name` is a PCI that stands for listed cells, and so no longer for a cell of its own."""
+        return name not in self.cells and bool(self.named(name))
 
     def silence_excused_until(self, cell: str, since: float, now: float) -> float | None:
         """The end of the last planned silence of `cell` that overlaps `since` to `now`, if any does."""
-        return None
+        if (plans := self._plans.get(cell)) is None:
+            return None
+        ends = (planned.end_of_last_begun(now) for planned in plans.silences)
+        return max((end for end in ends if end > since), default=None)
 
     def retirements(self) -> dict[str, float]:
-        """When each retired cell went out of service."""
-        return {}
+        """When each retired cell went out of service. The same object until the next change."""
+        if self._retirements is None:
+            self._retirements = {cell: plan.retired for cell, plan in self._plans.items() if plan.retired is not None}
+        return self._retirements
 
     def power_changes(self) -> list[tuple[float, str]]:
-        """The time and cell of each planned change of transmit power."""
-        return []
+        """The time and cell of each planned change of transmit power, in order. The same object until a change."""
+        if self._power_changes is None:
+            self._power_changes = sorted((ts, cell) for cell, plan in self._plans.items() for ts in plan.power_changes)
+        return self._power_changes
+
+    def _forget_lists(self) -> None:
+        self._aliases: dict[str, list[CellInfo]] | None = None
+        self._retirements: dict[str, float] | None = None
+        self._power_changes: list[tuple[float, str]] | None = None
+
+    def _checked(self, info: CellInfo) -> Plans | None:
+        try:
+            return plans_of(info, self.zone)
+        except ValueError as error:
+            raise InputError(f"cell {info.cell!r}: {error}") from None

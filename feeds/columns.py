@@ -1,0 +1,158 @@
+"""Columns of text, from CSV or MRO, to reports. Each distinct text is parsed once, and the rest is numpy."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from femtowatch.feeds import values
+from femtowatch.feeds.piece import Piece
+from femtowatch.topics.decode import ReportDecoder
+from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
+from femtowatch.topics.names import NameTable
+from femtowatch.topics.repeats import without_repeats
+from femtowatch.topics.times import MAX_SECONDS
+
+NONE = -1
+_MAX_PCI = 1007
+_MAX_EARFCN = 3_279_165
+
+Column = Sequence[str]
+Indices = NDArray[np.int32]
+
+
+class Rows:
+    """A block of rows. Each holds a report's own fields, and some of the cells that it heard."""
+
+    def __init__(self, line: NDArray[np.int64], decoder: ReportDecoder) -> None:
+        self.line = line
+        self.faults: dict[int, str] = {}  # by row
+        self._decoder = decoder
+        self._cells, self._labels = NameTable(), NameTable()
+        self.ts = np.zeros(len(line))
+        self.serving = self.phone = self.area = np.full(len(line), NONE, np.int32)
+        self.eci = np.zeros(len(line), np.int64)
+        self.serving_level: NDArray[np.float64] | None = None
+        self.heard: list[tuple[Indices, NDArray[np.float64]]] = []
+
+    def times(self, column: Column, plain_numbers: bool) -> NDArray[np.float64]:
+        """With `plain_numbers`, a column of Unix seconds is read in one go."""
+        texts, index = _distinct(column)
+        if plain_numbers and "E" not in "".join(texts):
+            with suppress(ValueError):
+                seconds = np.array(texts, np.float64)
+                if ((seconds >= 0) & (seconds < MAX_SECONDS)).all():
+                    return seconds[index]
+        return self._parsed(texts, index, self._time, 0.0, np.float64)
+
+    def cells(self, column: Column) -> Indices:
+        return self._numbered(column, self._cells)
+
+    def labels(self, column: Column) -> Indices:
+        """Ids of phones or areas."""
+        return self._numbered(column, self._labels)
+
+    def whole_numbers(self, column: Column) -> NDArray[np.int64]:
+        """NONE where there is none."""
+        return self._parsed(*_distinct(column), _whole_number, NONE, np.int64)
+
+    def levels(self, column: Column) -> NDArray[np.float64]:
+        texts, index = _distinct(column)
+        try:
+            return np.array(texts, np.float64)[index]
+        except ValueError:
+            return self._parsed(texts, index, values.level, np.nan, np.float64)
+
+    def physical_cells(self, earfcn: NDArray[np.int64], pci: NDArray[np.int64]) -> Indices:
+        """Cells named `<earfcn>-<pci>`."""
+        known = (earfcn >= 0) & (earfcn <= _MAX_EARFCN) & (pci >= 0) & (pci <= _MAX_PCI)
+        pairs, index = np.unique(earfcn[known] * (_MAX_PCI + 1) + pci[known], return_inverse=True)
+        cells = np.full(len(pci), NONE, np.int32)
+        cells[known] = self._cells.indices("{}-{}".format(*divmod(pair, _MAX_PCI + 1)) for pair in pairs.tolist())[
+            index
+        ]
+        return cells
+
+    def good(self) -> NDArray[np.intp]:
+        """The rows with no fault."""
+        for row in np.flatnonzero(self.serving == NONE).tolist():
+            self.faults.setdefault(row, "no serving cell")
+        return np.delete(np.arange(len(self.line)), list(self.faults))
+
+    def reports(self, rows: NDArray[np.intp], first: NDArray[np.bool_]) -> Piece:
+        """The reports made of `rows`, one beginning wherever `first` is set."""
+        heads = rows[first]
+        report, cell, level = self._entries(rows, first)
+        start = np.searchsorted(report, np.arange(len(heads) + 1))
+        labels = np.array([*self._labels.names(), None], object)
+        phone = self._decoder.pseudonyms(labels.tolist())[self.phone[heads]]
+        eci = self.eci[heads] if self.eci.any() else None
+        names, serving = self._cells.names(), self.serving[heads]
+        batch = self._decoder.from_columns(names, self.ts[heads], phone, serving, start, cell, level, eci)
+        batch = without_repeats(batch)
+        if (too_long := np.diff(batch.start) > MAX_CELLS_PER_REPORT).any():
+            self.faults |= dict.fromkeys(
+                heads[too_long].tolist(), f"more than {MAX_CELLS_PER_REPORT} cells in a report"
+            )
+            batch, heads = batch.take(np.flatnonzero(~too_long)), heads[~too_long]
+        refused = [(int(self.line[row]), reason) for row, reason in self.faults.items()]
+        phones, areas = labels[self.phone[heads]].tolist(), labels[self.area[heads]].tolist()
+        return Piece(batch.compact(), refused=refused, phones=phones, areas=areas)
+
+    def _entries(self, rows: NDArray[np.intp], first: NDArray[np.bool_]) -> tuple[Any, Indices, NDArray[np.float64]]:
+        slots = [(cell[rows], level[rows]) for cell, level in self.heard]
+        if self.serving_level is not None:
+            slots.insert(0, (np.where(first, self.serving[rows], NONE), self.serving_level[rows]))
+        cell, level = (np.column_stack(columns) for columns in zip(*slots, strict=True))
+        listed = cell != NONE
+        return np.repeat(np.cumsum(first) - 1, listed.sum(axis=1)), cell[listed], level[listed]
+
+    def _time(self, text: str) -> float:
+        try:
+            if 0 <= (seconds := self._decoder.parse_time(text)) < MAX_SECONDS:
+                return seconds
+        except OverflowError:
+            pass
+        raise ValueError("not a time since 1970")
+
+    def _numbered(self, column: Column, table: NameTable) -> Indices:
+        texts, index = _distinct(column)
+        ids = self._parsed_each(texts, index, _id, None)
+        numbers = np.full(len(ids), NONE, np.int32)
+        numbers[[name is not None for name in ids]] = table.indices(filter(None, ids))
+        return numbers[index]
+
+    def _parsed(self, texts: list[str], index: Indices, parse: Callable[[str], Any], bad: Any, dtype: Any) -> Any:
+        return np.array(self._parsed_each(texts, index, parse, bad), dtype)[index]
+
+    def _parsed_each(self, texts: list[str], index: Indices, parse: Callable[[str], Any], bad: Any) -> list[Any]:
+        parsed, reasons = [], {}
+        for text in texts:
+            try:
+                parsed.append(parse(text))
+            except ValueError as error:
+                reasons[len(parsed)] = str(error)
+                parsed.append(bad)
+        if reasons:
+            for row in np.flatnonzero(np.isin(index, list(reasons))).tolist():
+                self.faults.setdefault(row, reasons[index[row]])
+        return parsed
+
+
+def _distinct(column: Column) -> tuple[list[str], Indices]:
+    table = NameTable()
+    index = table.indices(column)
+    return table.names(), index
+
+
+def _id(text: str) -> str | None:
+    if len(text) > MAX_ID_CHARS:
+        raise ValueError(f"an id is longer than {MAX_ID_CHARS} characters")
+    return values.identifier(text)
+
+
+def _whole_number(text: str) -> int:
+    digits = values.identifier(text) or ""
+    return int(digits) if digits.isdecimal() and len(digits) <= 18 else NONE

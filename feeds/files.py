@@ -1,0 +1,170 @@
+"""Files, folders and pipes as one feed, streamed and merged by time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from femtowatch.feeds import merge, sources
+from femtowatch.feeds.formats import Readers
+from femtowatch.feeds.outgoing import Message, outgoing
+from femtowatch.feeds.piece import Piece
+from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sources import Damaged, Source, Stream, Unreadable
+from femtowatch.feeds.units import UnitCheck
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.decode import UNSTORED_KEY, BadFeedGuard
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Observation
+
+NO_MEASUREMENT = "no measurement"
+
+_BLOCK_BYTES = 1 << 20
+# With many files open at once, each is read in smaller blocks.
+_ALL_BLOCKS_BYTES = 64 << 20
+_MIN_BLOCK_BYTES = 32 << 10
+_PEEK_BYTES = 4 << 10
+_PEEK_ROWS = 3
+
+Paths = Iterable[str | Path]
+
+
+class FileRefusal(NamedTuple):
+    file: str
+    line: int  # 0 for the file as a whole
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """One stretch of the feed, with what was left out since the last."""
+
+    reports: ReportBatch
+    observations: list[Observation]
+    refusals: list[FileRefusal] = field(default_factory=list)
+    dropped: dict[str, int] = field(default_factory=dict)  # levels, by reason
+    progress: float = 0.0  # the share of the files' bytes read; 0 for a pipe
+
+
+class Feed:
+    """Raises InputError for a missing path, for a unit in doubt, and if no file can be used."""
+
+    def __init__(self, paths: Paths, settings: FeedSettings, key: bytes = UNSTORED_KEY) -> None:
+        self._sources = sources.find(paths, leave_out=filter(None, [settings.cells]))
+        self._readers = Readers(settings, key)
+        self._size = sum(source.size for source in self._sources)
+        self._block_bytes = min(_BLOCK_BYTES, max(_MIN_BLOCK_BYTES, _ALL_BLOCKS_BYTES // (len(self._sources) or 1)))
+        self._refusals: list[FileRefusal] = []
+        self._unusable: list[FileRefusal] = []
+        self._bytes_read = self._rows = 0
+        self.formats: Counter[str] = Counter()  # how many files of each have been opened
+
+    def chunks(self) -> Iterator[Chunk]:
+        told = 0
+        for piece in self._merged(lambda piece: piece):
+            dropped, told = self._readers.unmeasured - told, self._readers.unmeasured
+            progress = min(1.0, self._bytes_read / self._size) if self._size else 0.0
+            levels = {NO_MEASUREMENT: dropped} if dropped else {}
+            yield Chunk(piece.reports, piece.observations, self._new_refusals(), levels, progress)
+
+    def messages(self, inventory: Inventory, on_refusal: Callable[[FileRefusal], None]) -> Iterator[list[Message]]:
+        settings = self._readers.settings
+        verbatim = settings.unit in (None, "dbm") and settings.zone == "UTC" and not settings.time_format
+        for part in self._merged(partial(outgoing, inventory=inventory, verbatim=verbatim)):
+            for refusal in self._new_refusals():
+                on_refusal(refusal)
+            if part.messages:
+                yield part.messages
+
+    def _new_refusals(self) -> list[FileRefusal]:
+        refusals, self._refusals = self._refusals, []
+        return refusals
+
+    def _merged(self, shape: Callable[[Piece], merge.T]) -> Iterator[merge.T]:
+        def parts(source: Source) -> Iterator[merge.T]:
+            return map(shape, filter(None, self._pieces(source)))
+
+        if len(self._sources) == 1:
+            yield from map(shape, (piece for piece in self._pieces(self._sources[0]) if piece or piece.refused))
+        else:
+            scratch = Readers(self._readers.settings, UNSTORED_KEY)
+            yield from merge.by_time([(_start(source, scratch), partial(parts, source)) for source in self._sources])
+        if self._unusable and not self._rows:
+            raise InputError(str(self._unusable[0]))
+        if self._refusals:
+            yield shape(Piece())
+
+    def _pieces(self, source: Source) -> Iterator[Piece]:
+        """One file's content. A file that cannot be used, or not to its end, is a refusal."""
+        guard, check = BadFeedGuard(), UnitCheck(self._readers.decoder, self._readers.settings.unit, source.name)
+        try:
+            name, pieces = self._readers.open(self._blocks(source))
+            self.formats[name] += 1
+            check.begin()
+            for piece in pieces:
+                check.end()
+                _guarded(partial(guard.note, len(piece), [f"line {line}: {why}" for line, why in piece.refused]))
+                self._refusals += [FileRefusal(source.name, *refusal) for refusal in piece.refused]
+                self._rows += len(piece)
+                yield piece
+                check.begin()
+            check.end(last=True)
+            _guarded(guard.finish)
+        except Unreadable as error:
+            refusal = FileRefusal(source.name, error.line, str(error))
+            if len(self._sources) == 1 and not isinstance(error, Damaged):
+                raise InputError(str(refusal)) from None
+            self._refusals.append(refusal)
+            self._unusable.append(refusal)
+
+    def _blocks(self, source: Source) -> Iterator[bytes]:
+        stream, counted = Stream(source), 0
+        while block := stream.block(self._block_bytes):
+            read = min(stream.stored_bytes_read, source.size)
+            self._bytes_read, counted = self._bytes_read + read - counted, read
+            yield block
+
+
+def _guarded(judge: Callable[[], None]) -> None:
+    try:
+        judge()
+    except InputError as error:
+        raise Unreadable(str(error)) from None
+
+
+def _start(source: Source, readers: Readers) -> float:
+    """When a file begins, going by its first rows. A pipe cannot be asked, and is opened at once."""
+    times: list[float] = []
+    if not source.live:
+        stream, guard = Stream(source), BadFeedGuard()
+        sizes = (min(_BLOCK_BYTES, _PEEK_BYTES << min(step, 16)) for step in count())
+        # What is wrong with the file is told when it is read.
+        with suppress(InputError):
+            for piece in readers.open(takewhile(bool, map(stream.block, sizes)))[1]:
+                guard.note(len(piece), [reason for _, reason in piece.refused])
+                if len(times := times + piece.times.tolist()) >= _PEEK_ROWS:
+                    break
+    return min(times, default=0.0)
+
+
+def read(paths: Paths, settings: FeedSettings | None = None, key: bytes = UNSTORED_KEY) -> Iterator[Chunk]:
+    """`paths` are files, folders or `-`. Phone ids become pseudonyms under `key`."""
+    return Feed(paths, settings or FeedSettings(), key).chunks()
+
+
+def messages(
+    paths: Paths,
+    settings: FeedSettings,
+    inventory: Inventory,
+    on_refusal: Callable[[FileRefusal], None] | None = None,
+) -> Iterator[list[Message]]:
+    """The same feed as messages in our own format, in dBm, for publishing."""
+    return Feed(paths, settings).messages(inventory, on_refusal or (lambda refusal: None))

@@ -1,0 +1,93 @@
+"""What was read, as messages in our own format with their Kafka keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice, repeat
+from typing import Literal, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from femtowatch.feeds.piece import Piece
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Report
+
+Message = tuple[float, Literal["reports", "observations"], bytes, bytes]  # ts, topic, key, value
+
+
+class _Sender(msgspec.Struct, gc=False):
+    ue: str | None = None
+    area: str | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+_sender = msgspec.json.Decoder(_Sender).decode
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    """Messages that can be merged by time."""
+
+    times: NDArray[np.float64]
+    messages: list[Message]
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def take(self, rows: NDArray[np.integer]) -> Self:
+        return type(self)(self.times[rows], list(map(self.messages.__getitem__, rows.tolist())))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([part.times for part in parts]), [*chain.from_iterable(p.messages for p in parts)])
+
+
+def outgoing(piece: Piece, inventory: Inventory, verbatim: bool) -> Outgoing:
+    """With `verbatim`, reports that came as our JSON go out as they came."""
+    messages = report_messages(piece, inventory, verbatim)
+    if piece.observed is not None:
+        observed: list[Message] = [(o.ts, "observations", o.band.encode(), _encode(o)) for o in piece.observations]
+        kinds = iter(messages), iter(observed)
+        messages = [next(kinds[kind]) for kind in piece.observed.tolist()]
+    return Outgoing(piece.times, messages)
+
+
+def report_messages(piece: Piece, inventory: Inventory, verbatim: bool = False) -> list[Message]:
+    """Keyed by the area, from the report or the inventory, and otherwise by the serving cell."""
+    batch, phones, areas = piece.reports, piece.phones, piece.areas
+    if piece.lines and (not verbatim or b'"area"' in b"".join(piece.lines)):
+        senders = list(map(_sender, piece.lines))
+        phones, areas = [sender.ue for sender in senders], [sender.area for sender in senders]
+    keys = _keys(batch, inventory)
+    if any(areas):
+        keys = [area.encode() if area else key for area, key in zip(areas, keys, strict=True)]
+    payloads = piece.lines if verbatim and piece.lines else _encoded(batch, phones, areas)
+    return list(zip(batch.ts.tolist(), repeat("reports"), keys, payloads))
+
+
+def _keys(batch: ReportBatch, inventory: Inventory) -> list[bytes]:
+    def key(name: str, eci: int = 0) -> bytes:
+        info = inventory.serving(name, eci)
+        return (info.area if info and info.area else name).encode()
+
+    if batch.eci is None:
+        return list(map(list(map(key, batch.names)).__getitem__, batch.serving.tolist()))
+    return list(map(cache(key), map(batch.names.__getitem__, batch.serving.tolist()), batch.eci.tolist()))
+
+
+def _encoded(batch: ReportBatch, phones: Sequence[str | None], areas: Sequence[str | None]) -> list[bytes]:
+    levels = batch.rsrp_dbm.astype(np.int16)
+    # Six decimals give the same 32-bit level back.
+    written = levels if (levels == batch.rsrp_dbm).all() else batch.rsrp_dbm.astype(np.float64).round(6)
+    heard = zip(map(batch.names.__getitem__, batch.cell.tolist()), written.tolist(), strict=True)
+    ecis = [0] * len(batch) if batch.eci is None else batch.eci.tolist()
+    fields = zip(
+        batch.ts.tolist(), batch.serving.tolist(), np.diff(batch.start).tolist(), phones, areas, ecis, strict=True
+    )
+    return [
+        _encode(Report(ts, batch.names[serving], dict(islice(heard, count)), ue, area, eci or None))
+        for ts, serving, count, ue, area, eci in fields
+    ]

@@ -1,0 +1,78 @@
+"""Numbers, ids and times as exports and spreadsheets write them."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import datetime
+
+from femtowatch.feeds.settings import FeedSettings
+from femtowatch.topics import times
+
+_NO_VALUE = frozenset(
+    {"", "-", "--", "–", "—", "nil", "null", "none", "nan", "n/a", "#n/a", "unavailable", "-1", "-999", "2147483647"}
+)
+_WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0")
+_SCIENTIFIC = re.compile(r"\d[.,](\d+)E\+(\d\d)")
+_GROUPED = re.compile(r"-?\d{1,3}(?:([.,])\d{3}(?:\1\d{3})*)(?:(?!\1)[.,]\d*)?")
+_PLAIN = str.maketrans({"−": "-", "–": "-", " ": None, "\u00a0": None, "\u202f": None, "'": None, "’": None})
+
+
+def is_blank(text: str) -> bool:
+    return text.strip().lower() in _NO_VALUE
+
+
+def identifier(text: str) -> str | None:
+    """None for a spelling of "no value". Raises ValueError for an id that a spreadsheet has cut short."""
+    text = text.strip()
+    if whole := _WHOLE_FLOAT.fullmatch(text):
+        text = whole[1]
+    elif "E+" in text:
+        _check_digits(text)
+    if "\ufffd" in text:
+        raise ValueError("not UTF-8")
+    return None if text.lower() in _NO_VALUE else text
+
+
+def number(text: str) -> float:
+    """A lone point or comma is the decimal mark. Raises ValueError, which quotes the text."""
+    text = text.strip().translate(_PLAIN)
+    if text.count(",") + text.count(".") > 1 and (grouped := _GROUPED.fullmatch(text)):
+        text = text.replace(grouped[1], "")
+    return float(text.replace(",", "."))
+
+
+def level(text: str) -> float:
+    """RSRP in the feed's unit, or NaN."""
+    try:
+        return number(text.lower().strip().removesuffix("dbm"))
+    except ValueError:
+        return math.nan
+
+
+def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
+    """Raises ValueError, with a reason that does not quote the text, for what is no time."""
+    zone, time_format = times.zone_named(settings.zone), settings.time_format
+
+    def parse(value: float | str) -> float:
+        if time_format:
+            try:
+                moment = datetime.strptime(str(value).strip(), time_format)
+            except (ValueError, re.error):
+                raise ValueError("the time does not fit time_format") from None
+            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+        if isinstance(value, str) and value[4:5] != "-":
+            _check_digits(value.strip())
+            if (plain := value.translate(_PLAIN)) != value or value[:4].count(",") + value[:4].count("."):
+                value = number(plain) if plain.isdecimal() or _is_grouped_time(plain) else value
+        return times.seconds(value, zone)
+
+    return parse
+
+
+def _is_grouped_time(text: str) -> bool:
+    return bool(_GROUPED.fullmatch(text) or re.fullmatch(r"\d{10,}[.,]\d+", text))
+
+
+def _check_digits(text: str) -> None:
+    if (scientific := _SCIENTIFIC.fullmatch(text)) and len(scientific[1]) < int(scientific[2]):
+        raise ValueError("a long number lost digits to scientific notation: save its column as text")

@@ -1,0 +1,75 @@
+"""Planned silences: a window of maintenance, or sleep that recurs by the wall clock."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from typing import Protocol
+
+from femtowatch.topics.times import seconds, zone_named
+
+_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_DAY = f"(?:{'|'.join(_DAYS)})"
+_HOUR = r"([01]?\d|2[0-4]):([0-5]\d)(?::00)?"
+_RECURRING = re.compile(rf"(?:({_DAY}(?: ?[-,] ?{_DAY})*) +)?{_HOUR} *(?:[-–/]|to) *{_HOUR}(?: +(\S+))?", re.IGNORECASE)
+_BETWEEN = re.compile(r" to | [-–] |--|(?<!^\d{4})/(?=\d{4})", re.IGNORECASE)
+
+
+class Silence(Protocol):
+    def end_of_last_begun(self, now: float) -> float:
+        """The end of the last stretch that began by `now`, or minus infinity."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Window:
+    start: float
+    end: float
+
+    def end_of_last_begun(self, now: float) -> float:
+        return self.end if self.start <= now else -math.inf
+
+
+@dataclass(slots=True)
+class _Recurring:
+    weekdays: frozenset[int]  # on which it begins
+    start: timedelta  # after midnight
+    end: timedelta  # after the same midnight
+    zone: tzinfo
+    # The last answer, and the times between which it holds: the calendar is too slow to ask at every trigger.
+    _known: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    def end_of_last_begun(self, now: float) -> float:
+        if not self._known[0] <= now < self._known[1]:
+            today = datetime.fromtimestamp(now, self.zone).replace(hour=0, minute=0, second=0, microsecond=0)
+            days = [day for step in range(-8, 9) if (day := today + timedelta(step)).weekday() in self.weekdays]
+            starts = [(day + self.start).timestamp() for day in days]
+            last = sum(start <= now for start in starts) - 1
+            # Of an hour that the clocks pass twice, the later one ends the sleep.
+            self._known = starts[last], starts[last + 1], (days[last] + self.end).replace(fold=1).timestamp()
+        return self._known[2]
+
+
+def silence(text: str, zone: tzinfo) -> Silence:
+    """Read `START/END`, or `[DAYS] HH:MM-HH:MM [ZONE]` as in `Mon-Fri 23:30-05:00 Europe/Berlin`."""
+    text = " ".join(text.split())
+    if match := _RECURRING.fullmatch(text):
+        days, *clock, zone_name = match.groups()
+        start, end = (timedelta(hours=int(hour), minutes=int(minute)) for hour, minute in (clock[:2], clock[2:]))
+        if start == end:
+            raise ValueError(f"{text!r} ends when it starts: write 00:00-24:00 for a whole day")
+        end += timedelta(days=end < start)
+        return _Recurring(_weekdays(days or "mon-sun"), start, end, zone_named(zone_name) if zone_name else zone)
+    if len(ends := _BETWEEN.split(text)) != 2:
+        raise ValueError(f"{text!r} is neither START/END nor a daily HH:MM-HH:MM")
+    window = _Window(seconds(ends[0], zone), seconds(ends[1], zone))
+    if window.end <= window.start:
+        raise ValueError(f"{text!r} does not end after it starts")
+    return window
+
+
+def _weekdays(text: str) -> frozenset[int]:
+    days: set[int] = set()
+    for run in text.lower().replace(" ", "").split(","):
+        first, last = _DAYS.index(run[:3]), _DAYS.index(run[-3:])
+        days.update((first + step) % 7 for step in range((last - first) % 7 + 1))
+    return frozenset(days)

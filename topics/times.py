@@ -1,0 +1,94 @@
+"""The spellings of time that feeds use, as Unix seconds."""
+
+import re
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from femtowatch.topics.errors import InputError
+
+# Unix seconds reach 1e11 in the year 5138, and milliseconds passed it in 1973, so the size tells the unit.
+MAX_SECONDS = 1e11
+
+_PACKED = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{3})?")
+_CLOCK = r"(?:,? +|[T_])(\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,](\d+))?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
+_YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)(?:{_CLOCK})?")
+_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}})(?:{_CLOCK})?")
+
+
+def zone_named(name: str) -> tzinfo:
+    """The zone called `Europe/Berlin`, `UTC` or `+08:00`."""
+    try:
+        if name.upper() == "UTC":
+            return UTC
+        return datetime.strptime(name, "%z").tzinfo or UTC if name[:1] in "+-" else ZoneInfo(name)
+    except (ValueError, KeyError, OSError):
+        raise InputError(f"unknown time zone {name!r}: write one like Europe/Berlin or +08:00") from None
+
+
+def seconds(value: float | str, zone: tzinfo = UTC) -> float:
+    """Read a time; one that names no zone is in `zone`. The ValueError for any other text does not quote it."""
+    if not isinstance(value, str):
+        return _from_number(value, zone)
+    text = value.strip().upper()
+    if text[4:5] != "-":
+        try:
+            number = int(text) if text.isdecimal() else float(text.replace(",", "."))
+        except ValueError:
+            pass
+        else:
+            return _from_number(number, zone)
+    try:
+        moment = datetime.fromisoformat(text) if text[10:11] != "_" else _spelled(text)
+    except ValueError:
+        moment = _spelled(text)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+
+
+def from_numbers(numbers: NDArray[np.float64], zone: tzinfo = UTC) -> NDArray[np.float64]:
+    """`seconds` for an array, with NaN for what is no time."""
+    result = np.where((numbers >= MAX_SECONDS) & (numbers < 1e13), numbers / 1000, numbers)
+    for row in np.flatnonzero(result >= MAX_SECONDS):
+        try:
+            result[row] = _from_number(float(result[row]), zone)
+        except ValueError:
+            result[row] = np.nan
+    return np.where(result >= 0, result, np.nan)
+
+
+def _from_number(number: float, zone: tzinfo) -> float:
+    if not 0 <= number < 1e19:
+        raise ValueError("not a time")
+    if number < MAX_SECONDS:
+        return float(number)
+    # As Unix milliseconds or microseconds, these digits would be centuries away.
+    if packed := _PACKED.fullmatch(str(int(number))):
+        year, month, day, hour, minute, second, millis = (int(part or 0) for part in packed.groups())
+        try:
+            return datetime(year, month, day, hour, minute, second, millis * 1000, zone).timestamp()
+        except ValueError:
+            raise ValueError("not a time") from None
+    return next(number / unit for unit in (10**3, 10**6, 10**9) if number / unit < MAX_SECONDS)
+
+
+def _spelled(text: str) -> datetime:
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day, *clock = match.groups()
+    elif match := _YEAR_LAST.fullmatch(text):
+        day, separator, month, year, *clock = match.groups()
+        # Only dots say that the day comes first. Telling by a 13th would read half of each month.
+        if separator != ".":
+            raise ValueError("the date could be day first or month first: write the year first, or set time_format")
+    else:
+        raise ValueError("not a time: write Unix seconds or ISO 8601, or set time_format")
+    hour, minute, second, fraction, half, offset = clock
+    hours = int(hour or 0) % 12 + 12 * (half == "PM") if half else int(hour or 0)
+    offset = "Z" if offset in ("UTC", "GMT") else offset or ""
+    try:
+        return datetime.fromisoformat(
+            f"{year}-{month:0>2}-{day:0>2}T{hours:02}:{minute or '00'}:{second or '00'}.{fraction or 0}{offset}"
+        )
+    except ValueError:
+        raise ValueError("not a time: no such date or hour") from None
