@@ -157,7 +157,7 @@ def _in_range(cells: list[CellInfo], home: CellInfo | None) -> list[CellInfo]:
 
 
 class _Answers:
-    """What settled sites mean by each PCI, for look-up in bulk. Only a cache, good for one revision of the inventory."""
+    """What settled sites mean by each PCI, for look-up in bulk. A cache for one revision of the inventory."""
 
     def __init__(self, revision: int) -> None:
         self.revision = revision

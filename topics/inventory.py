@@ -32,7 +32,7 @@ class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     lon: Annotated[float, Meta(ge=-180, le=180)] | None = None
     earfcn: Annotated[int, Meta(ge=0, le=3_279_165)] | None = None
     pci: Annotated[int, Meta(ge=0, le=1007)] | None = None
-    eci: Annotated[int, Meta(ge=0, lt=1 << 63)] | None = None
+    eci: Annotated[int, Meta(ge=0, le=(1 << 63) - 1)] | None = None
     maintenance: tuple[str, ...] = ()  # planned silences, as `plans.silence` reads them
     sleep: tuple[str, ...] = ()
     power_change: tuple[float | str, ...] = ()
