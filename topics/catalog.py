@@ -13,13 +13,14 @@ class Topic:
     reader: str
     retention: timedelta | None  # None: compacted, so the newest message of each key stays for good
     partitions_setting: str | None = None  # None: one partition
+    tuning: tuple[tuple[str, str], ...] = ()  # further topic configuration
 
     def name(self, prefix: str) -> str:
         return f"{prefix}.{self.suffix}"
 
     def config(self) -> dict[str, str]:
         if self.retention is None:
-            return {"cleanup.policy": "compact"}
+            return {"cleanup.policy": "compact", **dict(self.tuning)}
         return {"cleanup.policy": "delete", "retention.ms": str(self.retention // timedelta(milliseconds=1))}
 
 
@@ -82,5 +83,31 @@ DEAD_LETTERS = Topic(
     reader="you",
     retention=timedelta(days=7),
 )
+REKEYED = Topic(
+    "rekeyed",
+    message=None,
+    key="none",
+    writer="intake agents, for a source topic of several partitions",
+    reader="FAP agents",
+    retention=timedelta(days=1),
+    partitions_setting="report_partitions",
+)
+PSEUDONYM_KEY = Topic(
+    "pseudonym-key",
+    message=None,
+    key="random",
+    writer="the first worker, unless you give a key",
+    reader="every worker",
+    retention=None,
+)
+
+
+def changelog(stage: str) -> Topic:
+    """The checkpoints of a stage. It has as many partitions as the stage's input."""
+    # Recovery reads whatever compaction has not yet removed, and the open segment is never compacted.
+    tuning = (("segment.bytes", str(64 << 20)), ("min.cleanable.dirty.ratio", "0.2"))
+    agents = f"the {stage} stage"
+    return Topic(f"{stage}-changelog", None, "piece of a checkpoint", agents, agents, retention=None, tuning=tuning)
+
 
 TOPICS = (REPORTS, OBSERVATIONS, CELLS, TRIGGERS, ALARMS, ESTIMATES, DEAD_LETTERS)

@@ -1,0 +1,65 @@
+"""`femtowatch worker`."""
+
+import logging
+import sys
+
+import click
+
+from femtowatch.commands import options
+from femtowatch.feeds.settings import FeedSettings
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.settings import DetectorSettings
+from femtowatch.streams.metrics_settings import MetricsSettings
+from femtowatch.streams.settings import KafkaSettings
+from femtowatch.streams.worker.settings import WorkerSettings
+
+_LIBRARIES = ("aiokafka", "asyncio", "faust", "mode")
+
+
+@click.command("worker")
+@click.option("--reset", is_flag=True, help="Delete all that the workers have learned, rewind the feed, and exit.")
+@click.option("--verbose", is_flag=True, help="Log what Faust and the Kafka client do, too.")
+@options.settings(
+    kafka=KafkaSettings,
+    worker=WorkerSettings,
+    feed=FeedSettings,
+    detector=DetectorSettings,
+    sensing=SensingSettings,
+    metrics=MetricsSettings,
+)
+def command(
+    reset: bool,
+    verbose: bool,
+    kafka: KafkaSettings,
+    worker: WorkerSettings,
+    feed: FeedSettings,
+    detector: DetectorSettings,
+    sensing: SensingSettings,
+    metrics: MetricsSettings,
+) -> None:
+    """Run the pipeline on Kafka, until SIGTERM or Ctrl-C.
+
+    Reads reports and observations, and writes alarms and estimates. Workers with the same prefix share the partitions.
+    """
+    import asyncio
+
+    from femtowatch.streams.worker import layout, service
+    from femtowatch.streams.worker.runner import Settings
+
+    _log_to_stderr(verbose)
+    if reset:
+        deleted = asyncio.run(layout.reset(kafka, worker))
+        click.echo(f"Deleted {', '.join(deleted) or 'nothing'}. The next worker starts afresh.", err=True)
+        return
+    try:
+        service.run(kafka, metrics, Settings(worker, detector, sensing, feed))
+    except service.Stuck as error:
+        click.echo(f"femtowatch: stuck: {error}", err=True)
+        sys.exit(1)
+
+
+def _log_to_stderr(verbose: bool) -> None:
+    """The libraries log every retry, ten times a second. The worker says once what they are retrying."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    for name in _LIBRARIES:
+        logging.getLogger(name).setLevel(logging.INFO if verbose else logging.CRITICAL)

@@ -1,0 +1,142 @@
+"""The Faust agents and their tables, and the partitions that they own from one rebalance to the next."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterable, Callable
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+from faust.types import TP
+
+from femtowatch.streams.metrics import Metrics, Stage
+from femtowatch.streams.settings import KafkaSettings
+from femtowatch.streams.worker.fetch import Fetch
+from femtowatch.streams.worker.health import Health
+from femtowatch.streams.worker.layout import START_OVER
+from femtowatch.streams.worker.partition import Partition
+from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner
+from femtowatch.streams.worker.runner import Context, Runner
+from femtowatch.streams.worker.stages import FapRunner, MbsRunner, SensingRunner
+from femtowatch.streams.worker.tasks import Tasks
+from femtowatch.streams.worker.transport import App
+from femtowatch.topics.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING_BYTES = 16 << 20
+HANDOVER_TIMEOUT_S = 5.0
+
+
+class Agents:
+    """`probe` is a consumer outside the group, which asks where topics begin and end."""
+
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        context: Context,
+        metrics: Metrics,
+        health: Health,
+        probe: AIOKafkaConsumer,
+        tasks: Tasks,
+    ) -> None:
+        self.owned: dict[tuple[Stage, int], Partition] = {}
+        self.taking = True
+        self._context, self._layout = context, context.layout
+        self._metrics, self._health, self._probe, self._tasks = metrics, health, probe, tasks
+        self._assigned: list[tuple[Stage, int]] = []
+        self._generation = -1
+        self._runners: dict[Stage, Callable[..., Runner]] = {
+            "intake": IntakeRunner,
+            "fap": RekeyedFapRunner if "intake" in self._layout.inputs else FapRunner,
+            "sensing": SensingRunner,
+            "mbs": MbsRunner,
+        }
+        inputs = self._layout.inputs
+        self.app = App(kafka, context.settings.worker.session_timeout_s, set(inputs.values()), self)
+        self.tables = {stage: self.app.checkpoints(self._layout.changelog(stage)) for stage in inputs}
+        for stage, topic in inputs.items():
+            self._declare_agent(stage, topic)
+
+    async def checkpoint(self) -> None:
+        """A partition at a time, so that the agents wait for no more than one cut."""
+        for key in list(self.owned):
+            if partition := self.owned.get(key):
+                await partition.checkpoint(self.app.consumer.commit_position)
+
+    async def on_revoked(self) -> None:
+        """A checkpoint now spares the next owner a replay, and users its repeats. Nothing depends on it."""
+        self._health.recovering = True
+        await asyncio.wait([self._tasks.spawn(self.checkpoint())], timeout=HANDOVER_TIMEOUT_S)
+
+    def on_assigned(self, assigned: set[TP], generation: int) -> None:
+        """State stays only if no one else can have owned its partition meanwhile."""
+        self._health.recovering = True
+        self._health.moved()
+        self._assigned = []
+        for stage, topic in self._layout.inputs.items():
+            numbers = {tp.partition for tp in assigned if tp.topic == topic}
+            if numbers != {tp.partition for tp in assigned if tp.topic == self._layout.changelog(stage)}:
+                self._tasks.fail(InputError(f"the partitions of {topic} no longer match its state; {START_OVER}"))
+                return
+            self._assigned += [(stage, number) for number in sorted(numbers)]
+        for key in list(self.owned):
+            if key not in self._assigned or generation != self._generation + 1:
+                del self.owned[key]
+                self._metrics.drop(*key)
+        self._generation = generation
+
+    def recovered_to(self, changelog: TP) -> int | None:
+        for stage, number in self.owned:
+            if (self._layout.changelog(stage), number) == changelog:
+                return self._context.outbox.last_offset(*changelog)
+        return None
+
+    async def on_recovered(self) -> None:
+        with self._tasks.fatal():
+            generation = self._generation
+            while True:
+                with contextlib.suppress(KafkaError):
+                    return await self._resume(generation)
+                await asyncio.sleep(0.5)
+
+    async def _resume(self, generation: int) -> None:
+        for stage, number in self._assigned:
+            if (stage, number) not in self.owned:
+                committed = await self.app.consumer.committed(TopicPartition(self._layout.inputs[stage], number))
+                if generation != self._generation:
+                    return
+                runner = self._runners[stage](self._context, number, self._metrics.own(stage, number))
+                self.owned[stage, number] = Partition(runner, self.tables[stage].take(number), committed)
+                self._health.moved()
+        for table in self.tables.values():
+            table.forget()
+        await self._seek(list(self.owned.values()))
+        if generation == self._generation:
+            self._health.recovering = False
+            log.info("running: %s", ", ".join(f"{p} from {p.position}" for p in self.owned.values()) or "as a spare")
+
+    async def _seek(self, partitions: list[Partition]) -> None:
+        firsts = await self._probe.beginning_offsets([partition.input for partition in partitions])
+        for partition in partitions:
+            partition.skip_expired(firsts[partition.input])
+            await self.app.consumer.seek_to(partition.input, partition.position)
+
+    def _declare_agent(self, stage: Stage, topic: str) -> None:
+        @self.app.agent(self.app.fetches(topic), name=stage)
+        async def agent(fetches: AsyncIterable[Fetch]) -> None:
+            async for fetch in fetches:
+                # Faust would restart the agent and go on with the next event, on state that is half changed.
+                with self._tasks.fatal():
+                    await self._take(stage, fetch)
+
+    async def _take(self, stage: Stage, fetch: Fetch) -> None:
+        if not self.taking or self._tasks.failed or not (partition := self.owned.get((stage, fetch.partition))):
+            return
+        if fetch.start > partition.position:  # Faust drops what it has queued at a rebalance, or the input has expired
+            with contextlib.suppress(KafkaError):
+                await self._seek([partition])
+            return
+        partition.take(fetch)
+        if self._context.outbox.waiting_bytes(outputs := self._layout.outputs()) > MAX_WAITING_BYTES:
+            await self._context.outbox.written(outputs)

@@ -1,0 +1,109 @@
+"""One partition of one stage: its position in the input, its recovery, and the order of its checkpoint."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from aiokafka import TopicPartition
+
+from femtowatch.processors.state import pack, unpack
+from femtowatch.streams.worker import chains
+from femtowatch.streams.worker.fetch import Fetch
+from femtowatch.streams.worker.layout import START_OVER
+from femtowatch.streams.worker.runner import Runner
+from femtowatch.topics.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Commit = Callable[[TopicPartition, int], Awaitable[None]]
+
+
+class Partition:
+    """The state holds the input position, and the input is read from there. Kafka's committed offset only follows."""
+
+    def __init__(self, runner: Runner, records: Mapping[bytes, bytes], committed: int | None) -> None:
+        """Recover from the changelog's `records`."""
+        self.runner = runner
+        self.input = TopicPartition(runner.topic, runner.number)
+        self.position = 0
+        self.moved_at = time.monotonic()
+        self._layout = runner.context.layout
+        self._changelog = self._layout.changelog(runner.stage)
+        self._writer = chains.ChainWriter(records)
+        self._checkpointing = asyncio.Lock()
+        self._half_done = False
+        try:
+            self._recover(records, committed)
+        except InputError as error:
+            raise InputError(f"cannot go on from {self._changelog}[{runner.number}]: {error}; {START_OVER}") from None
+        self._stored = self._position_at_tick = self.position
+
+    def __str__(self) -> str:
+        return f"{self.input.topic}[{self.input.partition}]"
+
+    def take(self, fetch: Fetch) -> None:
+        """Process what is new in a fetch that starts at or before the position."""
+        self._half_done = True
+        for records, position in fetch.runs(self.position):
+            if records:
+                self.runner.consume(records)
+            self.position = position
+        self._half_done = False
+        self.moved_at = time.monotonic()
+
+    def skip_expired(self, first: int) -> None:
+        """`first` is the oldest offset that the input still has."""
+        if 0 < self.position < first:
+            log.error("%s: %d messages expired before they were read", self, first - self.position)
+        self.position = max(self.position, first)
+
+    def tick(self, end: int) -> None:
+        """`end` is where the input ended a moment ago."""
+        if self._position_at_tick > end:
+            raise InputError(f"{self} ends at offset {end}, but was read up to {self.position}; {START_OVER}")
+        self._position_at_tick = self.position
+        self.runner.metrics.lagging(max(0, end - self.position))
+        self.runner.tick(caught_up=self.position >= end)
+        if self.position >= end:
+            self.moved_at = time.monotonic()
+
+    async def checkpoint(self, commit: Commit) -> None:
+        """The commit order. A crash between any two steps loses nothing, and repeats only what has the same id."""
+        async with self._checkpointing:
+            if self._half_done:
+                return
+            if self.position == self._stored:
+                return self.runner.metrics.checkpointed()
+            outbox, started = self.runner.context.outbox, time.monotonic()
+            # 1. One cut of state and position, with no await inside it. The agent goes on from here.
+            cut = self._writer.cut(self.runner.snapshot() | {"layout": pack(self._layout.summary())}, self.position)
+            # 2. Output first: a recovery from this checkpoint will not produce it again.
+            await outbox.written(self._layout.outputs())
+            # 3. The checkpoint, which counts once its last piece is written.
+            records = await asyncio.to_thread(cut.records)
+            await self._write(records)
+            size_bytes, self._stored = self._writer.written(records), cut.position
+            # 4. Only now may the checkpoints before it go.
+            await self._write(dict.fromkeys(cut.replaces))
+            # 5. The offset, for tools that watch lag, and as proof that a checkpoint exists.
+            await commit(self.input, cut.position)
+            self.runner.metrics.checkpointed(time.monotonic() - started, size_bytes)
+
+    async def _write(self, records: Mapping[bytes, bytes | None]) -> None:
+        outbox = self.runner.context.outbox
+        for key, value in records.items():
+            outbox.put(self._changelog, key, value, self.runner.number)
+        await outbox.written([self._changelog])
+
+    def _recover(self, records: Mapping[bytes, bytes], committed: int | None) -> None:
+        if recovered := chains.recover(records):
+            state, self.position = recovered
+            if (stored := unpack(state["layout"])) != self._layout.summary():
+                raise InputError(f"it was built on {stored}, and the topics are now {self._layout.summary()}")
+            try:
+                self.runner.restore(state)
+            except KeyError as error:
+                raise InputError(f"it lacks {error}, so it is of other settings or another version") from None
+        elif committed:
+            raise InputError(f"it has no checkpoint, though {self} was read up to offset {committed}")

@@ -1,0 +1,101 @@
+"""What the agent of any stage does with one partition."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import orjson
+
+from femtowatch.feeds.settings import FeedSettings
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.settings import DetectorSettings
+from femtowatch.processors.state import State, pack, unpack
+from femtowatch.processors.state_codec import Parts
+from femtowatch.streams.metrics import PartitionMetrics, Stage
+from femtowatch.streams.worker.fetch import Record
+from femtowatch.streams.worker.layout import Layout
+from femtowatch.streams.worker.outbox import Outbox
+from femtowatch.streams.worker.settings import WorkerSettings
+from femtowatch.topics import catalog
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.refusals import BadFeedGuard, Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    worker: WorkerSettings
+    detector: DetectorSettings
+    sensing: SensingSettings
+    feed: FeedSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What the partitions of one worker share."""
+
+    settings: Settings
+    layout: Layout
+    inventory: Inventory
+    outbox: Outbox
+    key: bytes
+
+
+class Runner(ABC):
+    """Turns records into state and output. From the same state, the same records give the same again."""
+
+    stage: Stage
+    parts: Parts
+
+    def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
+        self.context = context
+        self.number = number
+        self.metrics = metrics
+        self.topic = context.layout.inputs[self.stage]
+        self._guard = BadFeedGuard()
+        self._spoke_at = time.monotonic()
+
+    @abstractmethod
+    def consume(self, records: list[Record]) -> None: ...
+
+    def tick(self, caught_up: bool) -> None:
+        """Called a few times a second. It may send heartbeats and set metrics, and changes no state."""
+        if caught_up and time.monotonic() - self._spoke_at >= self.context.settings.worker.idle_after_s:
+            self.heartbeat()
+
+    def heartbeat(self) -> None:  # noqa: B027
+        """Tell the next stage that there is no input to wait for."""
+
+    def snapshot(self) -> State:
+        return {"guard": pack(vars(self._guard))} | self.parts.snapshot()
+
+    def restore(self, state: State) -> None:
+        vars(self._guard).update(unpack(state["guard"]))
+        self.parts.restore(state)
+
+    def send(self, topic: catalog.Topic, messages: Iterable[tuple[int, bytes]], heartbeat: bool = False) -> None:
+        """Send messages to the next stage, each to its partition."""
+        for partition, payload in messages:
+            self.context.outbox.put(self.context.layout.name(topic), None, payload, partition)
+            if not heartbeat:
+                self._spoke_at = time.monotonic()
+
+    def refuse(self, records: list[Record], refusals: Sequence[Refusal]) -> None:
+        """Write dead letters, or stop if the feed is nearly all bad. A dead letter holds nothing of its message."""
+        if self.context.settings.worker.stop_on_bad_feed:
+            self._judge(records, refusals)
+        for refusal in refusals:
+            place = {"topic": self.topic, "partition": self.number, "offset": records[refusal.index].offset}
+            letter = orjson.dumps(place | {"code": refusal.code, "reason": refusal.reason})
+            self.context.outbox.put(self.context.layout.name(catalog.DEAD_LETTERS), None, letter, 0)
+
+    def _judge(self, records: list[Record], refusals: Sequence[Refusal]) -> None:
+        reasons = list({refusal.index: refusal.reason for refusal in refusals}.values())
+        try:
+            self._guard.note(len(records) - len(reasons), reasons)
+        except InputError as error:
+            raise InputError(
+                f"{self.topic}[{self.number}] up to offset {records[-1].offset}: {error}; "
+                "mend the feed or the mapping, or pass this stretch with --no-stop-on-bad-feed"
+            ) from None

@@ -1,0 +1,120 @@
+"""A worker's life: start, the timers beside the agents, and the end."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from femtowatch.feeds import cells
+from femtowatch.streams import client, metrics_server
+from femtowatch.streams.metrics import Metrics
+from femtowatch.streams.metrics_settings import MetricsSettings
+from femtowatch.streams.settings import KafkaSettings
+from femtowatch.streams.worker import layout, shared
+from femtowatch.streams.worker.agents import Agents
+from femtowatch.streams.worker.health import Health
+from femtowatch.streams.worker.outbox import MAX_BATCH_BYTES, Outbox
+from femtowatch.streams.worker.runner import Context, Settings
+from femtowatch.streams.worker.tasks import Tasks
+from femtowatch.streams.worker.watch import Stuck, Watch
+from femtowatch.topics import catalog
+from femtowatch.topics.errors import InputError
+
+log = logging.getLogger(__name__)
+
+PROBE_TIMEOUT_MS = 10_000
+METADATA_AGE_MS = 5_000
+# Kubernetes and our compose file allow 30 s between SIGTERM and SIGKILL.
+LAST_CHECKPOINT_TIMEOUT_S = 20.0
+LEAVE_TIMEOUT_S = 3.0
+
+
+def run(kafka: KafkaSettings, metrics_settings: MetricsSettings, settings: Settings) -> None:
+    """Until SIGTERM or SIGINT."""
+    # Not `asyncio.run`, which would wait at the end for Faust's tasks, and those for a broker that may be gone.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        loop.run_until_complete(Service(kafka, metrics_settings, settings).run())
+    except KafkaError as error:
+        raise InputError(f"Kafka at {kafka.bootstrap_servers}: {error}") from None
+
+
+class Service:
+    def __init__(self, kafka: KafkaSettings, metrics_settings: MetricsSettings, settings: Settings) -> None:
+        self._kafka, self._settings = kafka, settings
+        self._inventory = cells.load(settings.feed)
+        self._health = Health(settings.worker.stuck_after_s)
+        self._metrics = Metrics(metrics_settings, self._inventory, self._health.status)
+        self._agents: Agents | None = None
+
+    async def run(self) -> None:
+        tasks, told = Tasks(), asyncio.get_running_loop().create_future()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, told.cancel)
+        with metrics_server.serving(self._metrics) as url:
+            tasks.spawn(self._work(tasks, url))
+            await asyncio.wait([told, tasks.failure], return_when=asyncio.FIRST_COMPLETED)
+            await self._end(tasks)
+        if tasks.failed:
+            tasks.failure.result()
+
+    async def _work(self, tasks: Tasks, url: str) -> None:
+        topics = await layout.create(self._kafka, self._settings.worker)
+        key = await shared.pseudonym_key(self._kafka, self._settings.worker)
+        arguments = client.connection_arguments(self._kafka)
+        async with contextlib.AsyncExitStack() as stack:
+            # The outbox keeps the order and retries by itself, and a repeat is harmless: so no idempotence.
+            producer = AIOKafkaProducer(**arguments, acks="all", max_batch_size=MAX_BATCH_BYTES)
+            probe = AIOKafkaConsumer(
+                **arguments,
+                isolation_level="read_committed",
+                request_timeout_ms=PROBE_TIMEOUT_MS,
+                metadata_max_age_ms=METADATA_AGE_MS,
+            )
+            await asyncio.gather(producer.start(), probe.start(), self._follow_inventory(topics, tasks, stack))
+            outbox = Outbox(producer, topics.partitions, tasks.spawn)
+            context = Context(self._settings, topics, self._inventory, outbox, key)
+            agents = self._agents = Agents(self._kafka, context, self._metrics, self._health, probe, tasks)
+            log.info("reading %s; metrics on %s/metrics", topics.summary(), url)
+            _calm_garbage_collector()
+            tasks.spawn(Watch(agents, context, self._health, probe).run())
+            tasks.spawn(self._checkpoint_on_time(agents))
+            tasks.spawn(agents.app.start())
+            await agents.app.wait_until_stopped()
+            raise agents.app.crash_reason or Stuck("Faust has stopped")
+
+    async def _follow_inventory(self, topics: layout.Layout, tasks: Tasks, stack: contextlib.AsyncExitStack) -> None:
+        tasks.spawn(shared.follow_cells_file(cells.CellsFile(self._settings.feed), self._inventory))
+        topic = topics.name(catalog.CELLS)
+        consumer = await stack.enter_async_context(shared.reader(self._kafka, topic, topics.partitions[topic]))
+        await shared.read_cells_topic(consumer, self._inventory)
+        tasks.spawn(shared.follow_cells_topic(consumer, self._inventory))
+
+    async def _checkpoint_on_time(self, agents: Agents) -> None:
+        while True:
+            await asyncio.sleep(self._settings.worker.checkpoint_interval_s)
+            await agents.checkpoint()
+
+    async def _end(self, tasks: Tasks) -> None:
+        if not (agents := self._agents):
+            return
+        agents.taking = False
+        if not tasks.failed:
+            last = tasks.spawn(agents.checkpoint())
+            await asyncio.wait(
+                [last, tasks.failure], timeout=LAST_CHECKPOINT_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED
+            )
+            log.info("stopping, %s a last checkpoint", "with" if last.done() else "without")
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(agents.app.consumer.leave(), LEAVE_TIMEOUT_S)
+
+
+def _calm_garbage_collector() -> None:
+    """A fetch is thousands of short-lived objects in no cycle, and each 700 would start a collection."""
+    gc.freeze()
+    gc.set_threshold(50_000)
