@@ -18,14 +18,13 @@ from femtowatch.feeds.settings import FeedSettings
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report import Recorder
-from femtowatch.report_model import utc
+from femtowatch.report_model import printable, utc
 from femtowatch.streams.local import Pipeline
 from femtowatch.streams.state_file import StateFile
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
 from femtowatch.topics.pseudonyms import UNSTORED_KEY
-from femtowatch.topics.refusals import BadFeedGuard
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # So many reports in a row, all too old to use, are no stragglers.
@@ -59,7 +58,6 @@ class Run:
         self._recorder = Recorder(inventory) if outputs.report else None
         self._print = _printer(outputs.layout or ("table" if sys.stdout.isatty() else "json"))
         self._tally = Tally(before=Counter(self._pipeline.counts()))
-        self._guard = BadFeedGuard()
         self._told_gone_back = False
 
     def execute(self) -> None:
@@ -70,7 +68,6 @@ class Run:
             if self._piped:
                 self._conclude()
             raise
-        self._guard.finish()
         # With saved state the feed has not ended: what is held is settled by the next run's input.
         if not self._state:
             self._emit(self._pipeline.finish())
@@ -92,7 +89,6 @@ class Run:
 
     def _take(self, chunk: files.Chunk) -> None:
         self._tally.read(chunk)
-        self._guard.note(len(chunk.reports) + len(chunk.observations), [reason for *_, reason in chunk.refusals])
         self._emit(self._pipeline.push(chunk.reports, chunk.observations), chunk.reports)
         if self._pipeline.fap.gate.late_run >= _GONE_BACK_AFTER and not self._told_gone_back:
             self._told_gone_back = True
@@ -169,6 +165,5 @@ def _printer(layout: str) -> Callable[[list[Event]], None]:
     return lambda events: output.write_lines(filter(None, map(convert, events)))
 
 
-def _refusal_line(refusal: tuple[object, int, str]) -> bytes:
-    file, line, reason = refusal
-    return orjson.dumps({"file": str(file), "line": line, "reason": reason}, option=orjson.OPT_APPEND_NEWLINE)
+def _refusal_line(refusal: files.FileRefusal) -> bytes:
+    return orjson.dumps(refusal._asdict() | {"file": printable(refusal.file)}, option=orjson.OPT_APPEND_NEWLINE)

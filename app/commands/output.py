@@ -96,7 +96,7 @@ class Refusals:
         for file, line, reason in refusals:
             self.total += 1
             if self.total <= MOST_REFUSALS_SHOWN:
-                note(f"{file}:{line}: refused: {reason}")
+                note(f"{file}{f':{line}' if line else ''}: refused: {reason}")
             elif self.total == MOST_REFUSALS_SHOWN + 1:
                 note("Further refusals are only counted.")
             kind = reason.partition(" (byte ")[0]

@@ -1,0 +1,47 @@
+"""One small simulated town, shared by the tests of the whole pipeline."""
+
+import functools
+
+import numpy as np
+
+from femtowatch.simulator.lines import report_lines
+from femtowatch.simulator.town import PRESETS, simulate
+from femtowatch.streams.local import Pipeline
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.decode import ReportDecoder
+
+TOWN = PRESETS["tiny"].but(late_share=0.1)
+
+
+@functools.cache
+def town():
+    """Its reports as JSON lines, and its faults."""
+    run = simulate(TOWN, seed=5)
+    return [line for stretch in run for line in report_lines(stretch.reports)], run.faults
+
+
+@functools.cache
+def reports():
+    return ReportDecoder().decode(town()[0])[0]
+
+
+@functools.cache
+def expected():
+    """The events of an undisturbed run in one batch."""
+    events = events_of([reports()])
+    assert {"raised", "cleared"} <= {event["event"] for event in events}
+    return events
+
+
+def cut(batch: ReportBatch, *places):
+    edges = [0, *sorted(places), len(batch)]
+    return [batch.take(np.arange(start, end)).compact() for start, end in zip(edges, edges[1:], strict=False)]
+
+
+def events_of(batches, pipeline=None):
+    pipeline = pipeline or Pipeline()
+    return [event for batch in batches for event in pipeline.push(batch)] + pipeline.finish()
+
+
+def alarms(events):
+    return [event for event in events if event["event"] in ("raised", "cleared")]
