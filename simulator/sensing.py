@@ -1,6 +1,7 @@
 """A town's spectral observations. FAPs listen to each other, and some also hear transmitters that go on and off.
 
-A band is a neighbourhood: FAPs that are joined by their strongest links, and that share a slot in which to listen.
+A neighbourhood is FAPs that are joined by their strongest links, and that share a slot in which to listen. An LTE cell's
+reference signal lies on one of three sets of subcarriers, by its PCI, and each set in each neighbourhood is a band.
 A sensor reads the sum of every link in its band, with slow fading on each, an energy detector's noise, and its own
 noise floor taken off. The gains that it states have a fixed log-normal error, and it omits those far under the floor.
 Left out: macrocells, leakage from other bands, and changes of power with load.
@@ -38,9 +39,11 @@ class Sensors:
         self._town, self._rng = town, np.random.default_rng([seed, 4])
         self._fap = {name: index for index, name in enumerate(layout.names[: layout.faps])}
         senses = self._rng.random(layout.faps) < town.sensor_share
+        group = self._rng.integers(town.sensing_groups, size=layout.faps)
         self._bands = [
-            _Band(f"band-{number:04}", faps, faps[senses[faps]], layout, town, self._rng)
+            _Band(f"band-{number:04}-{own}", faps[group[faps] == own], faps[senses[faps]], layout, town, self._rng)
             for number, faps in enumerate(_neighbourhoods(layout))
+            for own in np.unique(group[faps])
         ]
         self.in_range = {name for band in self._bands for name in band.in_range}
         """The FAPs that some other FAP's sensor hears above its noise floor."""

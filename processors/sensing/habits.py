@@ -57,3 +57,9 @@ def end_run(habit: np.void, ts: float, fault: bool) -> None:
         habit["longest_run_s"] = max(habit["longest_run_s"], min(habit["run_s"], _REPEAT_S))
         habit["cycles"] += 1
     habit["run_s"] = 0
+
+
+def start_run(habit: np.void, steady_after_s: float) -> None:
+    """One fault does not cost a transmitter its standing, since a second often follows the repair."""
+    forgiven = habit["faulted_at"] > 0 and not habit["cycles"] and not habit["longest_run_s"]
+    habit["run_s"] = steady_after_s if forgiven else 0

@@ -1,8 +1,7 @@
 """How well powers explain readings when each gain is only known to a few dB.
 
-A reading y with noise σ and log-normal gain error s has variance σ² + s²y². The transform `asinh(s·y/σ) / s` makes that
-variance one: it is linear at the noise and logarithmic far above it. It depends on the data alone, so a difference
-between two misfits is a log-likelihood ratio, in nats.
+A reading is `expected × exp(ε) + noise`, with ε and the noise normal. A misfit is minus the log of its likelihood, with
+ε integrated out by Laplace's method, so a difference between two misfits is a log-likelihood ratio in nats.
 """
 
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ class Readings:
 
     def unexplained(self) -> Floats:
         """Each sensor's misfit if nothing explains it."""
-        return (np.arcsinh(self.gain_error * self.value / self.deviation) / self.gain_error) ** 2 / 2
+        return (self.value / self.deviation) ** 2 / 2
 
     def evidence_above(self, transmitter: int, power: float) -> tuple[float, Floats]:
         """The nats by which the transmitter is stronger than `power`, whatever the others do; and the best powers."""
@@ -48,7 +47,7 @@ class Readings:
         """The gain error that the best fit leaves, drawn towards the stated one where few sensors are to spare."""
         misfit, powers = self.fit(self.gains)
         spare = max(len(self.value) - np.count_nonzero(powers), 0)
-        return self.gain_error * float(np.sqrt((2 + 2 * misfit) / (2 + spare)))
+        return self.gain_error * float(np.sqrt((2 + 2 * max(misfit, 0)) / (2 + spare)))
 
 
 @njit(cache=True)
@@ -77,34 +76,58 @@ def _descend(
     powers: np.ndarray,
 ) -> tuple[float, np.ndarray]:
     """Gauss-Newton, each step a non-negative least squares."""
-    misfit, target, weight = _linearise(product(columns, powers), known, value, deviation, gain_error)
+    misfit, width, target, weight = _linearise(product(columns, powers), known, value, deviation, gain_error)
     for _ in range(_ITERATIONS):
         gram, moment = normal_equations(columns, target, weight)
         tableau, swept = tableau_of(gram, moment), np.zeros(len(powers), np.bool_)
         make_non_negative(tableau, gram, swept)
         trial, gained = solution(tableau, swept), 0.0
         for _ in range(_HALVINGS):
-            trial_misfit, target, weight = _linearise(product(columns, trial), known, value, deviation, gain_error)
-            if trial_misfit < misfit:
-                gained, misfit, powers = misfit - trial_misfit, trial_misfit, trial
+            tried, tried_width, target, weight = _linearise(
+                product(columns, trial), known, value, deviation, gain_error
+            )
+            if tried < misfit:
+                gained, misfit, width, powers = misfit - tried, tried, tried_width, trial
                 break
             for column in range(len(trial)):
                 trial[column] = (trial[column] + powers[column]) / 2
         if gained < _SETTLED_NATS:
             break
-    return misfit, powers
+    return misfit + width, powers
 
 
 @njit(cache=True)
 def _linearise(
     fitted: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: float
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The misfit, and the targets and weights of the least squares that matches it here."""
-    misfit, target, weight = 0.0, np.empty(len(value)), np.empty(len(value))
+) -> tuple[float, float, np.ndarray, np.ndarray]:
+    """The misfit, Laplace's correction to it, and the targets and weights of the least squares that matches it here."""
+    misfit, width, target, weight = 0.0, 0.0, np.empty(len(value)), np.empty(len(value))
     for row in range(len(value)):
-        scale, expected = gain_error / deviation[row], fitted[row] + known[row]
-        residual = (np.arcsinh(scale * value[row]) - np.arcsinh(scale * expected)) / gain_error
-        variance = deviation[row] ** 2 + (gain_error * expected) ** 2
-        misfit += residual**2 / 2
-        target[row], weight[row] = fitted[row] + residual * np.sqrt(variance), 1 / variance
-    return misfit, target, weight
+        read, expected = value[row] / deviation[row], (fitted[row] + known[row]) / deviation[row]
+        error = _likeliest_error(read, expected, gain_error)
+        factor = np.exp(error)
+        noise, spread = read - expected * factor, 1 + (gain_error * expected * factor) ** 2
+        misfit += (noise**2 + (error / gain_error) ** 2) / 2
+        width += np.log(spread / (1 + (gain_error * read) ** 2)) / 2
+        target[row] = fitted[row] + deviation[row] * (noise / factor + expected * error)
+        weight[row] = (factor / deviation[row]) ** 2 / spread
+    return misfit, width, target, weight
+
+
+@njit(cache=True)
+def _likeliest_error(read: float, expected: float, gain_error: float) -> float:
+    """ε, for a reading and its expected value in standard deviations of the noise."""
+    if expected == 0:
+        return 0.0
+    read, expected = read * np.sign(expected), abs(expected)
+    error = np.log(max(read, 1.0) / expected)
+    if (error / gain_error) ** 2 + (1 - min(read, 1.0)) ** 2 > (read - expected) ** 2:
+        error = 0.0
+    for _ in range(_ITERATIONS):
+        level = expected * np.exp(error)
+        slope = level * (level - read) + error / gain_error**2
+        change = slope / (level * max(level, 2 * level - read) + 1 / gain_error**2)
+        error -= min(max(change, -1.0), 1.0)
+        if abs(change) < 0.01:
+            break
+    return error

@@ -190,7 +190,8 @@ class Watch(BandArrays):
 
     def _back_on(self, transmitter: int) -> None:
         state = self.transmitters[transmitter]
-        state["lost"] = state["owed_nats"] = state["told_off"] = self.habits["run_s"][transmitter] = 0
+        state["lost"] = state["owed_nats"] = state["told_off"] = 0
+        habits.start_run(self.habits[transmitter], self._steady_after_s)
 
     def _held_falls(self, ts: float, number: int) -> list[Sensed]:
         """A change that is not yet explained may be the return of one that fell only for a moment."""
