@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from femtowatch.evaluation import Trial, in_stretches
-from femtowatch.processors.clock import ClockGate
 from femtowatch.processors.identity import CellIdentity
+from femtowatch.processors.report_gate import ReportGate
 from femtowatch.simulator import injection, paper
 from femtowatch.simulator.settings import Town
 from femtowatch.simulator.truth import DAY_S, Scenario, Stretch, Truth
@@ -32,7 +30,9 @@ def simulated(scenario: Scenario) -> Trial:
 
 def labelled(stretches: Sequence[Stretch], inventory: Inventory, truth: Truth) -> Trial:
     """The baselines train on all that comes before the first fault."""
-    first, last = _span(stretches)
+    first, last = _span(_believed(stretches))
+    if not truth.cell_days:
+        raise InputError("the truth has no `cell_days`: the run that wrote it did not finish")
     if truth.faults and not any(fault.start < last and first < fault.end for fault in truth.faults):
         raise InputError("no fault of the truth falls within the feed's times, which it must give in Unix seconds")
     learned_at = min((fault.start for fault in truth.faults), default=first + LEARNING_SHARE * (last - first))
@@ -47,10 +47,9 @@ def injected(
     any_cell_serves: bool = False,
 ) -> Trial:
     """A recording taken as healthy, with faults put in. Observations are left out: they would still show the cells."""
-    first, last = _span(stretches)
     # Faults and alarms must go by the same names, so reused PCIs are resolved first.
-    batch = CellIdentity(inventory).process(ReportBatch.concatenate([stretch.reports for stretch in stretches]))
-    batch = batch.take(_believed(batch)).compact()
+    batch = CellIdentity(inventory).process(_believed(stretches)).compact()
+    first, last = _span(batch)
     defaults = {
         "learn_hours": LEARNING_SHARE * (last - first) / 3600,
         "outages": INJECTED_OUTAGES,
@@ -63,13 +62,13 @@ def injected(
     return Trial(feed, inventory, truth, first + 3600 * plan.learn_hours)
 
 
-def _believed(batch: ReportBatch) -> np.ndarray:
-    """The rows whose clocks the pipeline would accept."""
-    return ClockGate().admit(batch.ts, batch.phone, final=True).rows
-
-
-def _span(stretches: Sequence[Stretch]) -> tuple[float, float]:
-    batch = ReportBatch.concatenate([stretch.reports for stretch in stretches])
-    if len(times := batch.ts[_believed(batch)]) < 2:
+def _believed(stretches: Sequence[Stretch]) -> ReportBatch:
+    """All reports whose clocks the pipeline would accept."""
+    batch, _ = ReportGate().admit(ReportBatch.concatenate([stretch.reports for stretch in stretches]), final=True)
+    if len(batch) < 2:
         raise InputError("the feed has too few reports to evaluate on")
-    return float(times.min()), float(times.max())
+    return batch
+
+
+def _span(batch: ReportBatch) -> tuple[float, float]:
+    return float(batch.ts.min()), float(batch.ts.max())

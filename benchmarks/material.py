@@ -1,6 +1,7 @@
 """Feeds for the accuracy benchmark, from the material in `../shared`, cached in the user's cache folder."""
 
 import csv
+import functools
 import gzip
 import importlib
 import os
@@ -8,6 +9,7 @@ import sys
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from types import ModuleType
 
 import orjson
 import xxhash
@@ -16,29 +18,34 @@ from femtowatch.simulator.truth import DAY_S, Fault, Truth
 from femtowatch.topics.messages import MAX_RSRP_DBM
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+YARDSTICK = SHARED / "yardstick"
+LTE_MRO = SHARED / "data" / "lte-mro"
+WIFI = SHARED / "data" / "wifi-monitors"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "femtowatch"
+
+
+@functools.cache
+def yardstick() -> ModuleType:
+    sys.path.append(str(YARDSTICK))
+    return importlib.import_module("yardstick")
 
 
 def yardstick_feed(town: str, seed: int, **changes: float) -> Path:
     """The folder of one of the yardstick's towns: reports.jsonl, cells.csv and truth.json."""
-    source = SHARED / "yardstick"
-    code = b"".join(path.read_bytes() for path in sorted(source.glob("*.py")))
+    code = b"".join(path.read_bytes() for path in sorted(YARDSTICK.glob("*.py")))
     folder = CACHE / f"{town}-{seed}-{xxhash.xxh32_hexdigest(code + repr(sorted(changes.items())).encode())}"
     if not (folder / "truth.json").exists():  # which is written last
-        if str(source) not in sys.path:
-            sys.path.append(str(source))
-        yardstick = importlib.import_module("yardstick")
-        yardstick.write(yardstick.simulate(replace(yardstick.TOWNS[town], **changes), seed), folder)
+        tool = yardstick()
+        tool.write(tool.simulate(replace(tool.TOWNS[town], **changes), seed), folder)
     return folder
 
 
 def wifi_feed(folder: Path = CACHE / "wifi-monitors") -> Path:
-    """Silva, Pendão and Moreira's Wi-Fi scans as reports: a monitor is a phone, served by its strongest access point."""
-    source = SHARED / "data" / "wifi-monitors"
-    scans = gzip.decompress((source / "rssis.csv.gz").read_bytes()).decode().splitlines()
-    times, places = ((source / name).read_text().split() for name in ("timestamps.csv", "coordinates.csv"))
+    """Silva, Pendão and Moreira's Wi-Fi scans. A monitor is a phone, served by its strongest access point."""
+    scans = gzip.decompress((WIFI / "rssis.csv.gz").read_bytes()).decode().splitlines()
+    times, places = ((WIFI / name).read_text().split() for name in ("timestamps.csv", "coordinates.csv"))
     monitors = {
-        place: name for name, place in (line.split(",", 1) for line in (source / "mds_info.csv").read_text().split())
+        place: name for name, place in (line.split(",", 1) for line in (WIFI / "mds_info.csv").read_text().split())
     }
     reports = []
     for scan, time, place in zip(scans, times, places, strict=True):
@@ -52,7 +59,7 @@ def wifi_feed(folder: Path = CACHE / "wifi-monitors") -> Path:
     (folder / "reports.jsonl").write_bytes(b"".join(orjson.dumps(report) + b"\n" for report in reports))
 
     faults = []
-    for row in csv.DictReader((source / "silences.csv").read_text().splitlines()):
+    for row in csv.DictReader((WIFI / "silences.csv").read_text().splitlines()):
         last_heard, next_heard = (_seconds(row[key], "%Y-%m-%d %H:%M:%S.%f") for key in ("last_heard", "next_heard"))
         witness = next(report["ts"] for report in reports if report["ts"] > last_heard)
         faults.append(Fault(row["ap"], "outage", last_heard, next_heard, witness))

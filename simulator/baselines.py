@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from femtowatch.processors import alarms
-from femtowatch.processors.clock import ClockGate
+from femtowatch.processors.report_gate import ReportGate
 from femtowatch.simulator.scoring import Score, score
 from femtowatch.simulator.truth import Truth
 from femtowatch.topics.batch import ANONYMOUS, ReportBatch
@@ -32,10 +32,9 @@ class Recording:
     """A whole feed, cut into equal intervals. What came before the Unix time `learned_at` is for training."""
 
     def __init__(self, batch: ReportBatch, learned_at: float) -> None:
-        admitted = ClockGate().admit(batch.ts, batch.phone, final=True)
-        self.batch, stamps = batch.take(admitted.rows), admitted.stamps
+        self.batch, stamps = ReportGate().admit(batch, final=True)
         self.training = stamps < learned_at
-        cells = len(batch.names)
+        cells = len(self.batch.names)
         intervals = max(2, min(MAX_INTERVALS, MAX_SCORES // cells))
         edges = np.linspace(stamps[0], stamps[-1] + 0.001, intervals + 1)
         self.ends, self.interval_s = edges[1:], edges[1] - edges[0]

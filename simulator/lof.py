@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.neighbors import LocalOutlierFactor
+from threadpoolctl import threadpool_limits
 
 from femtowatch.simulator.baselines import Grid, Recording
 
@@ -42,6 +43,7 @@ def outliers(recording: Recording) -> Iterator[tuple[str, Grid]]:
         yield f"reports with LOF over {least:g}", recording.since_heard(recording.count(blamed[rows], rows))
 
 
+@threadpool_limits.wrap(limits=1)  # on models this small, scikit-learn's threads mostly wait for each other
 def _judge(normal: NDArray[np.floating], tested: NDArray[np.floating]) -> tuple[NDArray[np.floating], NDArray[np.intp]]:
     """Each tested report's outlier factor, or 0 if it lacks nothing, and the column that it lacks most."""
     model = LocalOutlierFactor(NEIGHBOURS, algorithm="brute", novelty=True).fit(normal)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import msgspec
 
@@ -35,7 +35,7 @@ class Fault(msgspec.Struct):
 class Truth(msgspec.Struct):
     """The faults of a feed, and how much watching the feed holds."""
 
-    cell_days: float
+    cell_days: Annotated[float, msgspec.Meta(ge=0)]
     faults: list[Fault]
     simulated: str | None = None  # the town and seed, if `simulate` wrote the feed
 

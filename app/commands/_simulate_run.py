@@ -59,13 +59,13 @@ class Run:
                 sys.stdout.buffer.flush()
 
     def publish(self, kafka: KafkaSettings) -> None:
-        from femtowatch.streams.publish import publish
+        from femtowatch.streams.publish import inventory_messages, publish
 
-        cells = self._scenario.inventory.cells
-        inventory = [(0.0, catalog.CELLS.suffix, cell.encode(), _ENCODER.encode(info)) for cell, info in cells.items()]
-        keys = {cell: (info.area or cell).encode() for cell, info in cells.items()}
+        inventory = self._scenario.inventory
+        keys = {cell: (info.area or cell).encode() for cell, info in inventory.cells.items()}
         with closing(self._stretches()) as stretches:
-            publish(kafka, itertools.chain([inventory], (_messages(stretch, keys) for stretch in stretches)))
+            feed = (_messages(stretch, keys) for stretch in stretches)
+            publish(kafka, itertools.chain([inventory_messages(inventory)], feed))
 
     def _stretches(self) -> Generator[Stretch, None, None]:
         """The feed. However it ends, the truth of what was given is written."""
