@@ -55,7 +55,7 @@ class Alarm:
 
     @property
     def began_at(self) -> float:
-        """The last sign of health before the alarm."""
+        """The last sighting before an outage; the first evidence of another fault."""
         began = self.last_heard if self.kind == "outage" else self.evidence.get("since")
         return self.raised_at if began is None else min(began, self.raised_at)
 

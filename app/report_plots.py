@@ -71,11 +71,12 @@ def cell_map(places: Sequence[CellInfo], states: Mapping[str, str], alarms: Sequ
     for cell, alarm in latest.items():
         colour = COLOURS[alarm.kind]
         face = colour if alarm.is_open else "white"
-        axes.plot(*points[cell], "o", ms=9 if few else 4, mew=2 if few else 1, mec=colour, mfc=face, url=_link(alarm))
+        mark: Any = {"ms": 9, "mew": 2} if few else {"ms": 4, "mew": 1}
+        axes.plot(*points[cell], "o", mec=colour, mfc=face, zorder=3, url=_link(alarm), **mark)
         if few:
             place: Any = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
             plate = {"boxstyle": "round,pad=0.1", "fc": "white", "alpha": 0.75, "lw": 0}
-            axes.annotate(_label(cell), points[cell], size=8, color=COLOURS["ink"], bbox=plate, **place)
+            axes.annotate(_label(cell), points[cell], size=8, color=COLOURS["ink"], bbox=plate, zorder=2.5, **place)
     axes.margins(0.08)
     axes.ticklabel_format(useOffset=False, style="plain")
     axes.locator_params(nbins=5)
@@ -113,7 +114,7 @@ def timeline(
     else:
         rate = figure.add_subplot()
     _draw_rate(rate, span, reports_by_minute)
-    locator = AutoDateLocator(UTC, maxticks=9)
+    locator = AutoDateLocator(UTC, minticks=3, maxticks=9)
     rate.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator, UTC, show_offset=False))
     rate.set_xlim(span[0] / DAY_S, max(span[1], span[0] + 60) / DAY_S)
     return _svg(figure)

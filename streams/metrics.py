@@ -49,7 +49,11 @@ PARTITION_METRICS: dict[str, tuple[type[Counter] | type[Gauge] | type[Histogram]
     "estimates_total": (Counter, [], "Power estimates written."),
     "alarms_total": (Counter, ["event", "kind"], "Alarms raised and cleared."),
     "notices_total": (Counter, ["event"], "Notices, such as an incident or a stalled feed."),
-    "detection_delay_seconds": (Histogram, [], "Event time from a cell's last sign of health to its alarm."),
+    "detection_delay_seconds": (
+        Histogram,
+        [],
+        "Time to an alarm, from an outage's last sighting or else first evidence.",
+    ),
     "consumer_lag_messages": (Gauge, [], "Messages on the broker that are not yet processed."),
     "event_timestamp_seconds": (Gauge, [], "The event-time clock."),
     "checkpoint_timestamp_seconds": (Gauge, [], "When all processed input was last known to be checkpointed."),

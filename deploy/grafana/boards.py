@@ -117,7 +117,7 @@ def network() -> dashboard.Dashboard:
         .span(3),
         number(
             "Time to alarm",
-            "Median, in the time range, from a cell's last sign of health. Read from a histogram, so approximate.",
+            "From an outage's last sighting, or another fault's first evidence. The median in the range, roughly.",
             f"histogram_quantile(0.5, {delays}) >= 0",
             "s",
         )

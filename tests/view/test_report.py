@@ -116,6 +116,13 @@ def test_a_wrong_clock_does_not_stretch_the_timeline(show):
     assert "2026-01-01 13:00 to 2026-01-01 14:59 UTC" in texts(".note")[0]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("hours", [0.05, 2.9, 4.9, 71, 24 * 89])
+def test_a_run_of_any_length_gets_a_time_axis(show, hours):
+    texts = show([], samples.table([]), times=np.linspace(START, START + 3600 * hours, 200))
+    assert 3 <= len(texts("#timeline text")) <= 16
+
+
 def test_many_alarms_make_a_small_page(show, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "MOST_PLOTS", 200)
     names = samples.cell_names(2000)
