@@ -1,6 +1,8 @@
 """The `femtowatch` command."""
 
+import atexit
 import functools
+import gc
 import importlib
 import os
 import pkgutil
@@ -49,4 +51,7 @@ for _module in pkgutil.iter_modules(commands.__path__):
 def main() -> None:
     # Our matrices are small: a pool of BLAS threads only spins, and costs start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for cycles among numba's objects, while it loads and again at exit, is a third of a short run.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
     cli()

@@ -20,6 +20,7 @@ VERSION = 1
 MAX_MESSAGE_BYTES = 500_000  # well under Kafka's default of 1 MB
 _MAX_ROWS = 20_000
 _MAX_UNPACKED_BYTES = 64 << 20
+_MIN_BYTES_FOR_BLOCKS = 4096
 _HEADER_LENGTH = struct.Struct("<I")
 
 _PACKED_ROW = np.dtype(
@@ -172,7 +173,10 @@ def _unpack(frame: bytes) -> Message:
 
 def _compress(blocks: list[bytes | memoryview]) -> bytes:
     """A block has an entropy code of its own, which is most of the gain on columns."""
-    stream = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(size=sum(map(len, blocks)))
+    compressor, size = zstandard.ZstdCompressor(level=1, write_checksum=True), sum(map(len, blocks))
+    if size < _MIN_BYTES_FOR_BLOCKS:
+        return compressor.compress(b"".join(blocks))
+    stream = compressor.compressobj(size=size)
     parts = [stream.compress(block) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for block in blocks[:-1]]
     return b"".join([*parts, stream.compress(blocks[-1]), stream.flush()])
 

@@ -14,6 +14,7 @@ from femtowatch.streams.local import Pipeline
 from femtowatch.topics.messages import Event
 
 _MOST_NAMED = 8
+_WATCHED = ("healthy", "suspect")
 _DROPS = {
     "ahead": "reports with a clock that the feed did not follow",
     "late": "reports over an hour late",
@@ -69,13 +70,14 @@ def _coverage(cells: list[CellStatus]) -> None:
     states = Counter(status.state for status in cells)
     by_state = ", ".join(f"{states[state]:,} {state}" for state in get_args(StateName) if states[state])
     note(f"Cells: {len(cells):,} ({by_state}).")
-    if delays_s := [s for status in cells if (s := status.notice_within_s) and math.isfinite(s)]:
+    watched = [status.notice_within_s or math.inf for status in cells if status.state in _WATCHED]
+    if delays_s := list(filter(math.isfinite, watched)):
         note(
             f"An outage would be noticed within {duration(statistics.median(delays_s))} at half of the "
             f"{len(delays_s):,} watched cells, and within {duration(max(delays_s))} at the slowest."
         )
-    if blind := [status.cell for status in cells if status.notice_within_s == math.inf]:
-        note(f"Blind spots, where an outage would go unnoticed: {len(blind):,}{_some(blind)}. --cell-states lists all.")
+    if blind := [status.cell for status in cells if status.state == "unobserved"]:
+        note(f"Blind spots (unobserved): {len(blind):,}{_some(blind)} (--cell-states lists all).")
 
 
 def _some(names: list[str]) -> str:

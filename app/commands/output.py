@@ -17,6 +17,13 @@ from femtowatch.topics.messages import Event
 
 MOST_REFUSALS_SHOWN = 20
 _MOST_REASONS = 100
+_EVIDENCE = {
+    "expected_dbm": "expected {expected_dbm:.0f} dBm",
+    "observed_dbm": "observed {observed_dbm:.0f} dBm",
+    "phones": "phones {phones}",
+    "sensed": "sensors agree",
+    "threshold": "evidence {log_likelihood_ratio:.1f} of {threshold:.1f}",
+}
 _EVENT_COLOURS = {"raised": "red", "cleared": "green"}
 
 
@@ -77,9 +84,9 @@ def _why(event: Event) -> str:
     if event["event"] == "cleared":
         return f"{evidence['reason']}, after {duration(event['ts'] - event['raised_at'])}"
     if event["event"] == "raised":
-        heard = [f"last heard {duration(event['ts'] - event['last_heard'])} ago"] if event["last_heard"] else []
-        plain = {name: value for name, value in evidence.items() if isinstance(value, int | float) and name != "since"}
-        return ", ".join(heard + [f"{name.replace('_', ' ')} {value:g}" for name, value in plain.items()])
+        known = {name: value for name, value in evidence.items() if value is not None}
+        heard = [f"last heard {duration(event['ts'] - event['last_heard'])} before"] if event["last_heard"] else []
+        return ", ".join(heard + [words.format(**known) for name, words in _EVIDENCE.items() if known.get(name)])
     if "cells" in event:
         return f"{len(event['cells'])} cells: {', '.join(event['cells'][:8])}"
     return f"no input since {utc(event['since'])}" if "since" in event else ""

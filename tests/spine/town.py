@@ -1,6 +1,7 @@
 """One small simulated town, shared by the tests of the whole pipeline."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def expected():
 
 def cut(batch: ReportBatch, *places):
     edges = [0, *sorted(places), len(batch)]
-    return [batch.take(np.arange(start, end)).compact() for start, end in zip(edges, edges[1:], strict=False)]
+    return [batch.take(np.arange(start, end)).compact() for start, end in itertools.pairwise(edges)]
 
 
 def events_of(batches, pipeline=None):
