@@ -140,6 +140,6 @@ def _build(group: type[msgspec.Struct], given: dict[str, Any]) -> Any:
         if isinstance(value, float) and math.isnan(value):
             raise InputError(f"bad setting: `{name}` is not a number")
     try:
-        return msgspec.convert(own, group)
+        return msgspec.convert(own, group, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting: {str(error).replace('`$.', '`')}") from None

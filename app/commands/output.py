@@ -17,13 +17,6 @@ from femtowatch.topics.messages import Event
 
 MOST_REFUSALS_SHOWN = 20
 _MOST_REASONS = 100
-_EVIDENCE = {
-    "expected_dbm": "expected {expected_dbm:.0f} dBm",
-    "observed_dbm": "observed {observed_dbm:.0f} dBm",
-    "phones": "phones {phones}",
-    "sensed": "sensors agree",
-    "threshold": "evidence {log_likelihood_ratio:.1f} of {threshold:.1f}",
-}
 _EVENT_COLOURS = {"raised": "red", "cleared": "green"}
 
 
@@ -70,7 +63,7 @@ class Table:
 
 class EventTable(Table):
     def __init__(self) -> None:
-        super().__init__({"TIME (UTC)": 19, "EVENT": 12, "CELL": 14, "KIND": 11, "WHY": 0})
+        super().__init__({"TIME (UTC)": 19, "EVENT": 13, "CELL": 14, "KIND": 11, "WHY": 0})
 
     def write(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -82,14 +75,14 @@ class EventTable(Table):
 def _why(event: Event) -> str:
     evidence = event.get("evidence", {})
     if event["event"] == "cleared":
-        return f"{evidence['reason']}, after {duration(event['ts'] - event['raised_at'])}"
+        return f"After {duration(event['ts'] - event['raised_at'])}: {evidence['reason']}."
     if event["event"] == "raised":
-        known = {name: value for name, value in evidence.items() if value is not None}
-        heard = [f"last heard {duration(event['ts'] - event['last_heard'])} before"] if event["last_heard"] else []
-        return ", ".join(heard + [words.format(**known) for name, words in _EVIDENCE.items() if known.get(name)])
+        heard = f"Last heard {duration(event['ts'] - event['last_heard'])} before. " if event["last_heard"] else ""
+        ratio = f"Evidence {evidence['log_likelihood_ratio']:g}, threshold {evidence['threshold']:g}."
+        return heard + evidence.get("summary", ratio)
     if "cells" in event:
         return f"{len(event['cells'])} cells: {', '.join(event['cells'][:8])}"
-    return f"no input since {utc(event['since'])}" if "since" in event else ""
+    return f"No input since {utc(event['since'])}." if "since" in event else ""
 
 
 class Refusals:
