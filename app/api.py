@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 import orjson
@@ -25,6 +25,9 @@ from femtowatch.topics.refusals import Refusal
 
 Message = Mapping[str, Any] | Report | Observation | bytes | str
 Messages = Message | Iterable[Message]
+T = TypeVar("T")
+
+_NO_JSON = b"<no JSON>"
 
 
 class Detector:
@@ -35,8 +38,8 @@ class Detector:
     []
 
     `cells` is an inventory file. `on_refusal` is called with each bad message, and the others go on; without it, a
-    bad message raises InputError and none of that call's messages is used. The other keywords are the detector's and
-    the estimator's settings.
+    bad message raises InputError and none of that call's messages is used. With `live`, observations do not wait for
+    a report whose clock is in doubt. The other keywords are the detector's and the estimator's settings.
     """
 
     def __init__(
@@ -44,11 +47,12 @@ class Detector:
         *,
         cells: str | PathLike[str] | None = None,
         on_refusal: Callable[[Refusal], object] | None = None,
+        live: bool = False,
         **settings: Any,
     ) -> None:
         detector, sensing = build_settings(settings, DetectorSettings, SensingSettings)
         inventory = inventories.load(FeedSettings(cells=str(cells) if cells else None))
-        self._pipeline = Pipeline(detector, sensing, inventory)
+        self._pipeline = Pipeline(detector, sensing, inventory, live)
         self._on_refusal = on_refusal or _refuse
         self._use_key(new_key())
 
@@ -70,11 +74,8 @@ class Detector:
 
         How a feed is cut into calls changes no alarm.
         """
-        batch, refusals = self._decoder.decode(_payloads(reports))
-        sensed, more_refusals = decode_observations(_payloads(observations)) if observations else ([], [])
-        for refusal in refusals + more_refusals:
-            self._on_refusal(refusal)
-        return self._pipeline.push(batch, sensed)
+        batch = self._decoded(reports, self._decoder.decode)
+        return self._pipeline.push(batch, self._decoded(observations, decode_observations) if observations else ())
 
     def finish(self) -> list[Event]:
         """At the end of a feed: decide on the last few messages, which may wait for their clock to be confirmed."""
@@ -87,6 +88,15 @@ class Detector:
     def open_alarms(self) -> list[Event]:
         """The `raised` events that have not been cleared."""
         return self._pipeline.open_alarms()
+
+    def _decoded(self, messages: Messages, decode: Callable[[list[bytes]], tuple[T, list[Refusal]]]) -> T:
+        decoded, refusals = decode(payloads := _payloads(messages))
+        for refusal in refusals:
+            if payloads[refusal.index] is _NO_JSON:
+                self._on_refusal(Refusal(refusal.index, "wrong_type", "it holds a value that JSON cannot"))
+            elif not payloads[refusal.index].isspace():  # a file's blank line
+                self._on_refusal(refusal)
+        return decoded
 
     def _use_key(self, key: bytes) -> None:
         self._key, self._decoder = key, ReportDecoder(key)
@@ -107,7 +117,7 @@ def _payload(message: Any) -> bytes:
     try:
         return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY)
     except TypeError:
-        return b"<no JSON>"
+        return _NO_JSON
 
 
 def _plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ from femtowatch.topics.messages import MAX_ID_CHARS
 # Public, so only for runs that store nothing.
 UNSTORED_KEY = b"femtowatch"
 
-_MAX_REMEMBERED = 100_000
+_MAX_REMEMBERED = 30_000
 
 
 def new_key() -> bytes:

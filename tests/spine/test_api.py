@@ -32,7 +32,7 @@ def test_it_takes_what_a_notebook_has():
 
 
 def test_a_bad_message_raises_before_any_is_used_or_goes_to_the_callback():
-    messages, refusals = [*town()[0][:50], {"ts": object()}], []
+    messages, refusals = [*town()[0][:50], {"ts": object()}, b"\n"], []
     strict, lenient = Detector(), Detector(on_refusal=refusals.append)
     with pytest.raises(InputError, match="message 50"):
         strict.process(messages)

@@ -68,8 +68,8 @@ def test_pseudonyms_follow_the_key_and_the_id():
 
 def test_a_flood_of_phone_ids_is_not_remembered():
     decoder = ReportDecoder()
-    pseudonyms = decoder.pseudonyms(map(str, range(120_000)))
-    assert len(np.unique(pseudonyms)) == 120_000 > len(decoder._pseudonyms)
+    pseudonyms = decoder.pseudonyms(map(str, range(40_000)))
+    assert len(np.unique(pseudonyms)) == 40_000 > len(decoder._pseudonyms)
     assert decoder.pseudonyms(["0"])[0] == pseudonyms[0]
 
 
