@@ -6,6 +6,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from femtowatch.evaluation import COD, DEFAULT, PHONES_ONLY, Result
 from femtowatch.report_model import COLOURS
@@ -24,10 +25,10 @@ def plot(results: Sequence[Result], path: Path, title: str) -> None:
     """Write the figure, in the format that the path's ending names."""
     figure = Figure(figsize=(13, 4.4), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    delay, found, promise = figure.subplots(1, 3)
+    delay, found, promise = figure.subplots(1, 3, gridspec_kw={"wspace": 0.06})
     for method, (label, colour, marker) in _STYLES.items():
         if own := [result for result in results if result.method == method]:
-            style = {"color": colour, "marker": marker, "clip_on": False}
+            style = {"color": colour, "marker": marker, "clip_on": False, "zorder": 4 if method == DEFAULT else 3}
             rates = [result.score.false_alarms_per_cell_day for result in own]
             figures = [result.score.found() for result in own]
             delay.plot(rates, [each["median_s"] for each in figures], label=label, **style)
@@ -46,11 +47,17 @@ def plot(results: Sequence[Result], path: Path, title: str) -> None:
     for axes in delay, found:
         _rate_axis(axes, one_alarm)
     delay.set(yscale="log", ylabel="Median delay of outages (s)")
+    delay.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    delay.yaxis.set_major_formatter("{x:,g}")
+    delay.yaxis.set_minor_formatter(NullFormatter())
+    found.yaxis.set_major_formatter("{x:.0%}")
     found.set(ylim=(0, 1.02), ylabel="Share of outages found in 60 s")
     promise.set(xscale="log", xlabel="Budget per cell-day", ylabel="Measured false alarms per cell-day")
     promise.set_yscale("symlog", linthresh=_decade_below(one_alarm), linscale=0.5)
     promise.set_ylim(bottom=0)
+    promise.yaxis.set_major_formatter("{x:g}")
     for axes in delay, found, promise:
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(color=COLOURS["rule"])
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=8, frameon=False)

@@ -97,7 +97,7 @@ PRESETS = {
         degraded=2,
         not_serving=2,
         fault_s=1200,
-        sensing_period_s=10,
+        sensing_period_s=20,
         sensor_share=0.5,
     ),
     # For `--live`: an hour's faults, again and again, and phones about at any time of day.

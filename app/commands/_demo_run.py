@@ -58,8 +58,8 @@ def _print_outcomes(result: Score) -> None:
         table.row(alarm["cell"], "none", _time(alarm["ts"]), alarm["kind"], "-", "-", "false alarm", colour="red")
     delays = [f"{kind} {duration(median_s)}" for kind, median_s in _medians(result).items()]
     print(
-        f"\nFound {sum(bool(outcome.alarm) for outcome in result.outcomes)} of {len(result.outcomes)} faults, with "
-        f"{len(result.false_alarms)} false alarms in {result.cell_days:.0f} cell-days. "
+        f"\nFound {sum(bool(outcome.alarm) for outcome in result.outcomes)} of {len(result.outcomes)} faults. "
+        f"False alarms: {len(result.false_alarms)} in {result.cell_days:.0f} cell-days. "
         f"Median delay: {', '.join(delays) or 'none'}.\nLIMIT is the wait for the first phone that could have told.",
         flush=True,
     )
