@@ -1,5 +1,6 @@
 """Gives each cell one name, where reports call cells by `<earfcn>-<pci>` and PCIs repeat across the network."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from femtowatch.processors.neighbourhoods import Neighbourhoods, Site
 from femtowatch.processors.state import State, pack, unpack
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.inventory import CellInfo, Inventory
+from femtowatch.topics.inventory import TWIN_MARK, UNLISTED_MARK, CellInfo, Inventory
 from femtowatch.topics.repeats import without_entries, without_repeats
 
 # The nearest cell with a PCI is the one meant only if the next is this many times as far.
@@ -63,70 +64,55 @@ class CellIdentity:
         sites = [self._map.known_site(batch.names[name], eci) for name, eci in keys]
         return np.array([site.number if site and site.settled else -1 for site in sites], np.int64)[pair]
 
-    def _resolve(self, listed: list[str], eci: int, ts: float) -> list[int]:
+    def _resolve(self, names: list[str], eci: int, ts: float) -> list[int]:
         """The numbers of the names of one report, whose serving cell comes first."""
-        pcis = [name for name in dict.fromkeys(listed) if _PCI.fullmatch(name)]
-        name, home = listed[0], self._inventory.serving(listed[0], eci)
-        if not home and not eci and len(twins := self._inventory.named(name)) > 1:
-            if not (home := self._nearest(twins, [self._inventory.named(other) for other in listed if other != name])):
-                return [_AMBIGUOUS] * len(listed)
-            return self._resolve_at(self._map.site(home.cell, 0), home, listed, pcis, ts, cached=False)
-        return self._resolve_at(self._map.site(name, eci), home, listed, pcis, ts, cached=True)
-
-    def _resolve_at(
-        self, site: Site | None, home: CellInfo | None, listed: list[str], pcis: list[str], ts: float, cached: bool
-    ) -> list[int]:
+        serving, inventory = names[0], self._inventory
+        home, site_name = inventory.serving(serving, eci), serving
+        if not home and len(twins := inventory.may_serve(serving, eci)) > 1:
+            home = _nearest(twins, [inventory.named(name) for name in names if name != serving])
+            if not home:
+                return [_AMBIGUOUS] * len(names)
+            site_name = home.cell
+        site = self._map.site(site_name, eci)
+        pcis = [name for name in dict.fromkeys(names) if _PCI.fullmatch(name)]
         if site and not site.settled:
             self._packed = None
             if self._map.observe(site, ts, pcis):
                 for pci in list(site.means):
-                    self._meaning(site, home, pci, pci == listed[0], anew=True)
-        meant = {pci: self._meaning(site, home, pci, pci == listed[0], anew=False) for pci in pcis}
-        if cached and site and site.settled:
+                    self._meaning(site, home, pci, pci == serving, anew=True)
+        known = site.means if site and not inventory.cells else {}
+        meant = {pci: known.get(pci) or self._meaning(site, home, pci, pci == serving, anew=False) for pci in pcis}
+        if site and site.settled and site_name == serving:
             for pci, cell in meant.items():
                 if pci in site.means or cell is None:
                     self._answers.put(site.number, pci, cell)
-        return [self._answers.number(meant.get(name, name)) for name in listed]
+        return [self._answers.number(meant.get(name, name)) for name in names]
 
     def _meaning(self, site: Site | None, home: CellInfo | None, pci: str, serves: bool, anew: bool) -> str | None:
         """None if the inventory leaves it in doubt."""
         before = site.means.get(pci) if site else None
         listed = self._inventory.named(pci)
-        near = (
-            [home]
-            if serves and home
-            else []
-            if serves and site and site.eci and all(i.eci for i in listed)
-            else _in_range(listed, home)
-        )
-        if near:
-            found = near[0] if len(near) == 1 else self._nearest(near, [[home]] if home else [])
+        if near := ([home] if home else []) if serves else _in_range(listed, home):
+            found = near[0] if len(near) == 1 else _nearest(near, [[home] if home else []])
             # A twin that is added nearby must not make a known cell vanish from these reports.
             cell = found.cell if found else before if any(info.cell == before for info in near) else None
-        elif site is None:
+            if site and cell and (anew or cell != before):
+                self._record(site, pci, cell)
+            return cell
+        if site is None:
             return pci
-        elif before and not anew and not (listed and self._inventory.supersedes(before)):
+        if before and not anew and not self._inventory.supersedes(before):
             return before
+        if listed:
+            unlisted = f"{pci}{UNLISTED_MARK}"
+            cell = self._map.choose(site, pci, unlisted, among=lambda cell: cell.startswith(unlisted))
         else:
-            self._map.withdraw(site, pci)
-            cell = self._map.choose(site, pci, plain_is_free=not listed)
-        if site and cell and (cell != before or anew or not near):
-            self._packed = None
-            return cell if self._map.assign(site, pci, cell) or near else pci
-        return cell
+            cell = self._map.choose(site, pci, f"{pci}{TWIN_MARK}", among=lambda cell: True)
+        return cell if self._record(site, pci, cell) else pci
 
-    @staticmethod
-    def _nearest(twins: list[CellInfo], company: list[list[CellInfo]]) -> CellInfo | None:
-        """The twin that is clearly nearest to its company, each of which is one of some cells; or else in its area."""
-        if not (company := [cells for cells in company if cells]):
-            return None
-        gaps = [[[twin.metres_from(cell) for cell in cells] for cells in company] for twin in twins]
-        if all(None not in each for gap in gaps for each in gap):
-            (near, at), (far, _), *_ = sorted((sum(map(min, gap)), at) for at, gap in enumerate(gaps))
-            return twins[at] if far > CLEAR_MARGIN * near else None
-        areas = {cells[0].area for cells in company if len(cells) == 1}
-        local = [twin for twin in twins if twin.area and twin.area in areas]
-        return local[0] if len(local) == 1 else None
+    def _record(self, site: Site, pci: str, cell: str) -> bool:
+        self._packed = None
+        return self._map.assign(site, pci, cell)
 
     def _renamed(
         self, batch: ReportBatch, serving: NDArray[np.int32], cell: NDArray[np.int32], report: NDArray[np.intp]
@@ -150,6 +136,24 @@ class CellIdentity:
         self._map = Neighbourhoods(msgspec.msgpack.decode(state["sites"].tobytes(), type=list[Site]))
         self.counters = unpack(state["counters"])
         self._answers, self._packed = _Answers(self._inventory.revision), None
+
+
+def _nearest(twins: list[CellInfo], company: list[list[CellInfo]]) -> CellInfo | None:
+    """The twin that is clearly nearest to its company, each of which is one of some cells; or else in their area."""
+    if not (company := [cells for cells in company if cells]):
+        return None
+    metres = [_metres_to(twin, company) for twin in twins]
+    if not any(map(math.isnan, metres)):
+        near, far = sorted(metres)[:2]
+        return twins[metres.index(near)] if far > CLEAR_MARGIN * near else None
+    areas = {cells[0].area for cells in company if len(cells) == 1}
+    local = [twin for twin in twins if twin.area and twin.area in areas]
+    return local[0] if len(local) == 1 else None
+
+
+def _metres_to(cell: CellInfo, company: list[list[CellInfo]]) -> float:
+    """NaN if a location is missing."""
+    return float(sum(np.array([cell.metres_from(other) for other in cells], np.float64).min() for cells in company))
 
 
 def _in_range(cells: list[CellInfo], home: CellInfo | None) -> list[CellInfo]:

@@ -14,6 +14,9 @@ from femtowatch.topics.messages import MAX_ID_CHARS, MAX_MESSAGE_BYTES
 from femtowatch.topics.plans import Silence, silence
 from femtowatch.topics.times import seconds
 
+# After a PCI, these mark a second cell that uses it: one found with no inventory, and one that the inventory lacks.
+TWIN_MARK, UNLISTED_MARK = "@", "~"
+
 _METRES_PER_DEGREE = 111_195.0
 
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARS)]
@@ -42,10 +45,9 @@ class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
         if (self.x_m is None) != (self.y_m is None) or (self.lat is None) != (self.lon is None):
             raise ValueError("half a location: give both `x_m` and `y_m`, or both `lat` and `lon`")
 
-    def aliases(self) -> set[str]:
-        """What a feed may call it. A feed with PCIs and no carrier says carrier 0."""
-        physical = () if self.pci is None else (f"{self.earfcn or 0}-{self.pci}", f"0-{self.pci}")
-        return {self.cell, *physical, *([str(self.eci)] if self.eci else [])}
+    def physical_names(self) -> tuple[str, ...]:
+        """What a neighbour list may call it. A feed with PCIs and no carrier says carrier 0."""
+        return () if self.pci is None else (f"{self.earfcn or 0}-{self.pci}", f"0-{self.pci}")
 
     def metres_from(self, other: "CellInfo") -> float | None:
         """None unless both have a location of one kind."""
@@ -122,31 +124,40 @@ class Inventory:
         if self._aliases is None:
             self._aliases = {}
             for info in self.cells.values():
-                for alias in info.aliases():
+                for alias in {info.cell, str(info.eci or info.cell), *info.physical_names()}:
                     self._aliases.setdefault(alias, []).append(info)
         return self._aliases.get(name, [])
 
+    def may_serve(self, name: str, eci: int = 0) -> list[CellInfo]:
+        """The cells that may be serving a report with this name and ECI."""
+        return (self.named(str(eci)) if eci else []) or [info for info in self.named(name) if not (eci and info.eci)]
+
     def serving(self, name: str, eci: int = 0) -> CellInfo | None:
         """The cell that serves a report, if its ECI or its name leaves no doubt."""
-        found = self.named(str(eci)) if eci else []
-        found = found or [info for info in self.named(name) if not (eci and info.eci)]
+        found = self.may_serve(name, eci)
         return found[0] if len(found) == 1 else None
 
     def supersedes(self, name: str) -> bool:
-        """Whether `name` is a PCI that stands for listed cells, and so no longer for a cell of its own."""
-        return name not in self.cells and bool(self.named(name))
+        """Whether `name` was made from a PCI whose cells are now listed, and so go by their own ids."""
+        pci = name.partition(TWIN_MARK)[0]
+        return name not in self.cells and any(pci in info.physical_names() for info in self.named(pci))
 
     def silence_excused_until(self, cell: str, since: float, now: float) -> float | None:
         """The end of the last planned silence of `cell` that overlaps `since` to `now`, if any does."""
         if (plans := self._plans.get(cell)) is None:
-            return None
+            return math.inf if TWIN_MARK in cell and self.supersedes(cell) else None
         ends = (planned.end_of_last_begun(now) for planned in plans.silences)
         return max((end for end in ends if end > since), default=None)
 
     def retirements(self) -> dict[str, float]:
-        """When each retired cell went out of service. The same object until the next change."""
+        """When each retired cell went out of service. The same object until the next change.
+
+        A PCI that is listed counts as retired: the silence of a name that has been replaced is no outage.
+        """
         if self._retirements is None:
-            self._retirements = {cell: plan.retired for cell, plan in self._plans.items() if plan.retired is not None}
+            replaced = {name for info in self.cells.values() for name in info.physical_names()} - self.cells.keys()
+            planned = {cell: plan.retired for cell, plan in self._plans.items() if plan.retired is not None}
+            self._retirements = dict.fromkeys(sorted(replaced), 0.0) | planned
         return self._retirements
 
     def power_changes(self) -> list[tuple[float, str]]:
