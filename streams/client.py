@@ -116,6 +116,17 @@ async def ensure_topics(settings: KafkaSettings, plans: Sequence[TopicPlan]) -> 
     raise InputError(f"Kafka does not list topic {unseen[0]}: it needs the Describe permission")
 
 
+async def check_group(settings: KafkaSettings) -> None:
+    """Raise if we are denied the workers' consumer group, which Faust would try to join for ever."""
+    async with admin(settings) as client:
+        try:
+            await client.find_coordinator(settings.prefix)
+        except errors.GroupAuthorizationFailedError:
+            raise InputError(f"Kafka denies us group {settings.prefix}: it needs the Read permission") from None
+        except errors.CoordinatorNotAvailableError:
+            pass  # a new cluster makes its coordinator when first asked, after it has checked the permission
+
+
 async def partition_counts(client: AIOKafkaAdminClient) -> dict[str, int]:
     # Asking by name would make a broker with auto.create.topics.enable create the topic, with its own defaults.
     topics = await client.describe_topics()

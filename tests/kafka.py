@@ -92,7 +92,7 @@ class Kafka:
 
     def create(self, topic, partitions=None, config=None):
         """Create the topic unless it exists, and give its partition count."""
-        usual = client.plan(topic, self.settings) if topic in catalog.TOPICS else client.TopicPlan(topic, 1, {})
+        usual = client.TopicPlan(topic, 1, {}) if isinstance(topic, str) else client.plan(topic, self.settings)
         plan = client.TopicPlan(usual.name, partitions or usual.partitions, usual.config | (config or {}))
         return asyncio.run(client.ensure_topics(self.settings, [plan]))[plan.name]
 

@@ -46,14 +46,14 @@ CELLS = Topic(
     "cells",
     message="cell",
     key="cell",
-    writer="your inventory",
+    writer="your inventory, `replay`, `simulate`",
     reader="every worker",
     retention=None,
 )
 TRIGGERS = Topic(
     "triggers",
     message=None,
-    key="sending partition",
+    key="none",
     writer="FAP and sensing agents",
     reader="MBS agents",
     retention=timedelta(days=1),
@@ -62,7 +62,7 @@ TRIGGERS = Topic(
 ALARMS = Topic(
     "alarms",
     message="alarm",
-    key="cell",
+    key="cell, or a notice's id",
     writer="MBS agents",
     reader="your fault management",
     retention=timedelta(days=30),
@@ -110,4 +110,5 @@ def changelog(stage: str) -> Topic:
     return Topic(f"{stage}-changelog", None, "piece of a checkpoint", agents, agents, retention=None, tuning=tuning)
 
 
-TOPICS = (REPORTS, OBSERVATIONS, CELLS, TRIGGERS, ALARMS, ESTIMATES, DEAD_LETTERS)
+CHANGELOGS = tuple(map(changelog, ("intake", "fap", "sensing", "mbs")))
+TOPICS = (REPORTS, OBSERVATIONS, CELLS, ALARMS, ESTIMATES, DEAD_LETTERS, TRIGGERS, REKEYED, PSEUDONYM_KEY, *CHANGELOGS)

@@ -21,7 +21,8 @@ async def stored_config(settings, name):
 def test_topics_are_created_as_declared(kafka):
     kafka.configure(report_partitions=3)
     counts = ensure_all(kafka.settings)
-    assert counts == {kafka.name(topic): 3 if topic is catalog.REPORTS else 1 for topic in catalog.TOPICS}
+    wide = (catalog.REPORTS, catalog.REKEYED)
+    assert counts == {kafka.name(topic): 3 if topic in wide else 1 for topic in catalog.TOPICS}
     alarms = asyncio.run(stored_config(kafka.settings, kafka.name(catalog.ALARMS)))
     cells = asyncio.run(stored_config(kafka.settings, kafka.name(catalog.CELLS)))
     assert (alarms["retention.ms"], cells["cleanup.policy"]) == (str(30 * 86_400_000), "compact")
