@@ -1,0 +1,1 @@
+"""What the worker is timed against. Each is run as `python -m <peer> ADDRESS TOPIC COUNT`, and detects nothing."""
