@@ -84,11 +84,10 @@ class Recorder:
 
         with plots.styled():
             cell_map = plots.cell_map(list(self._inventory.cells.values()), states, alarms)
-            width_in = 7.8 if cell_map else 13
             plotter = plots.EvidencePlotter()
             return {
                 "cell_map": cell_map,
-                "timeline": span and plots.timeline(span, self._reports_by_minute, alarms, faults, width_in),
+                "timeline": span and plots.timeline(span, self._reports_by_minute, alarms, faults, bool(cell_map)),
                 "evidence_plots": {alarm.number: plotter.plot(alarm) for alarm in alarms[:MOST_PLOTS]},
             }
 

@@ -102,14 +102,15 @@ def timeline(
     reports_by_minute: Mapping[int, int],
     alarms: Sequence[Alarm],
     faults: Sequence[InjectedFault],
-    width_in: float,
+    beside_map: bool,
 ) -> Markup:
     """A row per cell that alarmed or had a fault, above the rate of reports."""
     starts = sorted([(alarm.raised_at, alarm.cell) for alarm in alarms] + [(at.start, at.cell) for at in faults])
     rows = {cell: row for row, cell in enumerate(dict.fromkeys(cell for _, cell in starts))}
-    figure = Figure(figsize=(width_in, 4.4 if rows else 2), layout="constrained")
+    size_in = (7.8, 4.4) if beside_map else (13, min(4.4, 2 + 0.25 * len(rows)))
+    figure = Figure(figsize=size_in, layout="constrained")
     if rows:
-        bars, rate = figure.subplots(2, sharex=True, height_ratios=(4, 1))
+        bars, rate = figure.subplots(2, sharex=True, height_ratios=(size_in[1] - 1.2, 0.8))
         _draw_alarms(bars, rows, alarms, faults, span[1])
     else:
         rate = figure.add_subplot()
@@ -123,7 +124,7 @@ def timeline(
 def _draw_alarms(
     axes: Axes, rows: dict[str, int], alarms: Sequence[Alarm], faults: Sequence[InjectedFault], end: float
 ) -> None:
-    height = max(len(rows), 5)
+    height = max(len(rows), 3)
     thickness = float(np.clip(130 / height, 1.2, 12))
 
     def bars(spans: list[tuple[str, float, float]], shift: float = 0, **style: Any) -> Any:
