@@ -11,14 +11,19 @@ from femtowatch.topics.decode import ReportDecoder
 
 SEED = 9002
 BATCH = 5000
-# Every size sees the same stretch of time, so its cells are equally far into learning.
-WARM_HOURS, TIMED_HOURS = 0.75, 0.15
+# Each size runs until it has learned, and is then timed on as many reports as the others.
+LEAST_WARM_S, LEAST_WARM_REPORTS, TIMED_REPORTS = 1800, 400_000, 200_000
+SIZES = (100, 1000, 10_000)
 
 
 def main() -> None:
-    _measure(20, 1)  # compiles
-    # A small town has few reports in that time, so it is run several times over.
-    results = {faps: _measure(faps, towns) for faps, towns in ((100, 20), (1000, 3), (10_000, 1))}
+    warmed = {faps: _warm(faps) for faps in SIZES}
+    seconds = {faps: [0.0, 0.0] for faps in SIZES}
+    # The sizes take turns, so that the machine's changing load falls on all alike.
+    for at in range(0, TIMED_REPORTS, 8 * BATCH):
+        for faps, (pipeline, decoder, lines) in warmed.items():
+            _time(pipeline, decoder, lines[at : at + 8 * BATCH], seconds[faps])
+    results = {faps: [1e6 * s / TIMED_REPORTS for s in seconds[faps]] + _state_kb(warmed[faps][0]) for faps in SIZES}
     least = min(decode_us + detect_us for decode_us, detect_us, *_ in results.values())
     table(
         "One partition by size (targets: CPU within 1.3 ×, and at most 50 KB of state a cell)",
@@ -37,23 +42,28 @@ def main() -> None:
     )
 
 
-def _measure(faps: int, towns: int) -> tuple[float, float, float, float]:
-    town = PRESETS["busy"].but(faps=faps, hours=WARM_HOURS + TIMED_HOURS, learn_hours=WARM_HOURS, outages=0)
-    decode_s = detect_s = reports = 0
-    for seed in range(SEED, SEED + towns):
-        run, pipeline, decoder, lines = simulate(town, seed), Pipeline(), ReportDecoder(), []
-        for stretch in run:
-            if len(stretch.reports) and stretch.reports.ts[0] < run.start + 3600 * WARM_HOURS:
-                pipeline.push(stretch.reports)
-            else:
-                lines += report_lines(stretch.reports)
-        for at in range(0, len(lines), BATCH):
-            began = time.process_time()
-            batch, _ = decoder.decode(lines[at : at + BATCH])
-            decoded = time.process_time()
-            pipeline.push(batch)
-            decode_s, detect_s = decode_s + decoded - began, detect_s + time.process_time() - decoded
-        reports += len(lines)
+def _warm(faps: int) -> tuple[Pipeline, ReportDecoder, list[bytes]]:
+    run = simulate(PRESETS["busy"].but(faps=faps, hours=48, outages=0, night_load=1), SEED)
+    pipeline, lines, reports = Pipeline(), [], 0
+    for stretch in run:
+        if reports < LEAST_WARM_REPORTS or pipeline.clock < run.start + LEAST_WARM_S:
+            pipeline.push(stretch.reports)
+            reports += len(stretch.reports)
+        elif len(lines := lines + report_lines(stretch.reports)) >= TIMED_REPORTS:
+            break
+    return pipeline, ReportDecoder(), lines[:TIMED_REPORTS]
+
+
+def _time(pipeline: Pipeline, decoder: ReportDecoder, lines: list[bytes], seconds: list[float]) -> None:
+    for at in range(0, len(lines), BATCH):
+        began = time.process_time()
+        batch, _ = decoder.decode(lines[at : at + BATCH])
+        decoded = time.process_time()
+        pipeline.push(batch)
+        seconds[0] += decoded - began
+        seconds[1] += time.process_time() - decoded
+
+
+def _state_kb(pipeline: Pipeline) -> list[float]:
     state, cells = pipeline.snapshot(), len(pipeline.cells().names)
-    sizes = sum(array.nbytes for array in state.values()), len(state_codec.dumps(state))
-    return 1e6 * decode_s / reports, 1e6 * detect_s / reports, *(size / cells / 1000 for size in sizes)
+    return [size / cells / 1000 for size in (sum(a.nbytes for a in state.values()), len(state_codec.dumps(state)))]

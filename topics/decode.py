@@ -278,8 +278,8 @@ def _seconds(written: float | str, parse_time: TimeParser) -> float | None:
     return ts if 0 <= ts < times.MAX_SECONDS else None
 
 
-def _eci(written: int | str | None) -> int:
-    text = str(written)
+def _eci(written: float | str | None) -> int:
+    text = str(written).removesuffix(".0")  # some exports write ids as floats
     return int(text) if text.isdecimal() and len(text) <= _MAX_ECI_DIGITS else 0
 
 

@@ -26,7 +26,7 @@ class Report(msgspec.Struct, omit_defaults=True, gc=False):
     rsrp: dict[str, float | str | None]
     ue: str | None = None
     area: str | None = None
-    eci: int | str | None = None  # the serving cell's network-wide number; tells apart cells that share a PCI
+    eci: int | float | str | None = None  # the serving cell's network-wide number; tells apart cells with one PCI
 
 
 class Observation(msgspec.Struct, omit_defaults=True):

@@ -57,6 +57,11 @@ def test_indices_become_dbm(unit, dbm):
     assert plain(batch)[0][3] == dbm
 
 
+def test_eci_is_a_whole_number_however_written_or_else_unknown():
+    batch, _ = ReportDecoder().decode([line(eci=eci) for eci in (9311521, 9311521.0, "9311521", None, "n/a", -1, 1.5)])
+    assert batch.eci.tolist() == [9311521] * 3 + [0] * 4
+
+
 def test_pseudonyms_follow_the_key_and_the_id():
     payloads = [line(), line(), line(ue="other"), line(ue=None), line(ue="")]
     one, again, other = (ReportDecoder(key).decode(payloads)[0].phone.tolist() for key in (b"1", b"1", b"2"))
