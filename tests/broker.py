@@ -3,7 +3,9 @@
 import argparse
 import base64
 import contextlib
+import functools
 import os
+import re
 import shutil
 import signal
 import socket
@@ -15,6 +17,7 @@ import uuid
 from pathlib import Path
 
 KAFKA_VERSION = "4.1.1"
+OLDEST_JAVA = 17
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 180
 
@@ -64,10 +67,17 @@ def jar_folder():
     return cache / "femtowatch" / f"kafka-{KAFKA_VERSION}"
 
 
+@functools.cache
+def java_release():
+    """0 without Java."""
+    told = shutil.which("java") and subprocess.run(["java", "-version"], capture_output=True, text=True).stderr
+    return int(found[1]) if (found := re.search(r'version "(\d+)', told or "")) else 0
+
+
 def missing_tool():
     """Why no broker can run here, or None."""
-    if not shutil.which("java"):
-        return "Apache Kafka needs Java 17 or later, and `java` is not on PATH"
+    if java_release() < OLDEST_JAVA:
+        return f"Apache Kafka needs Java {OLDEST_JAVA} or later, and there is none on PATH"
     if not jar_folder().exists() and not shutil.which("mvn"):
         return "Apache Kafka's jars come through Maven, and `mvn` is not on PATH"
     return None
