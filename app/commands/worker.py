@@ -13,7 +13,8 @@ from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.streams.worker.settings import WorkerSettings
 
-_LIBRARIES = ("aiokafka", "asyncio", "faust", "mode")
+# Faust logs under the name of the module that subclasses it.
+_LIBRARIES = ("aiokafka", "asyncio", "faust", "mode", "femtowatch.streams.worker.transport")
 
 
 @click.command("worker")

@@ -48,6 +48,7 @@ class Layout:
 
 async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     """Create the topics that are missing. Refuses an input whose partitions no longer match its checkpoints."""
+    await client.check_group(kafka)
     plans = [client.plan(topic, kafka) for topic in (*_USERS_TOPICS, catalog.TRIGGERS)]
     alarms = client.plan(catalog.ALARMS, kafka)
     plans += [replace(alarms, name=name) for name in {settings.ves_topic, settings.ts28532_topic} if name]
@@ -77,6 +78,7 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
 
 async def reset(kafka: KafkaSettings, settings: WorkerSettings) -> list[str]:
     """Forget all that was learned, and rewind to the start of the feed. Gives the topics that it deleted."""
+    await client.check_group(kafka)
     stages = ("intake", "fap", "sensing", "mbs")
     internal = (catalog.TRIGGERS, catalog.REKEYED, *map(catalog.changelog, stages))
     feeds = (settings.source_topic, catalog.REPORTS.name(kafka.prefix), catalog.OBSERVATIONS.name(kafka.prefix))

@@ -33,6 +33,7 @@ class Partition:
         self._writer = chains.ChainWriter(records)
         self._checkpointing = asyncio.Lock()
         self._half_done = False
+        self._first_end: int | None = None
         try:
             self._recover(records, committed)
         except InputError as error:
@@ -63,6 +64,9 @@ class Partition:
         if self._position_at_tick > end:
             raise InputError(f"{self} ends at offset {end}, but was read up to {self.position}; {START_OVER}")
         self._position_at_tick = self.position
+        if self._first_end is None:
+            self._first_end = end
+        self.runner.replaying = self.position < self._first_end
         self.runner.metrics.lagging(max(0, end - self.position))
         self.runner.tick(caught_up=self.position >= end)
         if self.position >= end:

@@ -53,6 +53,7 @@ class Runner(ABC):
         self.number = number
         self.metrics = metrics
         self.topic = context.layout.inputs[self.stage]
+        self.replaying = True  # until it has read all that was there when it got the partition
         self._guard = BadFeedGuard()
         self._spoke_at = time.monotonic()
 

@@ -7,7 +7,7 @@ import time
 import msgspec
 import orjson
 
-from femtowatch.feeds import alarm_formats, mapping, values
+from femtowatch.feeds import alarm_formats, mapping
 from femtowatch.processors.sensing.stage import SensingStage
 from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state_codec import Parts
@@ -17,7 +17,6 @@ from femtowatch.streams.worker.runner import Context, Runner
 from femtowatch.streams.worker.sources import Sources
 from femtowatch.topics import catalog, wire
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.decode import decode_observations
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
 from femtowatch.topics.refusals import Refusal
@@ -75,12 +74,12 @@ class SensingRunner(_FirstStage):
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
-        self._parse_time = values.time_parser(context.settings.feed)
+        self._decode = mapping.observation_decoder(context.settings.feed)
         self._sensing = SensingStage(context.settings.sensing)
         self.parts = Parts(sensing=self._sensing, sender=self._sender)
 
     def consume(self, records: list[Record]) -> None:
-        observations, refusals = decode_observations([record.value for record in records], self._parse_time)
+        observations, refusals = self._decode([record.value for record in records])
         estimates, triggers = self._sensing.process(observations)
         if self._sensing.refusals:
             decoded = sorted(set(range(len(records))).difference(refusal.index for refusal in refusals))
@@ -108,18 +107,19 @@ class MbsRunner(Runner):
         self.parts = Parts(mbs=self._mbs, sources=self._sources)
 
     def consume(self, records: list[Record]) -> None:
-        events = []
+        events, heartbeats = [], 0
         for record in records:
             try:
                 message = self._unpack(record)
             except InputError as error:
                 raise InputError(f"{self.topic}[{self.number}] offset {record.offset}: {error}") from None
             events += self._accept(message, record.timestamp)
+            heartbeats += message.idle
             for source in self._sources.overdue(self._mbs):
                 events += self._mbs.leave_behind(source)
         # Every shard sees a feed stall, and one of them says so.
         self._emit([event for event in events if self.number == 0 or "source" not in event])
-        self.metrics.consumed(len(records), clock=self._mbs.clock)
+        self.metrics.consumed(len(records) - heartbeats, clock=self._mbs.clock)
         self.metrics.ignored(self._mbs.counts())
 
     def tick(self, caught_up: bool) -> None:
@@ -159,5 +159,7 @@ class MbsRunner(Runner):
             self._show_beliefs()
 
     def _show_beliefs(self) -> None:
+        if self.replaying:
+            return  # an alarm raised since the checkpoint would look cleared
         mbs, self._shown_at = self._mbs, time.monotonic()
         self.metrics.believes(mbs.cells(), mbs.open_alarms(), mbs.open_incidents(), len(mbs.left_behind()))

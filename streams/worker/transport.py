@@ -63,6 +63,7 @@ class App(faust.App):
             topic_disable_leader=True,
             table_standby_replicas=0,
             stream_wait_empty=False,
+            stream_recovery_delay=0,
             consumer_max_fetch_size=FETCH_PARTITION_BYTES,
             broker_session_timeout=session_timeout_s,
             broker_heartbeat_interval=min(1.0, session_timeout_s / 4),

@@ -51,7 +51,7 @@ def running(worker):
     return worker
 
 
-def metric(worker, name, **labels):
+def metric(worker, name, /, **labels):
     """The sum of the series that have these labels."""
     samples = (s for family in text_string_to_metric_families(worker.get("/metrics") or "") for s in family.samples)
     return sum(s.value for s in samples if s.name == f"femtowatch_{name}" and labels.items() <= s.labels.items())
@@ -136,7 +136,7 @@ def ends(kafka, topic):
         async with AIOKafkaConsumer(**client.connection_arguments(kafka.settings)) as consumer:
             return await consumer.end_offsets(partitions)
 
-    count = kafka.create(topic)
+    count = kafka.create(kafka.name(topic))
     return {tp.partition: end for tp, end in asyncio.run(ask()).items()}
 
 

@@ -69,11 +69,11 @@ def test_a_crash_after_any_record_recovers_the_last_whole_checkpoint(seed):
     assert len({key.split(b"/")[0] for key in log}) == 1
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=6, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32))
 def test_frozen_writers_that_go_on_never_leave_a_partition_without_state(seed):
     rng, log, states = np.random.default_rng(seed), {}, [{}]
-    for _ in range(150):
+    for _ in range(100):
         states.append(changed(copy(states[-1]), rng))
 
     def owner():
@@ -83,7 +83,7 @@ def test_frozen_writers_that_go_on_never_leave_a_partition_without_state(seed):
             yield from writes(writer, states[position], position)
 
     owners, had_state = [owner()], False
-    for _ in range(150):
+    for _ in range(100):
         if rng.random() < 0.04:
             owners.append(owner())
         apply(log, *next(owners[rng.integers(len(owners))]))

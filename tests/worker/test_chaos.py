@@ -132,7 +132,7 @@ def test_recovery_from_a_compacted_changelog_that_a_frozen_worker_wrote_to(kafka
         kafka.create(kafka.name(topic), count, topic.config() | eager)
     for worker in freeze_and_thaw(feed):
         worker.kill()
-    written = sum(ends(kafka, kafka.name(CHANGELOG)).values())
+    written = sum(ends(kafka, CHANGELOG).values())
     wait_until(lambda: len(kafka.records(CHANGELOG)) < written / 2, "compaction")
     start(kafka)
     verify(feed)
