@@ -12,7 +12,6 @@ FEMTOWATCH = [sys.executable, "-m", "femtowatch"]
 
 class Usage(NamedTuple):
     cpu_s: float  # user and system, of all threads
-    peak_mb: float
 
 
 def cpu_s(call: Callable[[], object], repeats: int = 1) -> float:
@@ -32,7 +31,7 @@ def usage(process: subprocess.Popen) -> Usage:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Usage(used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Usage(used.ru_utime + used.ru_stime)
 
 
 def run(command: Sequence[object], **options: Any) -> Usage:
