@@ -1,6 +1,6 @@
 """A town's spectral observations. FAPs listen to each other, and some also hear transmitters that go on and off.
 
-A neighbourhood is FAPs that are joined by their strongest links, and that share a slot in which to listen. An LTE cell's
+A neighbourhood is FAPs that are joined by their strongest links, and that share a slot in which to listen. A cell's
 reference signal lies on one of three sets of subcarriers, by its PCI, and each set in each neighbourhood is a band.
 A sensor reads the sum of every link in its band, with slow fading on each, an energy detector's noise, and its own
 noise floor taken off. The gains that it states have a fixed log-normal error, and it omits those far under the floor.

@@ -14,11 +14,13 @@ deviations of learned noise, so no unit matters.
 array([2., 0., 1.])
 """
 
+import math
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 
+from femtowatch.processors.compiler import Record
+from femtowatch.processors.sensing.compiled import entry, kernel
 from femtowatch.processors.sensing.estimator import Estimator, Fit, Step
 from femtowatch.processors.sensing.noise import BAND_NOISE, SENSOR_NOISE, learn, weights, widened
 from femtowatch.processors.sensing.support import refit
@@ -56,17 +58,19 @@ class AdaptiveEstimator(Estimator):
     def step(self, step: Step) -> Fit:
         state = self.noise, self.sensors, self.transmitters, self.information, self.mean, self.active
         power, group, grouped = _step(*state, *step)
+        if not math.isfinite(self.noise["scale"][0] + power.sum()):  # numbers that span more than floats can
+            self.clear()
+            return Fit(np.zeros(len(power)), [])
         if not grouped:
             return Fit(power, [])
         return Fit(power, [np.flatnonzero(group == first).tolist() for first in np.flatnonzero(np.bincount(group) > 1)])
 
     def keep(self, sensors: np.ndarray, transmitters: np.ndarray) -> None:
-        for gone in np.flatnonzero(~transmitters):
-            _release(self.transmitters, self.information, gone)
+        _release_all(self.transmitters, self.information, np.flatnonzero(~transmitters))
         super().keep(sensors, transmitters)
 
 
-@njit(cache=True)
+@entry
 def _step(
     noise: np.ndarray,
     sensors: np.ndarray,
@@ -102,10 +106,10 @@ def _step(
     return estimate, group, grouped
 
 
-@njit(cache=True)
-def _needed(band: np.record, transmitters: np.ndarray, level: float) -> np.ndarray:
+@kernel
+def _needed(band: Record, transmitters: np.ndarray, level: float) -> np.ndarray:
     """The squared z-score that counts as on. Errors that persist, as wrong gains do, are not averaged away by age."""
-    needed = np.empty(len(transmitters))
+    needed = np.zeros(len(transmitters))
     persistence = max(band.persistence - 0.2, 0.0) / 0.8
     for transmitter in range(len(needed)):
         needed[transmitter] = _ON + persistence * transmitters[transmitter].age_steps
@@ -114,7 +118,7 @@ def _needed(band: np.record, transmitters: np.ndarray, level: float) -> np.ndarr
     return needed
 
 
-@njit(cache=True)
+@kernel
 def _explain(
     transmitters: np.ndarray,
     information: np.ndarray,
@@ -136,8 +140,7 @@ def _explain(
             continue
         residual, freedom = _residuals(gains, surprise, weight, covariance, shift)
         if jump > limit and wild == _NONE:
-            misfit = dot(shift, product(information, shift)) + dot(residual * freedom, residual)
-            wild = _wild_row(residual, misfit, jump, limit)
+            wild = _wild_row(residual, freedom, dot(shift, product(information, shift)), jump, limit)
             if wild != _NONE:
                 weight[wild] = 0
                 gram, moment = normal_equations(gains, surprise, weight)
@@ -152,20 +155,24 @@ def _explain(
             drift_tested = True
 
 
-@njit(cache=True)
+@kernel
 def _covariance(information: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """The inverse of their sum, with zeros for the transmitters that it does not determine."""
-    total = information + gram
-    size = len(total)
+    size = len(gram)
+    total, wanted = np.zeros((size, size)), np.zeros(size, np.bool_)
+    for first in range(size):
+        wanted[first] = True
+        for second in range(size):
+            total[first, second] = information[first, second] + gram[first, second]
     tableau = tableau_of(total, np.zeros(size))
-    swept = sweep_in(tableau, total, np.ones(size, np.bool_))
+    swept = sweep_in(tableau, total, wanted)
     for first in range(size):
         for second in range(size):
             total[first, second] = -tableau[first, second] if swept[first] and swept[second] else 0.0
     return total
 
 
-@njit(cache=True)
+@kernel
 def _jump_scores(information: np.ndarray, gram: np.ndarray, covariance: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """For each transmitter, the z-score of a jump in its power alone."""
     score = product(information, shift)
@@ -176,7 +183,7 @@ def _jump_scores(information: np.ndarray, gram: np.ndarray, covariance: np.ndarr
     return score
 
 
-@njit(cache=True)
+@kernel
 def _residuals(
     gains: np.ndarray, surprise: np.ndarray, weight: np.ndarray, covariance: np.ndarray, shift: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -193,7 +200,7 @@ def _residuals(
     return residual, freedom
 
 
-@njit(cache=True)
+@kernel
 def _largest(score: np.ndarray) -> float:
     largest = 0.0
     for value in score:
@@ -201,10 +208,12 @@ def _largest(score: np.ndarray) -> float:
     return largest
 
 
-@njit(cache=True)
-def _wild_row(residual: np.ndarray, misfit: float, jump: float, limit: float) -> int:
-    """The row whose removal mends the step far better than any switch does."""
+@kernel
+def _wild_row(residual: np.ndarray, freedom: np.ndarray, misfit: float, jump: float, limit: float) -> int:
+    """The row whose removal mends the step far better than any switch does. `misfit` is that of the past."""
     worst = _largest(residual)
+    for row in range(len(residual)):
+        misfit += freedom[row] * residual[row] ** 2
     if worst > jump + limit and misfit - worst < 0.25 * (misfit - jump):
         for row in range(len(residual)):
             if residual[row] ** 2 == worst:
@@ -212,7 +221,7 @@ def _wild_row(residual: np.ndarray, misfit: float, jump: float, limit: float) ->
     return _NONE
 
 
-@njit(cache=True)
+@kernel
 def _release_likeliest(transmitters: np.ndarray, information: np.ndarray, score: np.ndarray, jump: float) -> int:
     """If several could have made the jump, all are released: to pick one would be to grow sure of a guess."""
     for transmitter in range(len(score)):
@@ -221,7 +230,7 @@ def _release_likeliest(transmitters: np.ndarray, information: np.ndarray, score:
     return 1
 
 
-@njit(cache=True)
+@kernel
 def _release_drifters(transmitters: np.ndarray, information: np.ndarray, score: np.ndarray) -> bool:
     progress = np.zeros(len(score))
     for transmitter in range(len(score)):
@@ -239,17 +248,22 @@ def _release_drifters(transmitters: np.ndarray, information: np.ndarray, score: 
     return True
 
 
-@njit(cache=True)
+@entry
+def _release_all(transmitters: np.ndarray, information: np.ndarray, released: np.ndarray) -> None:
+    for transmitter in released:
+        _release(transmitters, information, transmitter)
+
+
+@kernel
 def _release(transmitters: np.ndarray, information: np.ndarray, released: int) -> None:
     """Marginalise a transmitter's past power out, which keeps what the past says of the others."""
-    state, line = transmitters[released], information[released].copy()
+    state, line, pivot = transmitters[released], np.zeros(len(information)), information[released, released]
     state.age_steps = state.rising[0] = state.rising[1] = state.falling[0] = state.falling[1] = 0.0
-    if line[released] <= 0:
+    if pivot <= 0:
         return
     for first in range(len(line)):  # where all that would be left is rounding, nothing is
-        if line[first] ** 2 >= (1 - 1e-10) * information[first, first] * line[released] and first != released:
-            line[first] = np.nan
-    pivot, line[released] = line[released], np.nan
+        tied = information[released, first] ** 2 >= (1 - 1e-10) * information[first, first] * pivot
+        line[first] = np.nan if tied else information[released, first]
     for first in range(len(line)):
         for second in range(len(line)):
             left = information[first, second] - line[first] * line[second] / pivot

@@ -9,6 +9,7 @@ import numpy as np
 from femtowatch.processors.sensing.estimator import Floats
 
 DAY_S = 86_400.0
+STEADY_CHANGE_S = 30 * DAY_S  # how often a steady transmitter is taken to change, until it shows more
 _LONGEST_GAP_S = 300.0  # a longer gap in the feed does not count as time on the air
 _RUNS_APART = 4.0
 _MAX_DOUBLINGS = 5
@@ -35,15 +36,15 @@ def pass_time(habits: np.ndarray, heard: np.ndarray, elapsed_s: float, steps: in
     habits["watched_s"] = habits["watched_s"] * kept + watched_s
 
 
-def steady(habits: np.ndarray, steady_after_s: float) -> np.ndarray:
+def steady(habits: np.ndarray | np.void, steady_after_s: float) -> np.ndarray:
     doubled_s = steady_after_s * 2.0 ** np.minimum(habits["cycles"], _MAX_DOUBLINGS)
     return habits["run_s"] >= np.maximum(doubled_s, _RUNS_APART * habits["longest_run_s"])
 
 
 def rarity(habits: np.ndarray, steady_after_s: float, period_s: float) -> Floats:
-    """Minus the log of each one's chance to change within `period_s`. A steady one may do so once a day."""
+    """Minus the log of each one's chance to change within `period_s`."""
     restless = np.where(steady(habits, steady_after_s), 0, 1 / (habits["run_s"] + period_s))
-    rate = np.maximum(np.maximum(habits["changes"] / (habits["watched_s"] + period_s), restless), 1 / DAY_S)
+    rate = np.maximum(np.maximum(habits["changes"] / (habits["watched_s"] + period_s), restless), 1 / STEADY_CHANGE_S)
     return -np.log(np.minimum(rate * period_s, 0.3))
 
 

@@ -6,13 +6,16 @@ A wrong gain is wrong both before and after a change, so a change is measured fa
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from femtowatch.processors.compiler import Record
+from femtowatch.processors.sensing.compiled import entry, kernel
 from femtowatch.processors.sensing.estimator import BandArrays, Floats, Step
 
 KEPT_STEPS = 64
-LONGEST_AFTER = 24
+_LONGEST_AFTER = 24
 
+# The steps before a change that it is measured from. More would add more wander than they take noise away.
+_BEFORE_STEPS, _BEFORE_PER_AFTER = 8, 4
 _WARM_UP = 8
 _MEMORY = 200.0
 _WANDER_LAG = 4
@@ -42,8 +45,8 @@ class Window(NamedTuple):
 class Levels(BandArrays):
     ARRAYS: ClassVar = {
         "sensors": (("s",), SENSOR),
-        "gains": (("s", "t"), np.float64),  # the usual ones, in magnitude
-        "readings": (("s", KEPT_STEPS), np.float64),  # as they would be at the usual gains
+        "gains": (("s", "t"), np.float64),  # each link's first, in magnitude
+        "readings": (("s", KEPT_STEPS), np.float64),  # as they would be at those gains
         "present": (("s", KEPT_STEPS), np.bool_),
         "times": ((KEPT_STEPS,), np.float64),
     }
@@ -66,7 +69,8 @@ class Levels(BandArrays):
         return Window(*_window(self.readings, self.present, first, end))
 
     def before(self, onset: int, steady_since: int, newest: int) -> Window:
-        return self.window(max(steady_since, onset - _before_steps(newest + 1 - onset), newest + 1 - KEPT_STEPS), onset)
+        steps = _BEFORE_STEPS + _BEFORE_PER_AFTER * (newest + 1 - onset)
+        return self.window(max(steady_since, onset - steps, newest + 1 - KEPT_STEPS), onset)
 
     def deviation(self, before: Window, after: Window | None = None) -> Floats:
         """The standard deviation of a window's mean, or of the change to another. Infinite where it is unknown."""
@@ -74,7 +78,7 @@ class Levels(BandArrays):
         return _deviations(self.sensors, before.mean, before.readings, after_readings)
 
 
-@njit(cache=True)
+@entry
 def _add(
     sensors: np.ndarray,
     usual: np.ndarray,
@@ -92,13 +96,10 @@ def _add(
         present[index, slot] = False
     for row in range(len(sensor)):
         index = sensor[row]
-        moved = _follow_gains(usual[index], gains[row], estimate, min(sensors[index].samples + 1, 5 * _MEMORY))
-        if moved != 0:
-            sensors[index].last += moved
-            for earlier in range(KEPT_STEPS):
-                readings[index, earlier] += moved
         readings[index, slot], present[index, slot] = power[row], True
         for transmitter in range(len(estimate)):
+            if usual[index, transmitter] == 0:
+                usual[index, transmitter] = abs(gains[row, transmitter])
             readings[index, slot] += (usual[index, transmitter] - gains[row, transmitter]) * estimate[transmitter]
     onset = _find_change(sensors, readings, present, steady_since, number + 1)
     for index in range(len(sensors)):
@@ -111,19 +112,8 @@ def _add(
     return onset
 
 
-@njit(cache=True)
-def _follow_gains(usual: np.ndarray, gains: np.ndarray, estimate: np.ndarray, samples: float) -> float:
-    """Average the gains in, and give what that adds to a reading at the usual gains."""
-    moved = 0.0
-    for transmitter in range(len(usual)):
-        change = (abs(gains[transmitter]) - usual[transmitter]) / (samples if usual[transmitter] > 0 else 1.0)
-        usual[transmitter] += change
-        moved += change * estimate[transmitter]
-    return moved
-
-
-@njit(cache=True)
-def _learn(sensor: np.record, level: float, earlier_level: float, clip: float) -> None:
+@kernel
+def _learn(sensor: Record, level: float, earlier_level: float, clip: float) -> None:
     """Differences are clipped, so that a switch is not learned as noise."""
     if sensor.samples > 0:
         rate = max(3 / (sensor.samples + 2), 1 / _MEMORY)
@@ -139,14 +129,14 @@ def _learn(sensor: np.record, level: float, earlier_level: float, clip: float) -
     sensor.last = level
 
 
-@njit(cache=True)
-def _growth(sensor: np.record, level: float) -> float:
+@kernel
+def _growth(sensor: Record, level: float) -> float:
     """Fading is proportional to the level, so noise that was learned at a lower one is scaled up."""
     return level**2 / sensor.square if level**2 > sensor.square > 0 else 1.0
 
 
-@njit(cache=True)
-def _variance(sensor: np.record, level: float, before: float, after: float) -> float:
+@kernel
+def _variance(sensor: Record, level: float, before: float, after: float) -> float:
     """Of the change between the means of two runs of readings; of the first mean alone if `after` is negative."""
     if sensor.samples < _WARM_UP or before == 0 or after == 0:
         return np.inf
@@ -158,25 +148,19 @@ def _variance(sensor: np.record, level: float, before: float, after: float) -> f
     return variance * doubt * _growth(sensor, level) + (_RESOLUTION * level) ** 2 + 1e-18 * sensor.square + 1e-200
 
 
-@njit(cache=True)
+@entry
 def _deviations(sensors: np.ndarray, level: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    deviation = np.empty(len(sensors))
+    deviation = np.zeros(len(sensors))
     for index in range(len(sensors)):
         deviation[index] = np.sqrt(_variance(sensors[index], level[index], before[index], after[index]))
     return deviation
 
 
-@njit(cache=True)
-def _before_steps(after_steps: int) -> int:
-    """A longer past would add more wander than it takes noise away."""
-    return 4 * after_steps + 8
-
-
-@njit(cache=True)
+@kernel
 def _find_change(sensors: np.ndarray, readings: np.ndarray, present: np.ndarray, first: int, end: int) -> int:
     """The likeliest step after `first` at which the levels changed, or `first` if χ² shows no change."""
     steps = min(end - first, KEPT_STEPS)
-    splits = min(steps - 1, LONGEST_AFTER)
+    splits = min(steps - 1, _LONGEST_AFTER)
     chi2, freedom = np.zeros(splits + 1), np.zeros(splits + 1)
     total, count = np.zeros(steps + 1), np.zeros(steps + 1)
     for index in range(len(sensors)):
@@ -185,7 +169,7 @@ def _find_change(sensors: np.ndarray, readings: np.ndarray, present: np.ndarray,
             total[age + 1] = total[age] + (readings[index, slot] if present[index, slot] else 0.0)
             count[age + 1] = count[age] + present[index, slot]
         for after in range(1, splits + 1):
-            oldest = min(after + _before_steps(after), steps)
+            oldest = min(after + _BEFORE_STEPS + _BEFORE_PER_AFTER * after, steps)
             before = count[oldest] - count[after]
             if before > 0 and count[after] > 0:
                 level = (total[oldest] - total[after]) / before
@@ -201,7 +185,7 @@ def _find_change(sensors: np.ndarray, readings: np.ndarray, present: np.ndarray,
     return onset
 
 
-@njit(cache=True)
+@entry
 def _window(readings: np.ndarray, present: np.ndarray, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
     mean, count = np.zeros(len(readings)), np.zeros(len(readings))
     for index in range(len(readings)):

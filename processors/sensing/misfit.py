@@ -4,17 +4,24 @@ A reading is `expected × exp(ε) + noise`, with ε and the noise normal. A misf
 ε integrated out by Laplace's method, so a difference between two misfits is a log-likelihood ratio in nats.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 
+from femtowatch.processors.sensing.compiled import entry, kernel
 from femtowatch.processors.sensing.estimator import Floats
 from femtowatch.processors.sensing.sweep import make_non_negative, normal_equations, product, solution, tableau_of
 
 _ITERATIONS = 30
 _HALVINGS = 6
 _SETTLED_NATS = 0.02
+
+FINEST_GAIN_ERROR = 0.1
+# Before the readings speak, the gain error is near the stated one, or (one chance in four) anywhere under it.
+_LOG_FACTORS = np.arange(-4, 1.1, 0.1)
+_ERROR_FACTORS = np.exp(_LOG_FACTORS)
+_ERROR_PRIOR = np.exp(-((_LOG_FACTORS / 0.3) ** 2) / 2) + 0.06 * (_LOG_FACTORS < 0)
+_CAUTION = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +31,13 @@ class Readings:
     gains: Floats
     value: Floats
     deviation: Floats
-    gain_error: float  # standard deviation of a gain's natural logarithm
+    gain_error: float | Floats  # standard deviation of the natural logarithm; one for all sensors, or for each
 
     def fit(self, columns: Floats, known: Floats | None = None) -> tuple[float, Floats]:
         """The least misfit over non-negative multiples of `columns` on top of `known`, and those multiples."""
         known = np.zeros(len(self.value)) if known is None else known
-        return _fit(np.ascontiguousarray(columns), known, self.value, self.deviation, self.gain_error)
+        error = np.full(len(self.value), self.gain_error)
+        return _fit(np.ascontiguousarray(columns), known, self.value, self.deviation, error)
 
     def unexplained(self) -> Floats:
         """Each sensor's misfit if nothing explains it."""
@@ -43,16 +51,26 @@ class Readings:
         held, _ = self.fit(np.delete(self.gains, transmitter, axis=1), power * self.gains[:, transmitter])
         return held - free, powers
 
-    def shown_gain_error(self) -> float:
-        """The gain error that the best fit leaves, drawn towards the stated one where few sensors are to spare."""
-        misfit, powers = self.fit(self.gains)
-        spare = max(len(self.value) - np.count_nonzero(powers), 0)
-        return self.gain_error * float(np.sqrt((2 + 2 * max(misfit, 0)) / (2 + spare)))
+    def shown_gain_error(self, stated: float) -> tuple[float, "Readings"]:
+        """A cautious estimate of one gain's error, and these readings with the error that it gives each sum of links.
+
+        It is about `stated` where no sensor is to spare, and follows what the best fit leaves where many are.
+        """
+        powers = self.fit(self.gains)[1]
+        parts = self.gains * powers
+        expected, spread = parts.sum(axis=1), np.sqrt((parts**2).sum(axis=1))
+        spare_share = max(1 - np.count_nonzero(powers) / max(len(expected), 1), 0)
+        variance = self.deviation**2 + (stated * _ERROR_FACTORS[:, None] * spread) ** 2
+        misfit = ((self.value - expected) ** 2 / variance + spare_share * np.log(variance)).sum(axis=1) / 2
+        belief = np.cumsum(_ERROR_PRIOR * np.exp(misfit.min() - misfit))
+        error = stated * _ERROR_FACTORS[np.searchsorted(belief, _CAUTION * belief[-1])]
+        averaging = np.divide(spread, expected, out=np.ones(len(expected)), where=expected > 0)
+        return max(error, FINEST_GAIN_ERROR), replace(self, gain_error=error * averaging)
 
 
-@njit(cache=True)
+@entry
 def _fit(
-    columns: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: float
+    columns: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The misfit is not convex, so it is descended both from zero and from above."""
     rows, size = columns.shape
@@ -66,13 +84,13 @@ def _fit(
     return (low_misfit, low) if low_misfit <= high_misfit else (high_misfit, high)
 
 
-@njit(cache=True)
+@kernel
 def _descend(
     columns: np.ndarray,
     known: np.ndarray,
     value: np.ndarray,
     deviation: np.ndarray,
-    gain_error: float,
+    gain_error: np.ndarray,
     powers: np.ndarray,
 ) -> tuple[float, np.ndarray]:
     """Gauss-Newton, each step a non-negative least squares."""
@@ -96,30 +114,30 @@ def _descend(
     return misfit + width, powers
 
 
-@njit(cache=True)
+@kernel
 def _linearise(
-    fitted: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: float
+    fitted: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: np.ndarray
 ) -> tuple[float, float, np.ndarray, np.ndarray]:
     """The misfit, Laplace's correction to it, and the targets and weights of the least squares that matches it here."""
-    misfit, width, target, weight = 0.0, 0.0, np.empty(len(value)), np.empty(len(value))
+    misfit, width, target, weight = 0.0, 0.0, np.zeros(len(value)), np.zeros(len(value))
     for row in range(len(value)):
         read, expected = value[row] / deviation[row], (fitted[row] + known[row]) / deviation[row]
-        error = _likeliest_error(read, expected, gain_error)
+        error = _likeliest_error(read, expected, gain_error[row])
         factor = np.exp(error)
-        noise, spread = read - expected * factor, 1 + (gain_error * expected * factor) ** 2
-        misfit += (noise**2 + (error / gain_error) ** 2) / 2
-        width += np.log(spread / (1 + (gain_error * read) ** 2)) / 2
+        noise, spread = read - expected * factor, 1 + (gain_error[row] * expected * factor) ** 2
+        misfit += (noise**2 + (error / gain_error[row]) ** 2) / 2
+        width += np.log(spread / (1 + (gain_error[row] * read) ** 2)) / 2
         target[row] = fitted[row] + deviation[row] * (noise / factor + expected * error)
         weight[row] = (factor / deviation[row]) ** 2 / spread
     return misfit, width, target, weight
 
 
-@njit(cache=True)
+@kernel
 def _likeliest_error(read: float, expected: float, gain_error: float) -> float:
     """ε, for a reading and its expected value in standard deviations of the noise."""
     if expected == 0:
         return 0.0
-    read, expected = read * np.sign(expected), abs(expected)
+    read, expected = read if expected > 0 else -read, abs(expected)
     error = np.log(max(read, 1.0) / expected)
     if (error / gain_error) ** 2 + (1 - min(read, 1.0)) ** 2 > (read - expected) ** 2:
         error = 0.0

@@ -5,7 +5,9 @@ few steps from all sensors together, and the second slowly.
 """
 
 import numpy as np
-from numba import njit
+
+from femtowatch.processors.compiler import Record
+from femtowatch.processors.sensing.compiled import kernel
 
 BAND_NOISE = np.dtype(
     [
@@ -32,9 +34,9 @@ _STATED_FREEDOM = 10.0
 _SWITCH_RATIO = 3.0
 
 
-@njit(cache=True)
+@kernel
 def weights(
-    band: np.record,
+    band: Record,
     sensors: np.ndarray,
     sensor: np.ndarray,
     power: np.ndarray,
@@ -46,7 +48,7 @@ def weights(
     for row in range(len(sensor)):
         if stated[row] > 0:
             sensors[sensor[row]].stated = stated[row]
-    weight = np.empty(len(sensor))
+    weight = np.zeros(len(sensor))
     for row in range(len(sensor)):
         state = sensors[sensor[row]]
         if state.stated == 0:
@@ -62,15 +64,15 @@ def weights(
     return weight
 
 
-@njit(cache=True)
-def widened(band: np.record, squared_z: float) -> float:
+@kernel
+def widened(band: Record, squared_z: float) -> float:
     """The threshold that is as rarely passed as `squared_z`, given that the noise is only estimated (Student's t)."""
     return band.freedom * np.expm1(min(squared_z / band.freedom, 12.0)) if band.freedom > 0 else np.inf
 
 
-@njit(cache=True)
+@kernel
 def learn(
-    band: np.record,
+    band: Record,
     sensors: np.ndarray,
     sensor: np.ndarray,
     residual: np.ndarray,
@@ -98,9 +100,9 @@ def learn(
     return factor
 
 
-@njit(cache=True)
+@kernel
 def _learn_sensors(
-    band: np.record, sensors: np.ndarray, sensor: np.ndarray, residual: np.ndarray, freedom: np.ndarray, mean: float
+    band: Record, sensors: np.ndarray, sensor: np.ndarray, residual: np.ndarray, freedom: np.ndarray, mean: float
 ) -> None:
     alike, spread, pairs = 0.0, 0.0, 0
     for row in range(len(sensor)):

@@ -7,9 +7,9 @@ They minimise eq. 5, `Σᵢ Σₗ βⁿ⁻ˡ (xᵢ(l) − aᵢ(l)ᵀθ)² / 2σ�
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from femtowatch.processors.sensing.compiled import entry, kernel
 from femtowatch.processors.sensing.consensus import Consensus
 from femtowatch.processors.sensing.estimator import Estimator, Fit, Step
 from femtowatch.processors.sensing.settings import SensingSettings
@@ -67,7 +67,7 @@ class PublishedEstimator(Estimator):
         self.block_step[0] = 0
 
 
-@njit(cache=True)
+@entry
 def absorb(
     inverse: np.ndarray,
     moment: np.ndarray,
@@ -93,7 +93,7 @@ def absorb(
             moment[sensor[row], transmitter] += gains[row, transmitter] * power[row] / variance
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def update_inverse(inverse: np.ndarray, gains: np.ndarray, variance: float) -> None:
     """Eq. 13, the matrix inversion lemma, on an inverse that was already divided by β. O(L²)."""
     spread = product(inverse, gains)
@@ -103,7 +103,7 @@ def update_inverse(inverse: np.ndarray, gains: np.ndarray, variance: float) -> N
             inverse[first, second] -= spread[first] * spread[second] * scale
 
 
-@njit(cache=True)
+@kernel
 def threshold(value: float, sparsity: float, garotte: bool) -> float:
     """Eq. 8, or the garotte's `(1 − μ²/x²) x`."""
     if abs(value) <= sparsity:
@@ -111,7 +111,7 @@ def threshold(value: float, sparsity: float, garotte: bool) -> float:
     return value - sparsity * (sparsity / value if garotte else np.sign(value))
 
 
-@njit(cache=True)
+@entry
 def iterate(
     inverse: np.ndarray,
     moment: np.ndarray,
@@ -129,32 +129,32 @@ def iterate(
     is thus always right, however few the exchanges.
     """
     nodes, size = moment.shape
-    local, own, view, pull = np.empty((nodes, size)), np.zeros((nodes, size)), np.zeros((nodes, size)), np.empty(size)
+    local, own, view, pull = np.zeros((nodes, size)), np.zeros((nodes, size)), np.zeros((nodes, size)), np.zeros(size)
     for iteration in range(1, MAX_ITERATIONS + 1):
         for node in range(nodes):
-            for entry in range(size):
-                pull[entry] = moment[node, entry] - multiplier[node, entry] + penalty * agreed[node, entry]
-            for entry in range(size):
-                local[node, entry] = dot(inverse[node, entry], pull)
-                told = multiplier[node, entry] + penalty * local[node, entry]
-                view[node, entry] += told - own[node, entry]
-                own[node, entry] = told
+            for place in range(size):
+                pull[place] = moment[node, place] - multiplier[node, place] + penalty * agreed[node, place]
+            for place in range(size):
+                local[node, place] = dot(inverse[node, place], pull)
+                told = multiplier[node, place] + penalty * local[node, place]
+                view[node, place] += told - own[node, place]
+                own[node, place] = told
         _exchange(view, mixing)
         unsettled, scale = 0.0, 0.0
         for node in range(nodes):
-            for entry in range(size):
-                value = threshold(nodes * view[node, entry], sparsity, garotte) / (penalty * nodes)
-                gap = local[node, entry] - value
-                multiplier[node, entry] += penalty * gap
-                unsettled = max(unsettled, abs(gap), abs(value - agreed[node, entry]))
-                scale = max(scale, abs(view[node, entry]) / penalty)
-                agreed[node, entry] = value
+            for place in range(size):
+                value = threshold(nodes * view[node, place], sparsity, garotte) / (penalty * nodes)
+                gap = local[node, place] - value
+                multiplier[node, place] += penalty * gap
+                unsettled = max(unsettled, abs(gap), abs(value - agreed[node, place]))
+                scale = max(scale, abs(view[node, place]) / penalty)
+                agreed[node, place] = value
         if not unsettled > tolerance * scale:
             return iteration
     return MAX_ITERATIONS
 
 
-@njit(cache=True)
+@kernel
 def _exchange(view: np.ndarray, mixing: np.ndarray) -> None:
     nodes, size = view.shape
     mixed = np.zeros((max(len(mixing), 1), size))
@@ -162,8 +162,8 @@ def _exchange(view: np.ndarray, mixing: np.ndarray) -> None:
         for neighbour in range(nodes):
             weight = mixing[node, neighbour] if len(mixing) else 1 / nodes
             if weight != 0:
-                for entry in range(size):
-                    mixed[node, entry] += weight * view[neighbour, entry]
+                for place in range(size):
+                    mixed[node, place] += weight * view[neighbour, place]
     for node in range(nodes):
-        for entry in range(size):
-            view[node, entry] = mixed[min(node, len(mixed) - 1), entry]
+        for place in range(size):
+            view[node, place] = mixed[min(node, len(mixed) - 1), place]

@@ -1,8 +1,8 @@
 """Which transmitters are on: least squares over non-negative powers, keeping only those that the data insist on."""
 
 import numpy as np
-from numba import njit
 
+from femtowatch.processors.sensing.compiled import kernel
 from femtowatch.processors.sensing.sweep import (
     DEPENDENT,
     make_non_negative,
@@ -15,7 +15,7 @@ from femtowatch.processors.sensing.sweep import (
 )
 
 
-@njit(cache=True)
+@kernel
 def refit(
     information: np.ndarray, mean: np.ndarray, active: np.ndarray, needed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -32,16 +32,17 @@ def refit(
         if weakest < 0:
             break
         sweep(tableau, swept, weakest)
-    group = np.arange(len(mean))
+    group = np.zeros(len(mean), np.int64)
+    for transmitter in range(len(mean)):
+        group[transmitter], active[transmitter] = transmitter, swept[transmitter]
     for on in range(len(mean)):
-        active[on] = swept[on]
         for off in range(len(mean)):
             if swept[on] and not swept[off] and _could_replace(tableau, information, swept, on, off, needed[on]):
                 _join(group, group[on], group[off])
     return solution(tableau, swept), group
 
 
-@njit(cache=True)
+@kernel
 def _weakest(tableau: np.ndarray, swept: np.ndarray, was_active: np.ndarray, needed: np.ndarray) -> int:
     """Newcomers go first, so that the power does not flit between two transmitters that look alike."""
     weakest, lowest = -1, np.inf
@@ -53,7 +54,7 @@ def _weakest(tableau: np.ndarray, swept: np.ndarray, was_active: np.ndarray, nee
     return weakest
 
 
-@njit(cache=True)
+@kernel
 def _could_replace(
     tableau: np.ndarray, information: np.ndarray, swept: np.ndarray, on: int, off: int, needed: float
 ) -> bool:
@@ -72,7 +73,7 @@ def _could_replace(
     return True
 
 
-@njit(cache=True)
+@kernel
 def _join(group: np.ndarray, first: int, second: int) -> None:
     for member in range(len(group)):
         if group[member] == max(first, second):

@@ -6,13 +6,14 @@ diagonal outside S is what S leaves unexplained.
 """
 
 import numpy as np
-from numba import njit
+
+from femtowatch.processors.sensing.compiled import kernel
 
 # A column is taken to depend on the others once they explain all but this share of it.
 DEPENDENT = 1e-11
 
 
-@njit(cache=True)
+@kernel
 def tableau_of(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
     size = len(moment)
     tableau = np.zeros((size + 1, size + 1))
@@ -23,15 +24,16 @@ def tableau_of(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
     return tableau
 
 
-@njit(cache=True)
+@kernel
 def sweep(tableau: np.ndarray, swept: np.ndarray, pivot: int) -> None:
     """Move `pivot` into the regression, or out if it is in."""
     size, inverse = len(tableau), 1 / tableau[pivot, pivot]
-    line = tableau[pivot].copy()
+    line = tableau[pivot]
     for row in range(size):
-        factor = line[row] * inverse
-        for column in range(size):
-            tableau[row, column] -= factor * line[column]
+        if row != pivot:
+            factor, other_line = line[row] * inverse, tableau[row]
+            for column in range(size):
+                other_line[column] -= factor * line[column]
     sign = -1.0 if swept[pivot] else 1.0
     for other in range(size):
         tableau[pivot, other] = tableau[other, pivot] = sign * line[other] * inverse
@@ -39,7 +41,7 @@ def sweep(tableau: np.ndarray, swept: np.ndarray, pivot: int) -> None:
     swept[pivot] = not swept[pivot]
 
 
-@njit(cache=True)
+@kernel
 def sweep_in(tableau: np.ndarray, gram: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Sweep in the wanted unknowns that do not depend on earlier ones, and say which they are."""
     swept = np.zeros(len(wanted), np.bool_)
@@ -49,14 +51,14 @@ def sweep_in(tableau: np.ndarray, gram: np.ndarray, wanted: np.ndarray) -> np.nd
     return swept
 
 
-@njit(cache=True)
+@kernel
 def significance(tableau: np.ndarray, unknown: int) -> float:
     """The squared z-score that the unknown has, or would have if swept in, with its sign."""
     value = tableau[unknown, -1]
     return value * abs(value) / abs(tableau[unknown, unknown])
 
 
-@njit(cache=True)
+@kernel
 def make_non_negative(tableau: np.ndarray, gram: np.ndarray, swept: np.ndarray) -> None:
     """Pivot to the non-negative solution. Should the pivots cycle, it ends on a feasible one."""
     additions = 3 * len(swept)
@@ -76,7 +78,7 @@ def make_non_negative(tableau: np.ndarray, gram: np.ndarray, swept: np.ndarray) 
         sweep(tableau, swept, worst if worst >= 0 else best)
 
 
-@njit(cache=True)
+@kernel
 def solution(tableau: np.ndarray, swept: np.ndarray) -> np.ndarray:
     values = np.zeros(len(swept))
     for unknown in range(len(swept)):
@@ -85,7 +87,7 @@ def solution(tableau: np.ndarray, swept: np.ndarray) -> np.ndarray:
     return values
 
 
-@njit(cache=True)
+@kernel
 def normal_equations(design: np.ndarray, target: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """AᵀWA and AᵀWy. Zeros in A, which are most of it in a large band, cost nothing."""
     rows, size = design.shape
@@ -100,18 +102,18 @@ def normal_equations(design: np.ndarray, target: np.ndarray, weight: np.ndarray)
     return gram, moment
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@kernel
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
-    for entry in range(len(first)):
-        total += first[entry] * second[entry]
+    for place in range(len(first)):
+        total += first[place] * second[place]
     return total
 
 
-@njit(cache=True)
+@kernel
 def product(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """Spares the call into BLAS, which costs more than a small product does."""
-    result = np.empty(len(matrix))
+    result = np.zeros(len(matrix))
     for row in range(len(matrix)):
         result[row] = dot(matrix[row], vector)
     return result

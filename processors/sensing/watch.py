@@ -5,15 +5,14 @@ and is sent once for each outage.
 """
 
 import math
-from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from femtowatch.processors.sensing import habits
-from femtowatch.processors.sensing.causes import FALL, RISE, Causes
+from femtowatch.processors.sensing.causes import FALL, RISE, Causes, Measured
 from femtowatch.processors.sensing.estimator import BandArrays, Floats, Step
-from femtowatch.processors.sensing.levels import LONGEST_AFTER, Levels, Window
+from femtowatch.processors.sensing.levels import KEPT_STEPS, Levels, Window
 from femtowatch.processors.sensing.misfit import Readings
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.topics.triggers import Kind
@@ -23,8 +22,12 @@ MAX_NATS = 40.0
 OFF_SHARE = 0.02  # of its power, or less: 17 dB down
 
 _WARM_UP_STEPS = 32
-_TOLD_ODDS = 3.0
-_STILL_ON_NATS = 3.0
+_TOLD_NATS = 12.0
+_BACK_ODDS = 3.0
+# A fall is a first only if earlier ones could not have passed unseen, so it must stand well clear of the noise (χ²).
+_CLEAR = 80.0
+_LONGEST_WAIT_S = 40.0
+_STILL_ON_NATS = 2.5
 _SURE_NATS = 12.0
 _FITTING_NATS = 1.0  # what a cause gains by choosing its own amount
 _SIGHTING_S = 60.0
@@ -47,6 +50,7 @@ BAND = np.dtype(
 TRANSMITTER = np.dtype(
     [
         ("lost", np.float64),  # the power that it lost when it went off; 0 if it is not known to be off
+        ("measured_switches", np.float64),
         ("told_off", np.bool_),
         ("owed_nats", np.float64),  # evidence that waits out the hold
         ("owed_step", np.int64),
@@ -77,11 +81,13 @@ class Watch(BandArrays):
         "transmitters": (("t",), TRANSMITTER),
         "habits": (("t",), habits.HABIT),
         "before": ((2, "s"), np.float64),  # the Window before a change that is not yet explained
+        "measured_gains": (("s", "t"), np.float64),
     }
     bands: np.ndarray
     transmitters: np.ndarray
     habits: np.ndarray
     before: np.ndarray
+    measured_gains: np.ndarray
 
     def __init__(self, settings: SensingSettings, levels: Levels) -> None:
         super().__init__()
@@ -106,11 +112,20 @@ class Watch(BandArrays):
             self.before[:] = levels.before(onset, steady_since, number)
             band["steady_since"], band["seen_at"], band["before_ts"] = onset, ts, levels.ts(onset - 1)
         elif seen_at:
-            if ts - seen_at >= HOLD_S or number - onset >= LONGEST_AFTER:
+            if self._seen_enough(ts - seen_at, onset, number + 1):
                 sensed += self._explain(number + 1, own_sensor)
         elif ts >= due_at and number >= _WARM_UP_STEPS:
             sensed += self._sightings(ts, number)
         return sensed + self._held_falls(ts, number) if band["owing"] else sensed
+
+    def _seen_enough(self, waited_s: float, onset: int, end: int) -> bool:
+        """A faint change is watched for longer."""
+        if waited_s >= _LONGEST_WAIT_S or end - onset >= KEPT_STEPS - 2:
+            return True
+        if waited_s < HOLD_S:
+            return False
+        before, after = Window(*self.before), self._levels.window(onset, end)
+        return bool((((after.mean - before.mean) / self._levels.deviation(before, after)) ** 2).sum() > 10 * _CLEAR)
 
     def _pass_time(self, ts: float, number: int) -> None:
         band = self.bands[0]
@@ -125,14 +140,22 @@ class Watch(BandArrays):
         onset = int(band["steady_since"])
         before, after = Window(*self.before), levels.window(onset, end)
         period_s = levels.ts(onset) - band["before_ts"]
-        shown_error = self._readings(after).shown_gain_error()
-        change = self._known(after.mean - before.mean, levels.deviation(before, after), shown_error)
-        causes = Causes(change, self._rarity(before, after, period_s, own_sensor))
+        error, now = self._readings(after).shown_gain_error(self._gain_error)
+        deviation = levels.deviation(before, after)
+        known = np.isfinite(deviation)
+        change = Readings(levels.gains[known], (after.mean - before.mean)[known], deviation[known], error)
+        measured = np.where(self.measured_gains > 0, self.measured_gains, levels.gains)[known]
+        rarity = self._rarity(before, after, period_s, own_sensor)
+        causes = Causes(change, rarity, Measured(measured, self.transmitters["measured_switches"].copy()))
         for (transmitter, direction), amount in zip(causes.best.moves, causes.best.amounts.tolist(), strict=True):
             self.habits["changes"][transmitter] += 1
             self.transmitters["proved_power"][transmitter] = self.transmitters["proof_due_at"][transmitter] = 0
-            low = replace(self._readings(after if direction == FALL else before), gain_error=shown_error)
+            low = now if direction == FALL else self._readings(before).shown_gain_error(self._gain_error)[1]
             switched = low.evidence_above(transmitter, OFF_SHARE * amount)[0] < _STILL_ON_NATS
+            if switched and len(causes.best.moves) == 1:
+                self.measured_gains[known, transmitter] = causes.measured_gains()
+                state = self.transmitters[transmitter]
+                state["measured_switches"] = state["measured_switches"] * causes.best.measured + 1
             if direction == RISE:
                 sensed += self._rise(transmitter, amount, switched, causes)
             elif switched:
@@ -141,11 +164,9 @@ class Watch(BandArrays):
         return sensed
 
     def _readings(self, window: Window) -> Readings:
-        return self._known(window.mean, self._levels.deviation(window), self._gain_error)
-
-    def _known(self, value: Floats, deviation: Floats, gain_error: float) -> Readings:
+        deviation = self._levels.deviation(window)
         known = np.isfinite(deviation)
-        return Readings(self._levels.gains[known], value[known], deviation[known], max(gain_error, self._gain_error))
+        return Readings(self._levels.gains[known], window.mean[known], deviation[known], self._gain_error)
 
     def _rarity(self, before: Window, after: Window, period_s: float, own_sensor: np.ndarray) -> Floats:
         """A FAP that fails is likely to stop sensing too. That tells who changed, but never that anything did."""
@@ -160,16 +181,20 @@ class Watch(BandArrays):
 
     def _fall(self, transmitter: int, amount: float, causes: Causes, period_s: float) -> None:
         band, state = self.bands[0], self.transmitters[transmitter]
-        if state["lost"] > amount:
-            return  # the tail of a fall that was already seen
-        steady = bool(habits.steady(self.habits, self._steady_after_s)[transmitter])
-        if steady and band["steady_since"] >= _WARM_UP_STEPS and (odds := causes.odds(transmitter)) >= _TOLD_ODDS:
-            # The odds hold the chance of an outage at this very step, which the MBS agent's threshold also allows for.
-            state["owed_nats"] = min(odds - _FITTING_NATS + math.log(habits.DAY_S / period_s), MAX_NATS)
-            state["owed_step"], state["last_on_ts"] = band["steady_since"], band["before_ts"]
-            state["off_ts"], band["owing"] = band["seen_at"], True
+        habit, seen_at = self.habits[transmitter], float(band["seen_at"])
+        if state["lost"]:  # the tail of a fall that was already seen, or else it came back unseen
+            if amount > state["lost"] / 2 and habit["run_s"] > _LONGEST_WAIT_S:
+                habits.end_run(habit, seen_at, fault=False)
+            return
+        # The odds hold the chance of an outage at this very step, which the MBS agent's threshold also allows for.
+        nats = math.log(habits.STEADY_CHANGE_S / period_s) - _FITTING_NATS
+        steady = band["steady_since"] >= _WARM_UP_STEPS and habits.steady(habit, self._steady_after_s)
+        fault = bool(steady and causes.clearness(transmitter) >= _CLEAR)
+        if fault and (odds := causes.odds(transmitter)) > 0 and nats + odds >= _TOLD_NATS:
+            state["owed_nats"], state["owed_step"] = min(nats + odds, MAX_NATS), band["steady_since"]
+            state["last_on_ts"], state["off_ts"], band["owing"] = band["before_ts"], seen_at, True
         state["lost"] = amount
-        habits.end_run(self.habits[transmitter], band["seen_at"], steady)
+        habits.end_run(habit, seen_at, fault)
 
     def _rise(self, transmitter: int, amount: float, switched: bool, causes: Causes) -> list[Sensed]:
         state, habit = self.transmitters[transmitter], self.habits[transmitter]
@@ -180,7 +205,7 @@ class Watch(BandArrays):
             return []
         share = amount / state["lost"]
         if state["told_off"]:
-            if share < 0.25 or causes.odds(transmitter) < (_TOLD_ODDS if 0.5 < share < 2 else _SURE_NATS):
+            if share < 0.25 or causes.odds(transmitter) < (_BACK_ODDS if 0.5 < share < 2 else _SURE_NATS):
                 return []
         elif share < 0.25 and not switched:
             return []
@@ -231,7 +256,7 @@ class Watch(BandArrays):
         nats, powers = readings.evidence_above(transmitter, 0.0)
         if nats < _SURE_NATS or powers[transmitter] < 0.25 * state["lost"]:
             return
-        if nats < _SURE_NATS * (readings.shown_gain_error() / readings.gain_error) ** 2:
+        if nats < _SURE_NATS * (readings.shown_gain_error(self._gain_error)[0] / self._gain_error) ** 2:
             return
         gains, deviation = self._levels.gains, self._levels.deviation(window)
         share = gains[:, transmitter] * powers[transmitter] / (gains @ powers + 3 * deviation)
