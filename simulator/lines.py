@@ -38,8 +38,8 @@ def _lists(batch: ReportBatch, names: NDArray[np.bytes_]) -> NDArray[np.bytes_]:
     commas = np.full(len(batch.cell), b",")
     commas[batch.start[1:][counts > 0] - 1] = b""
     levels = _level_texts()[np.rint((batch.rsrp_dbm - MIN_RSRP_DBM) * 100).astype(np.intp)]
-    entries = np.rec.fromarrays((names[batch.cell], levels, commas))
-    entries = entries.view(f"S{entries.itemsize}", np.ndarray)
+    pieces = np.asarray(np.rec.fromarrays((names[batch.cell], levels, commas)))
+    entries = pieces.view(f"S{pieces.itemsize}")
     table = np.zeros((len(batch), max(counts.max(), 1)), entries.dtype)
     table[np.arange(table.shape[1]) < counts[:, None]] = entries
     return table.view(f"S{table.strides[0]}")[:, 0]

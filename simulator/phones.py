@@ -54,7 +54,7 @@ def populate(town: Town, layout: Layout, rng: np.random.Generator) -> np.recarra
     residents, bystanders, walkers = (round(share * town.faps) for share in shares)
     phones = np.zeros(residents + bystanders + walkers, PHONE).view(np.recarray)
     phones.key, phones.id = rng.integers(2**63, size=(2, len(phones)))
-    phones.own_fap = phones.serving = NONE
+    phones.own_fap[:] = phones.serving[:] = NONE
     phones.own_fap[:residents] = rng.integers(town.faps, size=residents)
     phones.roams[residents + bystanders :] = True
     drives = phones.roams & (rng.random(len(phones)) < town.driver_share)

@@ -45,6 +45,9 @@ class Reports(NamedTuple):
     def empty(cls, rows: int, width: int) -> "Reports":
         return cls(np.empty(rows), np.empty(rows), np.empty(rows, np.int64), np.empty((rows, width), ENTRY))
 
+    def take(self, rows: NDArray[np.intp]) -> "Reports":
+        return self._make(column.take(rows, axis=0) for column in self)
+
 
 @njit(cache=True)
 def report_until(

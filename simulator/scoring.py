@@ -79,7 +79,8 @@ def score(truth: Truth, events: Iterable[Event]) -> Score:
         elif event["event"] == "cleared":
             cleared_at[event["id"]] = event["ts"]
 
-    outcomes, explained = [], set()
+    outcomes = []
+    explained: set[int] = set()
     for fault in truth.faults:
         first: dict[str, Event] = {}
         for alarm in raised[fault.cell]:

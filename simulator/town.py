@@ -154,15 +154,15 @@ class Simulation:
         count = report_until(
             layout.constants, layout.cells, layout.nearby, phones, self._lists, self._links, until, out
         )
-        return Reports(*(column[:count] for column in out))
+        return Reports._make(column[:count] for column in out)
 
     def _arrivals(self, made: Reports, until: float) -> Reports:
         """What arrives before `until`, in order. The rest waits for a later step."""
         waiting = Reports(*map(np.concatenate, zip(self._late, made, strict=True)))
         order = np.argsort(waiting.arrival, kind="stable")
         arrived = np.searchsorted(waiting.arrival[order], until)
-        self._late = Reports(*(column.take(order[arrived:], axis=0) for column in waiting))
-        return Reports(*(column.take(order[:arrived], axis=0) for column in waiting))
+        self._late = waiting.take(order[arrived:])
+        return waiting.take(order[:arrived])
 
     def _batch(self, reports: Reports) -> ReportBatch:
         cell, rsrp_dbm = reports.entries["cell"], reports.entries["rsrp_dbm"]

@@ -1,8 +1,13 @@
 """The two forms of `femtowatch demo`."""
 
 import math
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from typing import get_args
+
+import msgspec
 
 from femtowatch.commands import _towns, output
 from femtowatch.report import Recorder
@@ -30,6 +35,8 @@ def once(seed: int, report: Path) -> None:
         "The first run compiles, and takes longer."
     )
     with output.progress("Detecting") as show:
+        show(None, "compiling")
+        _compile_side_by_side(next(iter(simulate(town, seed))))
         run = simulate(town, seed)
         pipeline, recorder = Pipeline(inventory=run.inventory), Recorder(run.inventory)
         events: list[Event] = []
@@ -44,6 +51,16 @@ def once(seed: int, report: Path) -> None:
     recorder.add(events)
     recorder.write(report, pipeline.cells(), title=f"Demo town, seed {seed}", faults=run.faults)
     output.note(f"Read {reports:,} reports and {observations:,} observations. The evidence is in {report.resolve()}")
+
+
+def _compile_side_by_side(sample: Stretch) -> None:
+    """Compiling is most of a first run, so another process puts the sensing kernels in the cache meanwhile."""
+    with tempfile.TemporaryFile() as observations:
+        observations.write(msgspec.json.Encoder().encode_lines(sample.observations))
+        observations.seek(0)
+        command = [sys.executable, "-m", "femtowatch", "sense", "-"]
+        with subprocess.Popen(command, stdin=observations, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            Pipeline().push(sample.reports)
 
 
 def _print_outcomes(result: Score) -> None:

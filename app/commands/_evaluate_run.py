@@ -45,13 +45,16 @@ class Run:
 
     def execute(self, all_methods: Sequence[str]) -> None:
         self._check()
-        runs, methods = [], None
+        runs: list[list[Result]] = []
+        methods = None
         with output.progress("Evaluating") as show:
-            for trial in self._trials(lambda words: show(None, words)):
+
+            def tell(words: str) -> None:
+                show(None, f"run {len(runs) + 1} of {self.runs}: {words}")
+
+            for trial in self._trials(tell):
                 methods = methods or self._runnable(all_methods, trial)
-                run = f"run {len(runs) + 1} of {self.runs}"
-                on_start = lambda method, run=run: show(None, f"{run}: {method}")  # noqa: E731
-                runs.append(Contest(methods, self.budgets, self.detector, self.sensing, on_start).run(trial))
+                runs.append(Contest(methods, self.budgets, self.detector, self.sensing, tell).run(trial))
         results = evaluation.pooled(runs)
         if (self.layout or ("table" if sys.stdout.isatty() else "json")) == "json":
             output.write_lines(evaluation.records(results))
