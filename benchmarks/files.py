@@ -1,0 +1,95 @@
+"""Reading MRO XML, CSV and foreign JSON, beside a bare parse of the same files by the usual library."""
+
+import csv
+import gzip
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
+
+import orjson
+
+from benchmarks.timing import FEMTOWATCH, cpu_s, rate, run, table
+from femtowatch.feeds import files
+from femtowatch.feeds.settings import FeedSettings
+from femtowatch.streams.local import Pipeline
+from tests.feeds import towns, writers
+
+SEED = 9002
+REAL_MRO = Path(__file__).parents[2] / "shared" / "data" / "lte-mro"
+
+Case = tuple[str, Path, Callable[[Path], None], FeedSettings]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        empty = Path(folder, "one.jsonl")
+        empty.write_bytes(b'{"ts": 1, "serving": "a", "rsrp": {"a": -80}}')
+        start_up_s = min(run([*FEMTOWATCH, "detect", empty]).cpu_s for _ in range(2))
+        rows = [_row(*case, start_up_s) for case in _cases(Path(folder))]
+    table(
+        f"`detect` on operators' files, in CPU-seconds, less {start_up_s:.2f} s of start-up "
+        "(target for MRO and CSV: at most 2 × the bare parse, plus detection)",
+        ["", "Reports", "Bare parse", "Reading", "× bare parse", "Detection", "`detect`", "Target", "Read per second"],
+        rows,
+    )
+
+
+def _cases(folder: Path) -> Iterator[Case]:
+    batch, _ = towns.town(SEED, "busy", hours=2.5, learn_hours=1.5, outages=5)
+    reports = writers.as_dicts(towns.by_pci(batch, {name: pci for pci, name in enumerate(batch.names)}, 1000))
+    plain = FeedSettings()
+    if REAL_MRO.is_dir():
+        yield "MRO XML, 192 real Nokia files", REAL_MRO, _bare_xml, plain
+    else:
+        print(f"No real MRO files in {REAL_MRO}, so they are left out.")
+    written = {
+        "MRO XML, simulated": (lambda: writers.mro(reports, "huawei"), _bare_xml, plain),
+        "CSV, a row per cell": (lambda: writers.long_csv(writers.as_dicts(batch)), _bare_csv, plain),
+        "CSV, European": (lambda: writers.european_csv(writers.as_dicts(batch)), partial(_bare_csv, mark=";"), plain),
+        "CSV, wide": (lambda: writers.wide_csv(writers.as_dicts(batch)), _bare_csv, plain),
+        "O-RAN JSON": (
+            lambda: writers.json_lines(map(writers.oran, writers.as_dicts(batch))),
+            _bare_json,
+            FeedSettings(preset="oran"),
+        ),
+    }
+    for name, (content, bare, settings) in written.items():
+        (path := folder / "feed").write_bytes(content())
+        yield name, path, bare, settings
+
+
+def _row(name: str, path: Path, bare: Callable[[Path], None], settings: FeedSettings, start_up_s: float) -> list:
+    chunks: list[files.Chunk] = []
+    bare_s = cpu_s(lambda: bare(path), repeats=2)
+    read_s = min(cpu_s(lambda: chunks.clear() or chunks.extend(files.read([path], settings))) for _ in range(2))
+    Pipeline().push(chunks[0].reports)  # loads the compiled kernels
+    pipeline = Pipeline()
+    detection_s = cpu_s(lambda: [pipeline.push(chunk.reports) for chunk in chunks])
+    whole_s = run([*FEMTOWATCH, "detect", path, *["--preset", "oran"] * bool(settings.preset)]).cpu_s - start_up_s
+    reports = sum(len(chunk.reports) for chunk in chunks)
+    seconds = bare_s, read_s, read_s / bare_s, detection_s, whole_s, 2 * bare_s + detection_s
+    return [name, f"{reports:,}", *(f"{figure:.2f}" for figure in seconds), rate(reports, read_s)]
+
+
+def _bare_xml(path: Path) -> None:
+    """Elements are built and dropped; no text is split, and no number is read."""
+    for each in sorted(path.iterdir()) if path.is_dir() else [path]:
+        with gzip.open(each) if each.suffix == ".gz" else each.open("rb") as file:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag == "object":
+                    element.clear()
+
+
+def _bare_csv(path: Path, mark: str = ",") -> None:
+    """Rows are split and dropped; no number is read."""
+    with path.open(newline="", encoding="utf-8") as file:
+        for _ in csv.reader(file, delimiter=mark):
+            pass
+
+
+def _bare_json(path: Path) -> None:
+    with path.open("rb") as file:
+        for line in file:
+            orjson.loads(line)
