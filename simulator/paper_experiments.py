@@ -26,8 +26,10 @@ MAJ = "MAJ"
 MAJ_OWN_LEVELS = "MAJ, on each phone's own level"
 PERFECT_TRIGGER = "COD, if only outages triggered"
 DEFAULT = "femtowatch's default"
+DEFAULT_GIVEN_LONGER = "femtowatch's default, on longer outages"
 
 OUTAGE_ROUNDS = 10  # an outage is missed if it is not found in this many
+LONG_OUTAGE_ROUNDS = 50
 _COD_LEARNING_ROUNDS = 15  # its benchmarks are full by then, and triggers keep them from rolling
 _DEFAULT_LEARNING_ROUNDS = 60
 _WAVES = 3
@@ -45,7 +47,7 @@ class Tally(NamedTuple):
 
 def compare(seed: int, power_dbm: float, settings: DetectorSettings) -> dict[str, Tally]:
     """The published schemes on one topology, through waves of outages."""
-    dead, outages = _waves(seed, _COD_LEARNING_ROUNDS)
+    dead, outages = _waves(seed, _COD_LEARNING_ROUNDS, OUTAGE_ROUNDS)
     recording = record(World(seed, power_dbm), settings, dead)
     outcomes = {
         COD: run_tests(recording, settings, "range"),
@@ -55,7 +57,7 @@ def compare(seed: int, power_dbm: float, settings: DetectorSettings) -> dict[str
     }
     tallies, delays = {}, {}
     for scheme, outcome in outcomes.items():
-        delays[scheme] = _delays(outcome.verdicts == sprt.OUTAGE, outages)
+        delays[scheme] = _delays(outcome.verdicts == sprt.OUTAGE, outages, OUTAGE_ROUNDS)
         on_healthy = outcome.verdicts[_COD_LEARNING_ROUNDS:][~dead[_COD_LEARNING_ROUNDS:]]
         tallies[scheme] = _tally(delays[scheme], np.count_nonzero(on_healthy), np.sum(on_healthy == sprt.OUTAGE))
     allowed = np.minimum(delays[COD], OUTAGE_ROUNDS).astype(int)
@@ -69,12 +71,14 @@ def compare(seed: int, power_dbm: float, settings: DetectorSettings) -> dict[str
     return tallies
 
 
-def try_default(seed: int, power_dbm: float, settings: DetectorSettings) -> dict[str, Tally]:
-    """The default method on the topology and the outages of `compare`. It tests every cell in every round."""
-    dead, outages = _waves(seed, _DEFAULT_LEARNING_ROUNDS)
+def try_default(seed: int, power_dbm: float, settings: DetectorSettings, longer: bool = False) -> dict[str, Tally]:
+    """The default method on the topology and the FAPs of `compare`. It tests every cell in every round."""
+    lasting = LONG_OUTAGE_ROUNDS if longer else OUTAGE_ROUNDS
+    dead, outages = _waves(seed, _DEFAULT_LEARNING_ROUNDS, lasting)
     raised, _ = _run_default(World(seed, power_dbm), settings, dead)
     tests = np.sum(~dead[_DEFAULT_LEARNING_ROUNDS:])
-    return {DEFAULT: _tally(_delays(raised, outages), tests, np.sum(raised & ~dead))}
+    tally = _tally(_delays(raised, outages, lasting), tests, np.sum(raised & ~dead))
+    return {DEFAULT_GIVEN_LONGER if longer else DEFAULT: tally}
 
 
 def overhead(seed: int, interval_s: float, settings: DetectorSettings) -> dict[str, float]:
@@ -95,13 +99,13 @@ def overhead(seed: int, interval_s: float, settings: DetectorSettings) -> dict[s
     }
 
 
-def _waves(seed: int, learning_rounds: int) -> tuple[NDArray[np.bool_], list[tuple[int, int]]]:
+def _waves(seed: int, learning_rounds: int, lasting: int) -> tuple[NDArray[np.bool_], list[tuple[int, int]]]:
     """Which FAPs are dead in each round, and each outage's first round and FAP."""
-    dead = np.zeros((learning_rounds + _WAVES * OUTAGE_ROUNDS, FAPS), np.bool_)
+    dead = np.zeros((learning_rounds + _WAVES * lasting, FAPS), np.bool_)
     struck = np.random.default_rng([seed, 1]).choice(FAPS, _WAVES * _STRUCK_AT_ONCE, replace=False)
-    outages = [(learning_rounds + OUTAGE_ROUNDS * (n % _WAVES), fap) for n, fap in enumerate(struck.tolist())]
+    outages = [(learning_rounds + lasting * (n % _WAVES), fap) for n, fap in enumerate(struck.tolist())]
     for first, fap in outages:
-        dead[first : first + OUTAGE_ROUNDS, fap] = True
+        dead[first : first + lasting, fap] = True
     return dead, outages
 
 
@@ -129,9 +133,9 @@ def _run_default(
     return raised, rows
 
 
-def _delays(said_outage: NDArray[np.bool_], outages: list[tuple[int, int]]) -> NDArray[np.float64]:
+def _delays(said_outage: NDArray[np.bool_], outages: list[tuple[int, int]], lasting: int) -> NDArray[np.float64]:
     """Rounds from the start of each outage to its first alarm, that round included; inf if it was missed."""
-    during = np.array([said_outage[first : first + OUTAGE_ROUNDS, fap] for first, fap in outages])
+    during = np.array([said_outage[first : first + lasting, fap] for first, fap in outages])
     return np.where(during.any(axis=1), during.argmax(axis=1) + 1, np.inf)
 
 

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,16 +50,17 @@ def measure(
 
     try:
         compared, ours = grid(compare, POWERS_DBM, seeds), grid(try_default, POWERS_DBM, fewer)
+        longer = grid(partial(try_default, longer=True), POWERS_DBM[:1], fewer)
         sent = grid(overhead, INTERVALS_S, fewer)
         tracks = [pool.submit(paper_rls.tracks, published, first) for published in (FIG_1, FIG_2)]
         errors = [pool.submit(paper_rls.squared_errors, seed) for seed in rls_seeds]
         lags = [pool.submit(paper_rls.steps_to_follow, seed) for seed in rls_seeds]
-        _wait([(1, compared), (3, ours), (4, sent), (0.3, [tracks, errors, lags])], progress)
+        _wait([(1, compared), (2, ours), (3, longer), (3, sent), (0.3, [tracks, errors, lags])], progress)
     finally:
         pool.shutdown(cancel_futures=True)
     tallies = {
         scheme: np.rec.fromarrays(np.moveaxis(counts, -1, 0), names=Tally._fields)
-        for scheme, counts in (_stack_grid(compared) | _stack_grid(ours)).items()
+        for scheme, counts in (_stack_grid(compared) | _stack_grid(ours) | _stack_grid(longer)).items()
     }
     return Results(
         seed, settings, tallies, _stack_grid(sent), tracks[0].result(), tracks[1].result(), _stack(errors), _stack(lags)
