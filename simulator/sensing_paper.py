@@ -71,3 +71,11 @@ def track(
     switch_every: float | None = 40,
 ) -> Track:
     return follow(settings, powers(np.random.default_rng(seed), steps, transmitters, switch_every), seed, sensors)
+
+
+def oracle_squared_error(power: Floats, steps: list[Step]) -> Floats:
+    """That of least squares on the true support and on every step so far: the limit when θ is fixed."""
+    gains = np.array([step.gains[:, power > 0] for step in steps])
+    gram = np.einsum("sni,snj->sij", gains, gains).cumsum(axis=0)
+    moment = np.einsum("sni,sn->si", gains, np.array([step.power for step in steps])).cumsum(axis=0)
+    return ((np.linalg.solve(gram, moment[..., None])[..., 0] - power[power > 0]) ** 2).sum(axis=1)
