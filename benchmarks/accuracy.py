@@ -15,6 +15,7 @@ import msgspec
 from benchmarks import material
 from benchmarks.timing import table
 from femtowatch import evaluation, trials
+from femtowatch.commands.evaluate import SWEEP
 from femtowatch.evaluation import Contest, Trial
 from femtowatch.evaluation_plot import plot
 from femtowatch.feeds import cells, files
@@ -37,7 +38,7 @@ VARIANTS = {
     "600 cells/km²": {"per_km2": 600},
     "40 cells/km²": {"per_km2": 40},
 }
-SWEEP = (10, 1, 0.1, 0.01, 0.001)
+ROUNDING = {"within_60s": 0.006, "within_300s": 0.006, "found": 0.006, "median_s": 0.06}  # the yardstick's
 FOUND = ("Faults", "In 60 s", "In 300 s", "Found", "Median")
 HEADER = ("Feed", "Kind", *FOUND, "Limit: found", "Limit: median", "False alarms", "Cell-days", "Cleared early")
 
@@ -138,7 +139,10 @@ def _town(name: str, seed: int, **changes: float) -> Score:
     truth, events = Truth.read(folder / "truth.json"), _detect(_read([folder / "reports.jsonl"]))
     ours, theirs = score(truth, events), material.yardstick().score(msgspec.to_builtins(truth), events)
     assert (len(ours.false_alarms), ours.cleared_early) == (theirs["false_alarms"], theirs["cleared_early"])
-    assert all(ours.found(fault.kind)["median_s"] == theirs[fault.kind]["median_s"] for fault in truth.faults)
+    for kind in {fault.kind for fault in truth.faults}:
+        assert all(
+            abs((ours.found(kind)[key] or 0) - (theirs[kind][key] or 0)) < limit for key, limit in ROUNDING.items()
+        )
     return ours
 
 

@@ -23,6 +23,7 @@ from femtowatch.topics.messages import Event
 # Time is cut into as many intervals as these allow: 2 s each in a run of 12 hours with 200 cells.
 MAX_INTERVALS = 20_000
 MAX_SCORES = 10_000_000
+WATCHED_SILENCES_S = (300, 1800, 7200)
 _BISECTIONS = 30
 
 Grid = NDArray[np.float64]  # cells by intervals
@@ -73,12 +74,20 @@ Baseline = Callable[[Recording], Iterator[tuple[str, Grid]]]  # each variant's n
 
 
 def silence_timer(recording: Recording) -> Iterator[tuple[str, Grid]]:
-    """The time since any phone listed the cell: as it is, or over the cell's longest silence in training."""
+    """The time since any phone listed the cell.
+
+    Real feeds name cells that are heard once a day, so variants watch only those never long silent in training, or
+    scale each cell's silence by its longest there.
+    """
     silence_s = recording.since_heard(recording.interval_s)
-    yield "seconds of silence", silence_s
-    longest_s = silence_s[:, recording.learning].max(axis=1, initial=recording.interval_s, keepdims=True)
-    trained = recording.heard[:, recording.learning].any(axis=1, keepdims=True)
-    yield "times the cell's longest silence", trained * silence_s / longest_s
+    yield "s of silence", silence_s
+    training = recording.heard[:, recording.learning]
+    before_first_s = recording.interval_s * (~np.logical_or.accumulate(training, axis=1)).sum(axis=1)
+    longest_s = silence_s[:, recording.learning].max(axis=1, initial=recording.interval_s)
+    longest_s = np.where(training.any(axis=1), np.maximum(longest_s, before_first_s), math.inf)[:, None]
+    yield "times the cell's longest silence", silence_s / longest_s
+    for most_s in WATCHED_SILENCES_S:
+        yield f"s of silence, of cells heard every {most_s} s", silence_s * (longest_s <= most_s)
 
 
 def neighbour_lists(recording: Recording) -> Iterator[tuple[str, Grid]]:

@@ -104,5 +104,5 @@ def summarise(delays_s: Sequence[float]) -> dict[str, Any]:
         "within_60s": round(float(np.mean(delays <= 60)), 3),
         "within_300s": round(float(np.mean(delays <= 300)), 3),
         "found": round(float(np.mean(delays < math.inf)), 3),
-        "median_s": round(median_s, 1) if median_s < math.inf else None,
+        "median_s": round(median_s, 3) if median_s < math.inf else None,
     }

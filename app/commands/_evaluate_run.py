@@ -144,7 +144,7 @@ def _print_table(records: list[dict[str, Any]]) -> None:
             record["kind"],
             str(record["faults"]),
             *(_shown(record[key], ".0%") for key in ("within_60s", "within_300s", "found")),
-            "-" if record["median_s"] is None else f"{record['median_s']:,.1f} s",
+            "-" if (median_s := record["median_s"]) is None else f"{median_s:,.{1 if median_s >= 1 else 3}f} s",
             _shown(record.get("false_alarms"), ","),
             _shown(record.get("false_alarms_per_cell_day"), "g"),
             tuning[0] if len(tuning := record.get("tuning", ())) == 1 else "tuned in each run" if tuning else "",
