@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 SASL_PASSWORD_VARIABLE = "FEMTOWATCH_SASL_PASSWORD"
 TLS_KEY_PASSWORD_VARIABLE = "FEMTOWATCH_TLS_KEY_PASSWORD"
 
+Partitions = Annotated[int, Meta(ge=1, le=255)]  # the MBS agent merges at most 256 sources
+
 
 class KafkaSettings(Struct, frozen=True):
     bootstrap_servers: Annotated[str, Meta(description="Kafka brokers, as host:port with commas between.")] = (
@@ -16,13 +18,13 @@ class KafkaSettings(Struct, frozen=True):
         str,
         Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,199}\Z", description="Starts the name of every topic and group."),
     ] = "femtowatch"
-    report_partitions: Annotated[int, Meta(ge=1, description="Partitions of the reports topic, if it is new.")] = 1
+    report_partitions: Annotated[Partitions, Meta(description="Partitions of the reports topic, if it is new.")] = 1
     observation_partitions: Annotated[
-        int, Meta(ge=1, description="Partitions of the observations topic, if it is new.")
+        Partitions, Meta(description="Partitions of the observations topic, if it is new.")
     ] = 1
-    trigger_partitions: Annotated[int, Meta(ge=1, description="Partitions of the triggers topic, if it is new.")] = 1
+    trigger_partitions: Annotated[Partitions, Meta(description="Partitions of the triggers topic, if it is new.")] = 1
     replication: Annotated[
-        Annotated[int, Meta(ge=1)] | None,
+        Annotated[int, Meta(ge=1, le=100)] | None,
         Meta(description="Replicas of each new topic. By default one per broker, up to 3."),
     ] = None
     tls: Annotated[bool, Meta(description="Connect over TLS. Naming any TLS file turns it on too.")] = False
