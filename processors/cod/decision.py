@@ -33,6 +33,7 @@ _CELL = np.dtype(
     ]
 )
 _UNOBSERVED_AFTER_S = 3600
+_BOOT_S = 300  # allowed after a planned silence
 
 
 class CodDecider:
@@ -142,7 +143,15 @@ class CodDecider:
         decided = live[verdicts != sprt.UNDECIDED]
         cells["statistic"][decided] = cells["reports"][decided] = cells["rounds"][decided] = 0
         cells["testing"][decided] = cells["faulty"][decided]
-        return events
+        return events + [self._retire(name, now) for name in list(self._alarms) if self._is_retired(name, now)]
+
+    def _is_retired(self, name: str, now: float) -> bool:
+        return self._inventory.retirements().get(name, np.inf) <= now
+
+    def _retire(self, name: str, now: float) -> Event:
+        cell, alarm = self._cells[self._numbers.names.index(name)], self._alarms.pop(name)
+        cell["faulty"] = cell["testing"] = cell["statistic"] = cell["reports"] = cell["rounds"] = 0
+        return alarms.cleared(alarm, now, alarm["last_heard"], "the cell is retired")
 
     def _change_state(self, number: int, now: float) -> Event | None:
         name, cell = self._numbers.names[number], self._cells[number]
@@ -150,7 +159,7 @@ class CodDecider:
         if cell["faulty"]:
             cell["faulty"] = False
             return alarms.cleared(self._alarms.pop(name), now, last_heard, "the test found it healthy")
-        if self._inventory.silence_excused_until(name, last_heard or now, now) is not None:
+        if self._is_retired(name, now) or self._inventory.silence_excused_until(name, now - _BOOT_S, now) is not None:
             return None
         cell["faulty"] = True
         self._alarms[name] = alarms.raised(name, "outage", now, last_heard, self._evidence(cell))

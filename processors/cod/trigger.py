@@ -7,12 +7,14 @@ from femtowatch.processors.cod import rounds
 from femtowatch.processors.cod.benchmark import Benchmarks
 from femtowatch.processors.cod.cells import CellNumbers, grown, require_locations, site_m
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.state import State, nest, unnest
+from femtowatch.processors.state import State, nest, pack, unnest, unpack
 from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.triggers import ROW, Triggers
 
 _ROWS_AT_A_TIME = 1 << 14
+_SHAPE_THE_STATE = ("cod_benchmark_rows", "cod_neighbours", "cod_rank", "cod_round_s", "cod_noise_dbm")
 
 
 class CodTrigger:
@@ -29,7 +31,7 @@ class CodTrigger:
             round(settings.cod_round_s * 1000),
         )
         self._cells = CellNumbers(settings.max_cells)
-        self._sites_m = np.empty((0, 3))
+        self._sites_m, self._sites_revision = np.empty((0, 3)), inventory.revision
         self._benchmarks = Benchmarks.empty(0, settings)
         self._tallies = np.zeros(0, rounds.TALLY)
         self._progress = np.zeros(1, rounds.PROGRESS)
@@ -54,15 +56,21 @@ class CodTrigger:
         count = len(self._cells.names)
         benchmarks = {name: array[:count] for name, array in self._benchmarks._asdict().items()}
         own = {"tallies": self._tallies[:count], "progress": self._progress}
+        own["settings"] = pack({name: getattr(self._settings, name) for name in _SHAPE_THE_STATE})
         return own | self._cells.snapshot() | nest("benchmarks", benchmarks)
 
     def restore(self, state: State) -> None:
+        for name, stored in unpack(state["settings"]).items():
+            if stored != getattr(self._settings, name):
+                raise InputError(f"the saved state has {name} = {stored}, and cannot go on with another value")
         self._cells.restore(state)
         self._benchmarks = Benchmarks(**unnest("benchmarks", state))
         self._tallies, self._progress = state["tallies"], state["progress"]
         self._sites_m = np.empty((0, 3))
 
     def _make_room(self) -> None:
+        if self._sites_revision != self._inventory.revision:
+            self._sites_m, self._sites_revision = np.empty((0, 3)), self._inventory.revision
         if new := self._cells.names[len(self._sites_m) :]:
             self._sites_m = np.concatenate((self._sites_m, [site_m(self._inventory, name) for name in new]))
         if len(self._tallies) < len(self._cells.names):

@@ -109,6 +109,36 @@ def test_another_partitions_sightings_count_and_their_absence_raises_nothing():
     assert len(CodDecider(COD, NEAR).decide(gone, frozenset())) == 2
 
 
+def planned(**plan):
+    return Inventory(NEAR.cells | {"fap1": CellInfo("fap1", x_m=40.0, y_m=0.0, **plan)})
+
+
+def test_a_planned_silence_is_excused_until_it_overruns():
+    never_back = feed([BY_FAP1, AWAY] * 16 + [BY_DEAD_FAP1, AWAY] * 800)
+    (raised,), _ = detect(never_back, planned(maintenance=("2026-01-01T00:00:00Z to 2026-01-01T00:01:00Z",)))
+    assert 360 <= raised["ts"] - START < 370
+
+
+def test_retirement_clears_an_alarm_and_raises_no_other():
+    (_, cleared), decider = detect(feed([BY_FAP1, AWAY] * 16 + [BY_DEAD_FAP1, AWAY] * 80), planned(retired=START + 20))
+    assert (cleared["ts"], cleared["evidence"]["reason"]) == (START + 20.25, "the cell is retired")
+    assert not decider.open_alarms()
+
+
+def test_a_change_of_the_inventory_moves_a_fap():
+    inventory = planned()
+    stage, decider = CodTrigger(COD, inventory), CodDecider(COD, inventory)
+    before, after = OUTAGE.take(np.arange(20)), OUTAGE.take(np.arange(20, len(OUTAGE)))
+    decider.decide(stage.process(before, before.ts), frozenset())
+    inventory.update({"fap1": CellInfo("fap1", x_m=5000.0, y_m=0.0)})
+    assert decider.decide(stage.process(after, after.ts), frozenset()) == []
+
+
+def test_state_of_another_shape_is_refused():
+    with pytest.raises(InputError, match="cod_benchmark_rows = 16"):
+        CodTrigger(DetectorSettings(), NEAR).restore(CodTrigger(COD, NEAR).snapshot())
+
+
 def test_cells_past_the_limit_are_ignored():
     batch = feed([BY_FAP1 | {f"new-{n}": -110} for n in range(200)])
     limited = DetectorSettings(max_cells=16)
