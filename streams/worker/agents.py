@@ -14,7 +14,8 @@ from femtowatch.streams.settings import KafkaSettings
 from femtowatch.streams.worker.fetch import Fetch
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.layout import START_OVER
-from femtowatch.streams.worker.partition import Partition
+from femtowatch.streams.worker.outbox import RETRY_S
+from femtowatch.streams.worker.partition import Partition, far_ahead
 from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner
 from femtowatch.streams.worker.runner import Context, Runner
 from femtowatch.streams.worker.stages import FapRunner, MbsRunner, SensingRunner
@@ -92,13 +93,18 @@ class Agents:
                 return self._context.outbox.last_offset(*changelog)
         return None
 
-    async def on_recovered(self) -> None:
-        with self._tasks.fatal():
-            generation = self._generation
-            while True:
-                with contextlib.suppress(KafkaError):
-                    return await self._resume(generation)
-                await asyncio.sleep(0.5)
+    def on_recovered(self, generation: int) -> None:
+        """In a task of its own, because Faust would give up on a slow one. A fetch that comes early is repeated."""
+        self._tasks.spawn(self._keep_resuming(generation))
+
+    def resting(self) -> set[TopicPartition]:
+        return far_ahead(self.owned.values())
+
+    async def _keep_resuming(self, generation: int) -> None:
+        while generation == self._generation:
+            with contextlib.suppress(KafkaError):
+                return await self._resume(generation)
+            await asyncio.sleep(RETRY_S)
 
     async def _resume(self, generation: int) -> None:
         for stage, number in self._assigned:
@@ -114,7 +120,8 @@ class Agents:
         await self._seek(list(self.owned.values()))
         if generation == self._generation:
             self._health.recovering = False
-            log.info("running: %s", ", ".join(f"{p} from {p.position}" for p in self.owned.values()) or "as a spare")
+            shares = (f"{stage} {number} from offset {p.position}" for (stage, number), p in self.owned.items())
+            log.info("running: %s", ", ".join(shares) or "as a spare")
 
     async def _seek(self, partitions: list[Partition]) -> None:
         firsts = await self._probe.beginning_offsets([partition.input for partition in partitions])

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from aiokafka import TopicPartition
 
@@ -17,6 +18,10 @@ from femtowatch.topics.errors import InputError
 log = logging.getLogger(__name__)
 
 Commit = Callable[[TopicPartition, int], Awaitable[None]]
+
+BACKLOG_MESSAGES = 20_000
+MAX_LEAD_S = 900.0
+MAX_REST_S = 5.0
 
 
 class Partition:
@@ -34,6 +39,7 @@ class Partition:
         self._checkpointing = asyncio.Lock()
         self._half_done = False
         self._first_end: int | None = None
+        self._end = 0
         try:
             self._recover(records, committed)
         except InputError as error:
@@ -42,6 +48,10 @@ class Partition:
 
     def __str__(self) -> str:
         return f"{self.input.topic}[{self.input.partition}]"
+
+    @property
+    def backlog(self) -> int:
+        return max(0, self._end - self.position)
 
     def take(self, fetch: Fetch) -> None:
         """Process what is new in a fetch that starts at or before the position."""
@@ -64,10 +74,11 @@ class Partition:
         if self._position_at_tick > end:
             raise InputError(f"{self} ends at offset {end}, but was read up to {self.position}; {START_OVER}")
         self._position_at_tick = self.position
+        self._end = end
         if self._first_end is None:
             self._first_end = end
         self.runner.replaying = self.position < self._first_end
-        self.runner.metrics.lagging(max(0, end - self.position))
+        self.runner.metrics.lagging(self.backlog)
         self.runner.tick(caught_up=self.position >= end)
         if self.position >= end:
             self.moved_at = time.monotonic()
@@ -111,3 +122,14 @@ class Partition:
                 raise InputError(f"it lacks {error}, so it is of other settings or another version") from None
         elif committed:
             raise InputError(f"it has no checkpoint, though {self} was read up to offset {committed}")
+
+
+def far_ahead(partitions: Iterable[Partition]) -> set[TopicPartition]:
+    """Inputs that should rest while a backlog is read.
+
+    Fetches are alike in bytes, so a quiet partition races ahead in event time, and the next stage has to hold all that
+    it sends. A rest is short, lest it look like silence there. A partition that is nearly up to date never rests.
+    """
+    behind = [p for p in partitions if p.backlog > BACKLOG_MESSAGES and math.isfinite(p.runner.clock)]
+    horizon, since = min((p.runner.clock for p in behind), default=0) + MAX_LEAD_S, time.monotonic() - MAX_REST_S
+    return {p.input for p in behind if p.runner.clock > horizon and p.moved_at > since}

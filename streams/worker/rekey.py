@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from femtowatch.feeds import mapping
 from femtowatch.processors import state_codec
+from femtowatch.processors.clock import ClockGate
 from femtowatch.processors.merge import Merge
-from femtowatch.processors.report_gate import ReportGate, pack_batch, unpack_batch
+from femtowatch.processors.report_gate import pack_batch, unpack_batch
 from femtowatch.processors.state import State, nest, pack, unnest, unpack
 from femtowatch.processors.state_codec import Parts
 from femtowatch.streams.metrics import PartitionMetrics
@@ -34,36 +35,46 @@ class IntakeRunner(Runner):
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
         self._decoder = mapping.decoder(context.settings.feed, context.key)
-        self._gate = ReportGate()
+        self._gate = ClockGate()
+        self._held, self._held_homes = ReportBatch.empty(), np.empty(0, np.int64)  # until the gate has decided on them
         self._sent = np.zeros(context.layout.count("fap"), np.int64)
         self.parts = Parts(gate=self._gate)
 
     def consume(self, records: list[Record]) -> None:
         decoded, refusals = self._decoder.decode([record.value for record in records])
         self.refuse(records, refusals)
-        batch, stamps = self._gate.admit(decoded)
-        self.metrics.consumed(len(decoded), refusals, stamps[-1] if len(batch) else None)
-        if len(batch):
-            homes = self._homes(batch)
-            for home in range(len(self._sent)):
-                rows = np.flatnonzero(homes == home)
-                self.send(catalog.REKEYED, self._parcels(home, batch.take(rows), stamps[rows], float(stamps[-1])))
+        batch = ReportBatch.concatenate([self._held, decoded])
+        homes = np.concatenate([self._held_homes, self._homes(decoded)])
+        rows, stamps, decided = self._gate.admit(batch.ts, batch.phone)
+        self._held, self._held_homes = batch.take(np.arange(decided, len(batch))).compact(), homes[decided:]
+        self.clock = self._gate.clock
+        self.metrics.consumed(len(decoded), refusals, self.clock)
+        for home in range(len(self._sent) if len(rows) else 0):
+            own = homes[rows] == home
+            self.send(catalog.REKEYED, self._parcels(home, batch.take(rows[own]), stamps[own], self.clock))
 
     def heartbeat(self) -> None:
         for home in range(len(self._sent)):
             self.send(catalog.REKEYED, self._parcels(home, ReportBatch.empty(), np.empty(0), None), heartbeat=True)
 
     def snapshot(self) -> State:
-        return super().snapshot() | {"sent": self._sent}
+        held = nest("held", pack_batch(self._held))
+        return super().snapshot() | held | {"held_homes": self._held_homes, "sent": self._sent}
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        self._held, self._held_homes = unpack_batch(unnest("held", state)), state["held_homes"]
         self._sent = state["sent"]
 
     def _homes(self, batch: ReportBatch) -> NDArray[np.int64]:
-        cells = self.context.inventory.cells
+        """By the area that the report names, or else the inventory; or else by serving cell."""
+        cells, count = self.context.inventory.cells, len(self._sent)
         keys = ((name in cells and cells[name].area) or name for name in batch.names)
-        return np.array([wire.shard_of(key, len(self._sent)) for key in keys])[batch.serving]
+        homes = np.array([wire.shard_of(key, count) for key in keys], np.int64)[batch.serving]
+        for row, area in enumerate(getattr(self._decoder, "areas", ()) if count > 1 else ()):
+            if area:
+                homes[row] = wire.shard_of(area, count)
+        return homes
 
     def _parcels(
         self, home: int, batch: ReportBatch, stamps: NDArray[np.float64], clock: float | None

@@ -1,5 +1,6 @@
 """What the agent of any stage does with one partition."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -53,6 +54,7 @@ class Runner(ABC):
         self.number = number
         self.metrics = metrics
         self.topic = context.layout.inputs[self.stage]
+        self.clock = -math.inf  # event time, of a stage that reads a feed
         self.replaying = True  # until it has read all that was there when it got the partition
         self._guard = BadFeedGuard()
         self._spoke_at = time.monotonic()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import math
 import signal
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -14,7 +15,7 @@ from femtowatch.streams import client, metrics_server
 from femtowatch.streams.metrics import Metrics
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.worker import layout, shared
+from femtowatch.streams.worker import layout, shared, stages
 from femtowatch.streams.worker.agents import Agents
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.outbox import MAX_BATCH_BYTES, Outbox
@@ -77,6 +78,9 @@ class Service:
                 metadata_max_age_ms=METADATA_AGE_MS,
             )
             await asyncio.gather(producer.start(), probe.start(), self._follow_inventory(topics, tasks, stack))
+            self._health.moved(math.inf)  # the first compilation takes as long as it takes
+            stages.warm_up(self._settings, self._inventory)
+            self._health.moved()
             outbox = Outbox(producer, topics.partitions, tasks.spawn)
             context = Context(self._settings, topics, self._inventory, outbox, key)
             agents = self._agents = Agents(self._kafka, context, self._metrics, self._health, probe, tasks)
@@ -86,7 +90,9 @@ class Service:
             tasks.spawn(self._checkpoint_on_time(agents))
             tasks.spawn(agents.app.start())
             await agents.app.wait_until_stopped()
-            raise agents.app.crash_reason or Stuck("Faust has stopped")
+            if isinstance(reason := agents.app.crash_reason, TimeoutError):
+                raise Stuck("Kafka did not answer during a recovery")
+            raise reason or Stuck("Faust has stopped")
 
     async def _follow_inventory(self, topics: layout.Layout, tasks: Tasks, stack: contextlib.AsyncExitStack) -> None:
         tasks.spawn(shared.follow_cells_file(cells.CellsFile(self._settings.feed), self._inventory))

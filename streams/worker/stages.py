@@ -13,12 +13,15 @@ from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state_codec import Parts
 from femtowatch.streams.metrics import PartitionMetrics
 from femtowatch.streams.worker.fetch import Record
-from femtowatch.streams.worker.runner import Context, Runner
+from femtowatch.streams.worker.layout import START_OVER
+from femtowatch.streams.worker.runner import Context, Runner, Settings
 from femtowatch.streams.worker.sources import Sources
 from femtowatch.topics import catalog, wire
 from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.errors import InputError
-from femtowatch.topics.messages import Event
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Event, Report
 from femtowatch.topics.refusals import Refusal
 from femtowatch.topics.triggers import Triggers
 
@@ -29,6 +32,14 @@ REPORTS, OBSERVATIONS = "reports", "observations"
 UNUSED_AFTER_S = 5.0
 GONE_BACK_REPORTS = 1000
 BELIEFS_EVERY_S = 1.0
+
+
+def warm_up(settings: Settings, inventory: Inventory) -> None:
+    """Compile the kernels and check the settings before joining the group, where others would wait for that."""
+    reports = [Report(float(ts), "a", {"a": -80.0, "b": -90.0}, f"phone-{ts}") for ts in range(1, 5)]
+    triggers = FapStage(settings.detector, inventory).process(ReportDecoder().build(reports)[0])
+    MbsStage(settings.detector, inventory).accept(wire.Message(REPORTS, 0, triggers))
+    SensingStage(settings.sensing)
 
 
 class _FirstStage(Runner):
@@ -59,6 +70,7 @@ class FapRunner(_FirstStage):
         batch, refusals = self._decoder.decode([record.value for record in records])
         self.refuse(records, refusals)
         self._process(batch, refusals)
+        self.clock = self._fap.clock
 
     def _process(self, batch: ReportBatch, refusals: list[Refusal]) -> None:
         late_before = self._fap.gate.late_run
@@ -89,7 +101,8 @@ class SensingRunner(_FirstStage):
         for estimate in estimates:
             self.context.outbox.put(topic, estimate.band.encode(), msgspec.json.encode(estimate))
         self._trigger(triggers)
-        self.metrics.consumed(len(records) - len(refusals), refusals, estimates[-1].ts if estimates else None)
+        self.clock = estimates[-1].ts if estimates else self.clock
+        self.metrics.consumed(len(records) - len(refusals), refusals, self.clock)
         self.metrics.estimated(estimates)
         self.metrics.ignored(self._sensing.dropped)
 
@@ -112,7 +125,7 @@ class MbsRunner(Runner):
             try:
                 message = self._unpack(record)
             except InputError as error:
-                raise InputError(f"{self.topic}[{self.number}] offset {record.offset}: {error}") from None
+                raise InputError(f"{self.topic}[{self.number}] offset {record.offset}: {error}; {START_OVER}") from None
             events += self._accept(message, record.timestamp)
             heartbeats += message.idle
             for source in self._sources.overdue(self._mbs):

@@ -42,13 +42,17 @@ class Owner(Protocol):
     def recovered_to(self, changelog: TP) -> int | None:
         """The last changelog offset that needs no reading, for a partition whose state is still here."""
 
-    async def on_recovered(self) -> None: ...
+    def on_recovered(self, generation: int) -> None: ...
+
+    def resting(self) -> set[TopicPartition]:
+        """Inputs to leave out of the next fetch."""
 
 
 class App(faust.App):
     """With no web server, no producer of Faust's, no files and no commits but ours."""
 
     consumer: "Consumer"
+    tables: TableManager
 
     class BootStrategy(BootStrategy):
         enable_kafka_producer = False
@@ -78,11 +82,8 @@ class App(faust.App):
 
     def checkpoints(self, changelog: str) -> "CheckpointTable":
         topic = faust.Topic(self, topics=[changelog], schema=_AsItIs(allow_empty=True), acks=False)
-        return self.tables.add(CheckpointTable(self, name=changelog, changelog_topic=topic, recovery_buffer_size=16))
-
-    @property
-    def crash_reason(self) -> BaseException | None:
-        return self._crash_reason
+        self.tables.add(table := CheckpointTable(self, name=changelog, changelog_topic=topic, recovery_buffer_size=16))
+        return table
 
     def _new_transport(self) -> driver.Transport:
         return _Transport(self.conf.broker_consumer, self)
@@ -206,7 +207,9 @@ class Consumer(driver.Consumer):
 
     async def perform_seek(self) -> None:
         """Faust's last step of a recovery. It would seek to the committed offsets."""
-        await self.app.owner.on_recovered()
+        recovery = self.app.tables.recovery
+        if not recovery.signal_recovery_start.is_set():  # or the next rebalance has begun
+            self.app.owner.on_recovered(recovery._generation_id)
 
     def stop_flow(self) -> None:
         """A fetch that outlived a rebalance would swallow changelog records, and recovery would wait for ever."""
@@ -222,11 +225,12 @@ class Consumer(driver.Consumer):
 
     async def _wait_next_records(self, timeout: float) -> tuple[Mapping[TP, list[Any]] | None, set[TP]]:
         if not self.flow_active:
-            await self.wait(self.can_resume_flow)
-        if not (active := self._get_active_partitions()):
+            await self.can_resume_flow.wait()
+        active = self._get_active_partitions()
+        if not (wanted := active - self.app.owner.resting()):
             await self.sleep(0.05)
             return None, active
-        fetching = self._fetching = self._in_thread(self._thread._fetch_records(self._kafka, set(active), 0.1))
+        fetching = self._fetching = self._in_thread(self._thread._fetch_records(self._kafka, wanted, 0.1))
         await asyncio.wait([fetching])
         return fetching.result() if self.flow_active and not fetching.cancelled() else None, active
 

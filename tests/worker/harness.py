@@ -75,7 +75,7 @@ class Feed:
 
     def send(self, share=1.0, over_s=0.0):
         """Go on up to this share of the whole."""
-        rows = range(self.sent, int(share * len(self.lines)))
+        rows = range(self.sent, max(self.sent, int(min(share, 1) * len(self.lines))))
         self.sent = rows.stop
         asyncio.run(self._send(rows, over_s))
 

@@ -45,18 +45,18 @@ def verify(feed):
 
 
 def kill_at(feed, step, stage, share):
-    """Feed a worker, up to at most this share, until it has killed itself."""
-    worker = running(start(feed.kafka, fault=f"short-chains,kill:{step}:{stage}"))
+    """Feed a worker until it has killed itself. Its checkpoint then covers much of the feed up to this share."""
+    feed.send(share)
+    worker = start(feed.kafka, fault=f"short-chains,kill:{step}:{stage}")
+    wait_until(lambda: "running" in worker.output() or worker.popen.poll(), "the worker to run")
     while worker.popen.poll() is None:
-        sent = feed.sent / len(feed.lines)
-        feed.send(sent + (share - sent) / 6, over_s=0.4)
+        feed.send(feed.sent / len(feed.lines) + 0.001, over_s=0.3)
     assert worker.wait() == -signal.SIGKILL, worker.output()
 
 
 def test_a_kill_inside_a_checkpoint_and_a_worker_that_joins(kafka):
     feed = shared_feed(kafka)
-    feed.send(0.4)
-    kill_at(feed, "some-pieces", "fap", share=0.6)
+    kill_at(feed, "some-pieces", "fap", share=0.5)
     running(start(kafka))
     with feed.sending(0.9, over_s=3):
         running(start(kafka))
@@ -67,9 +67,8 @@ def test_a_kill_inside_a_checkpoint_and_a_worker_that_joins(kafka):
 @pytest.mark.parametrize("stage", ["fap", "mbs"])
 def test_a_kill_at_each_step_of_a_checkpoint(kafka, stage):
     feed = shared_feed(kafka)
-    feed.send(0.3)
     for number, step in enumerate(STEPS, 1):
-        kill_at(feed, step, stage, share=0.3 + 0.7 * number / len(STEPS))
+        kill_at(feed, step, stage, share=0.3 + 0.6 * number / len(STEPS))
     start(kafka)
     verify(feed)
 
