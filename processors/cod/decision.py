@@ -37,7 +37,7 @@ _BOOT_S = 300  # allowed after a planned silence
 
 
 class CodDecider:
-    """The paper ends at the verdict. To clear an alarm, a faulty cell is tested anew until it is found healthy."""
+    """The paper ends at the verdict. Here a cell found dead is tested anew until it is found healthy."""
 
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
         self._settings = settings
@@ -138,11 +138,11 @@ class CodDecider:
         self._round_is_open = False
 
         verdicts = sprt.verdicts(cells["statistic"][live], self._settings)
+        cells["testing"][live] = verdicts != sprt.HEALTHY
         changed = live[verdicts == np.where(cells["faulty"][live], sprt.HEALTHY, sprt.OUTAGE)]
         events = [event for cell in changed.tolist() if (event := self._change_state(cell, now))]
         decided = live[verdicts != sprt.UNDECIDED]
         cells["statistic"][decided] = cells["reports"][decided] = cells["rounds"][decided] = 0
-        cells["testing"][decided] = cells["faulty"][decided]
         return events + [self._retire(name, now) for name in list(self._alarms) if self._is_retired(name, now)]
 
     def _is_retired(self, name: str, now: float) -> bool:
@@ -159,7 +159,10 @@ class CodDecider:
         if cell["faulty"]:
             cell["faulty"] = False
             return alarms.cleared(self._alarms.pop(name), now, last_heard, "the test found it healthy")
-        if self._is_retired(name, now) or self._inventory.silence_excused_until(name, now - _BOOT_S, now) is not None:
+        if self._is_retired(name, now):
+            cell["testing"] = False
+            return None
+        if self._inventory.silence_excused_until(name, now - _BOOT_S, now) is not None:
             return None
         cell["faulty"] = True
         self._alarms[name] = alarms.raised(name, "outage", now, last_heard, self._evidence(cell))
