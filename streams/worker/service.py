@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import math
 import signal
@@ -85,7 +84,6 @@ class Service:
             context = Context(self._settings, topics, self._inventory, outbox, key)
             agents = self._agents = Agents(self._kafka, context, self._metrics, self._health, probe, tasks)
             log.info("reading %s; metrics on %s/metrics", topics.summary(), url)
-            _calm_garbage_collector()
             tasks.spawn(Watch(agents, context, self._health, probe).run())
             tasks.spawn(self._checkpoint_on_time(agents))
             tasks.spawn(agents.app.start())
@@ -118,9 +116,3 @@ class Service:
             log.info("stopping, %s a last checkpoint", "with" if last.done() else "without")
         with contextlib.suppress(Exception):
             await asyncio.wait_for(agents.app.consumer.leave(), LEAVE_TIMEOUT_S)
-
-
-def _calm_garbage_collector() -> None:
-    """A fetch is thousands of short-lived objects in no cycle, and each 700 would start a collection."""
-    gc.freeze()
-    gc.set_threshold(50_000)

@@ -52,8 +52,8 @@ class _FirstStage(Runner):
     def heartbeat(self) -> None:
         self.send(catalog.TRIGGERS, self._sender.heartbeat(), heartbeat=True)
 
-    def _trigger(self, triggers: Triggers) -> None:
-        self.send(catalog.TRIGGERS, self._sender.pack(triggers))
+    def _trigger(self, triggers: Triggers, clock: float = 0.0) -> None:
+        self.send(catalog.TRIGGERS, self._sender.pack(triggers, clock))
         self.metrics.triggered(triggers)
 
 
@@ -74,7 +74,7 @@ class FapRunner(_FirstStage):
 
     def _process(self, batch: ReportBatch, refusals: list[Refusal]) -> None:
         late_before = self._fap.gate.late_run
-        self._trigger(self._fap.process(batch))
+        self._trigger(self._fap.process(batch), max(self._fap.clock, 0.0))
         if late_before < GONE_BACK_REPORTS <= self._fap.gate.late_run:
             log.error("%s[%d] has gone back in time by over an hour: dropping its reports", self.topic, self.number)
         self.metrics.consumed(len(batch), refusals, self._fap.clock)
@@ -147,7 +147,7 @@ class MbsRunner(Runner):
     def _accept(self, message: wire.Message, timestamp_ms: int) -> list[Event]:
         source, mbs = message.source, self._mbs
         if not message.idle:
-            self._sources.spoke(source, timestamp_ms, float(message.triggers.rows["stamp"][-1]))
+            self._sources.spoke(source, timestamp_ms, message.clock)
             return mbs.accept(message)
         if message.first_row < mbs.next_row(source):
             return []  # from a worker that has lost the partition, and does not know it yet
