@@ -63,6 +63,8 @@ class Merge:
             source.earliest = max(source.earliest, source.clock)
             self._held[number].append(fresh)
             self.held_rows += len(fresh)
+        if message.clock > max(source.earliest, 0):
+            source.earliest, source.awaited = message.clock, True
 
     def advance(self, name: str, stamp: float) -> None:
         """Take the caller's word that the source has no row up to and including `stamp`.

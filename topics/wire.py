@@ -18,6 +18,8 @@ from femtowatch.topics.triggers import NO_CELL, ROW, Triggers
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 500_000  # well under Kafka's default of 1 MB
+# Ticks come once a second, and the MBS agent should not wait that long for a partition with nothing else to say.
+CLOCK_EVERY_S = 0.25
 _MAX_ROWS = 20_000
 _MAX_UNPACKED_BYTES = 64 << 20
 _MIN_BYTES_FOR_BLOCKS = 4096
@@ -47,6 +49,7 @@ class Message:
     first_row: int
     triggers: Triggers
     idle: bool = False
+    clock: float = 0.0  # no later row has a stamp under this
 
 
 class _Header(msgspec.Struct, array_like=True):
@@ -55,6 +58,7 @@ class _Header(msgspec.Struct, array_like=True):
     idle: bool
     rows: int
     first_stamp_ms: int
+    lead_ms: int  # of the clock over that stamp
     planes: list[int]  # the bytes of a packed row that are not always zero
     names: list[str]
 
@@ -65,13 +69,18 @@ class Sender:
     def __init__(self, source: str, shards: int = 1) -> None:
         self.source = source
         self._sent = np.zeros(shards, np.int64)
+        self._clock_told = [0.0] * shards
 
-    def pack(self, triggers: Triggers) -> list[tuple[int, bytes]]:
-        """Each message with its shard. A cell's rows go to one shard, and ticks to all."""
+    def pack(self, triggers: Triggers, clock: float = 0.0) -> list[tuple[int, bytes]]:
+        """Each message with its shard. A cell's rows go to one shard, and ticks to all.
+
+        The sender's `clock` goes with the last rows, or alone if it has moved far enough.
+        """
         packed = []
         for shard, part in enumerate(self._deal(triggers)):
-            for at in range(0, len(part), _MAX_ROWS):
-                packed += [(shard, payload) for payload in self._fit(shard, part[at : at + _MAX_ROWS])]
+            if len(part) or clock >= self._clock_told[shard] + CLOCK_EVERY_S:
+                packed += [(shard, payload) for payload in self._fit(shard, part, clock)]
+                self._clock_told[shard] = max(clock, 0.0)
         return packed
 
     def heartbeat(self) -> list[tuple[int, bytes]]:
@@ -98,12 +107,12 @@ class Sender:
         home = np.array([*(shard_of(name, shards) for name in triggers.names), -1])[cell]
         return [triggers[(home == shard) | (cell == NO_CELL)] for shard in range(shards)]
 
-    def _fit(self, shard: int, part: Triggers) -> list[bytes]:
-        payload = pack(Message(self.source, int(self._sent[shard]), part))
-        if len(payload) > MAX_MESSAGE_BYTES:
-            return self._fit(shard, part[: len(part) // 2]) + self._fit(shard, part[len(part) // 2 :])
-        self._sent[shard] += len(part)
-        return [payload]
+    def _fit(self, shard: int, part: Triggers, clock: float) -> list[bytes]:
+        message = Message(self.source, int(self._sent[shard]), part, clock=clock)
+        if len(part) <= _MAX_ROWS and len(payload := pack(message)) <= MAX_MESSAGE_BYTES:
+            self._sent[shard] += len(part)
+            return [payload]
+        return self._fit(shard, part[: len(part) // 2], 0.0) + self._fit(shard, part[len(part) // 2 :], clock)
 
 
 def shard_of(cell: str, shards: int) -> int:
@@ -131,8 +140,11 @@ def pack(message: Message) -> bytes:
     planes = np.ascontiguousarray(packed.view(np.uint8).reshape(len(rows), _PACKED_ROW.itemsize).T)
     used = np.flatnonzero(planes.any(axis=1)).tolist()
     first_stamp_ms = int(stamp_ms[0]) if len(rows) else 0
+    lead_ms = round(1000 * max(message.clock, stamp_ms[-1] / 1000 if len(rows) else 0)) - first_stamp_ms
     header = msgspec.json.encode(
-        _Header(message.source, message.first_row, message.idle, len(rows), first_stamp_ms, used, triggers.names)
+        _Header(
+            message.source, message.first_row, message.idle, len(rows), first_stamp_ms, lead_ms, used, triggers.names
+        )
     )
     return bytes([VERSION]) + _compress([_HEADER_LENGTH.pack(len(header)) + header, *(planes[at].data for at in used)])
 
@@ -168,7 +180,8 @@ def _unpack(frame: bytes) -> Message:
         rows[field] = packed[field] - 1
     for field in _COPIED_FIELDS:
         rows[field] = packed[field]
-    return Message(header.source, header.first_row, Triggers(header.names, rows), header.idle)
+    clock = (header.first_stamp_ms + header.lead_ms) / 1000
+    return Message(header.source, header.first_row, Triggers(header.names, rows), header.idle, clock)
 
 
 def _compress(blocks: list[bytes | memoryview]) -> bytes:

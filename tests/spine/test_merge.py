@@ -11,7 +11,7 @@ from femtowatch.processors.merge import MAX_SOURCES, Merge
 from femtowatch.processors.stalls import Stalls
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.triggers import NO_CELL, ROW, Triggers
-from femtowatch.topics.wire import Message, rounded
+from femtowatch.topics.wire import Message, Sender, rounded, unpack
 from tests.spine.rows import plain, random_triggers
 
 SOURCES = ["a", "b", "c"]
@@ -67,6 +67,20 @@ def test_a_source_is_waited_for_until_it_has_passed_a_row():
     assert released(merge) == [2]
     merge.advance("a", math.inf)
     assert (released(merge), merge.waiting_for(), merge.left_behind()) == ([3], [], frozenset())
+
+
+def test_a_senders_clock_releases_the_rows_of_others_before_its_next_tick():
+    merge, sender = Merge(["a", "b"]), Sender("b")
+
+    def hear(triggers, clock):
+        for _, payload in sender.pack(triggers, clock):
+            merge.add(unpack(payload))
+        return released(merge)
+
+    assert send(merge, "a", 10.1, 10.2, 10.5) == hear(ticks(), -math.inf) == []
+    assert hear(ticks(10), 10.15) == [10, 10.1]
+    assert hear(ticks(), 10.3) == []  # too soon to be worth a message
+    assert hear(ticks(), 10.6) == [10.2, 10.5]
 
 
 def test_a_source_left_behind_rejoins_without_turning_the_clock_back():
