@@ -1,6 +1,6 @@
 """Columns of text, from CSV or MRO, to reports. Each distinct text is parsed once, and the rest is numpy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from femtowatch.feeds import values
+from femtowatch.feeds.fields import Column
 from femtowatch.feeds.piece import Piece
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
@@ -16,10 +17,10 @@ from femtowatch.topics.repeats import without_repeats
 from femtowatch.topics.times import MAX_SECONDS
 
 NONE = -1
+_MAX_MILLISECONDS = 1e13
 _MAX_PCI = 1007
 _MAX_EARFCN = 3_279_165
 
-Column = Sequence[str]
 Indices = NDArray[np.int32]
 
 
@@ -38,14 +39,13 @@ class Rows:
         self.heard: list[tuple[Indices, NDArray[np.float64]]] = []
 
     def times(self, column: Column, plain_numbers: bool) -> NDArray[np.float64]:
-        """With `plain_numbers`, a column of Unix seconds is read in one go."""
-        texts, index = _distinct(column)
-        if plain_numbers and "E" not in "".join(texts):
+        """With `plain_numbers`, a column of Unix times is read in one go."""
+        if plain_numbers and "E" not in "".join(column.texts):
             with suppress(ValueError):
-                seconds = np.array(texts, np.float64)
-                if ((seconds >= 0) & (seconds < MAX_SECONDS)).all():
-                    return seconds[index]
-        return self._parsed(texts, index, self._time, 0.0, np.float64)
+                numbers = np.array(column.texts, np.float64)
+                if ((numbers >= 0) & (numbers < _MAX_MILLISECONDS)).all():
+                    return np.where(numbers < MAX_SECONDS, numbers, numbers / 1000)[column.rows]
+        return self._parsed(column, self._time, 0.0, np.float64)
 
     def cells(self, column: Column) -> Indices:
         return self._numbered(column, self._cells)
@@ -56,14 +56,13 @@ class Rows:
 
     def whole_numbers(self, column: Column) -> NDArray[np.int64]:
         """NONE where there is none."""
-        return self._parsed(*_distinct(column), _whole_number, NONE, np.int64)
+        return self._parsed(column, _whole_number, NONE, np.int64)
 
     def levels(self, column: Column) -> NDArray[np.float64]:
-        texts, index = _distinct(column)
         try:
-            return np.array(texts, np.float64)[index]
+            return np.array(column.texts, np.float64)[column.rows]
         except ValueError:
-            return self._parsed(texts, index, values.level, np.nan, np.float64)
+            return self._parsed(column, values.level, np.nan, np.float64)
 
     def physical_cells(self, earfcn: NDArray[np.int64], pci: NDArray[np.int64]) -> Indices:
         """Cells named `<earfcn>-<pci>`."""
@@ -118,33 +117,27 @@ class Rows:
         raise ValueError("not a time since 1970")
 
     def _numbered(self, column: Column, table: NameTable) -> Indices:
-        texts, index = _distinct(column)
-        ids = self._parsed_each(texts, index, _id, None)
+        ids = self._parsed_each(column, _id, None)
         numbers = np.full(len(ids), NONE, np.int32)
         numbers[[name is not None for name in ids]] = table.indices(filter(None, ids))
-        return numbers[index]
+        return numbers[column.rows]
 
-    def _parsed(self, texts: list[str], index: Indices, parse: Callable[[str], Any], bad: Any, dtype: Any) -> Any:
-        return np.array(self._parsed_each(texts, index, parse, bad), dtype)[index]
+    def _parsed(self, column: Column, parse: Callable[[str], Any], bad: Any, dtype: Any) -> Any:
+        return np.array(self._parsed_each(column, parse, bad), dtype)[column.rows]
 
-    def _parsed_each(self, texts: list[str], index: Indices, parse: Callable[[str], Any], bad: Any) -> list[Any]:
+    def _parsed_each(self, column: Column, parse: Callable[[str], Any], bad: Any) -> list[Any]:
+        """Each distinct text's value. The rows of one that `parse` refuses get a fault."""
         parsed, reasons = [], {}
-        for text in texts:
+        for text in column.texts:
             try:
                 parsed.append(parse(text))
             except ValueError as error:
                 reasons[len(parsed)] = str(error)
                 parsed.append(bad)
         if reasons:
-            for row in np.flatnonzero(np.isin(index, list(reasons))).tolist():
-                self.faults.setdefault(row, reasons[index[row]])
+            for row in np.flatnonzero(np.isin(column.rows, list(reasons))).tolist():
+                self.faults.setdefault(row, reasons[column.rows[row]])
         return parsed
-
-
-def _distinct(column: Column) -> tuple[list[str], Indices]:
-    table = NameTable()
-    index = table.indices(column)
-    return table.names(), index
 
 
 def _id(text: str) -> str | None:
@@ -154,5 +147,5 @@ def _id(text: str) -> str | None:
 
 
 def _whole_number(text: str) -> int:
-    digits = values.identifier(text) or ""
+    digits = _id(text) or ""
     return int(digits) if digits.isdecimal() and len(digits) <= 18 else NONE

@@ -1,7 +1,7 @@
 """Decoders that follow the feed's settings: its unit, its times, and the mapping of a foreign JSON message."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain, islice, repeat
 from operator import itemgetter
@@ -21,6 +21,7 @@ from femtowatch.topics.decode import UNSTORED_KEY, Refusal, ReportDecoder, decod
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Observation, Report
 
+_SCALARS = (str, int, float)
 _FROM_MESSAGE = "$."
 # Parsed messages are dropped while they are still in the processor's cache.
 _RUN_BYTES = 1 << 17
@@ -84,9 +85,10 @@ class MappedDecoder(ReportDecoder):
                 refused[index] = message
             else:
                 run[index], size = message, size + len(payload or b"")
-            if run and (size > _RUN_BYTES or index == len(payloads) - 1):
+            if size > _RUN_BYTES:
                 self._map(run, reports, origins, refused)
                 run, size = {}, 0
+        self._map(run, reports, origins, refused)
         batch, refusals = self.build(reports)
         for at, code, reason in reversed(refusals):
             refused[origins[at]] = Refusal(origins[at], code, reason)
@@ -104,28 +106,25 @@ class MappedDecoder(ReportDecoder):
                 lists[at] = []
         counts, found = list(map(len, lists)), list(chain.from_iterable(lists))
 
-        def column(field: str) -> list[Any]:
+        def column(field: str, clean: Callable[[list[Any]], list[Any]]) -> list[Any]:
             if not (path := self._paths.get(field)):
                 return [None] * len(found)
-            return (
-                list(chain.from_iterable(map(repeat, path.of(messages), counts)))
-                if path.from_message
-                else path.of(found)
-            )
+            return clean(_repeated(path.of(messages), counts) if path.from_message else path.of(found))
 
-        fields = [column("ts"), _ids(column("serving")), _ids(column("ue")), _ids(column("area")), _ids(column("eci"))]
-        own_levels = _levels(column("serving_rsrp")) if "serving_rsrp" in self._paths else None
-        owners = chain.from_iterable(map(repeat, run, counts))
-        heard = self._heard(column("neighbours"))
-        for at, (index, rsrp, ts, serving, ue, area, eci) in enumerate(zip(owners, heard, *fields, strict=True)):
-            if serving is None or type(ts) not in (str, int, float):
-                reason = f"the mapping's `{'serving' if serving is None else 'ts'}` finds no value"
+        ts, serving = column("ts", _times), column("serving", _ids)
+        heard = column("neighbours", self._heard) if "neighbours" in self._paths else [{} for _ in found]
+        if "serving_rsrp" in self._paths:
+            for rsrp, cell, level in zip(heard, serving, column("serving_rsrp", _levels), strict=True):
+                if cell not in rsrp or not math.isnan(level):
+                    rsrp[cell] = level
+        made = map(Report, ts, serving, heard, *(column(field, _ids) for field in ("ue", "area", "eci")))
+        for index, report in zip(_repeated(run, counts), made, strict=True):
+            if report.ts is None or report.serving is None:
+                reason = f"the mapping's `{'ts' if report.serving else 'serving'}` finds no value"
                 refused.setdefault(index, Refusal(index, "wrong_type", reason))
-                continue
-            if own_levels and (serving not in rsrp or not math.isnan(own_levels[at])):
-                rsrp = {serving: None} | rsrp | {serving: own_levels[at]}
-            reports.append(Report(ts, serving, rsrp, ue, area, eci))
-            origins.append(index)
+            else:
+                reports.append(report)
+                origins.append(index)
 
     def _heard(self, lists: list[Any]) -> list[dict[str, Any]]:
         """From each report's list of neighbours, or its object from cell to RSRP."""
@@ -154,17 +153,23 @@ def _load(index: int, payload: bytes | None) -> Any:
         return Refusal(index, "malformed", f"not JSON, at character {error.pos}")
 
 
+def _repeated(items: Iterable[Any], counts: list[int]) -> list[Any]:
+    return list(chain.from_iterable(map(repeat, items, counts)))
+
+
+def _times(found: list[Any]) -> list[Any]:
+    return [written if type(written) in _SCALARS else None for written in found]
+
+
 def _ids(found: list[Any]) -> list[str | None]:
-    try:
-        known = {written: _id(written) for written in set(found)}
-    except TypeError:
-        return list(map(_id, found))
-    return list(map(known.__getitem__, found))
+    if set(map(type, found)) != {str}:
+        found = [str(written) if type(written) in _SCALARS else "" for written in found]
+    return list(map({written: _id(written) for written in set(found)}.__getitem__, found))
 
 
-def _id(written: Any) -> str | None:
+def _id(written: str) -> str | None:
     try:
-        return values.identifier(str(written)) if type(written) in (str, int, float) else None
+        return values.identifier(written)
     except ValueError:
         return None
 
@@ -172,7 +177,7 @@ def _id(written: Any) -> str | None:
 def _levels(found: list[Any]) -> list[float]:
     if set(map(type, found)) <= {int, float}:
         return found
-    return [values.level(str(written)) if type(written) in (str, int, float) else math.nan for written in found]
+    return [values.level(str(written)) if type(written) in _SCALARS else math.nan for written in found]
 
 
 def plain_decoder(settings: FeedSettings, key: bytes = UNSTORED_KEY) -> ReportDecoder:

@@ -1,9 +1,8 @@
 """MRO XML: the measurement reports that TD-LTE base stations write every 15 minutes."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import chain, compress
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from xml.parsers import expat
 
 import numpy as np
@@ -11,6 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from femtowatch.feeds.columns import Rows
+from femtowatch.feeds.fields import WHITESPACE, Column, split
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.sources import Damaged, Unreadable
 from femtowatch.feeds.values import is_blank
@@ -22,24 +22,29 @@ MAX_OBJECT_BYTES = 16 << 20
 
 _SERVING = ("LteScEarfcn", "LteScPci", "LteScRSRP")
 _NEIGHBOUR = ("LteNcEarfcn", "LteNcPci", "LteNcRSRP")
-_NEXT_ROW = "\0"  # XML cannot hold it
+# Marks in a block's text for where each element starts. XML cannot hold them.
+_ROW, _OBJECT = "\0", "\1"
 _CELLS_PER_ENB = 256
 
 
-class _Object(NamedTuple):
-    line: int
-    attributes: dict[str, str]
-    first_text: int
-
-
+@dataclass
 class _Block:
-    """The objects of one `measurement` that have not been handed on yet."""
+    """Objects of one `measurement`."""
 
-    def __init__(self, enb: str) -> None:
-        self.enb = enb
-        self.columns: list[str] | None = None  # known once the first object starts
-        self.objects: list[_Object] = []
-        self.texts: list[str] = []
+    enb: str
+    columns: list[str] = field(default_factory=list)  # known once the first object starts
+    lines: list[int] = field(default_factory=list)
+    attributes: list[dict[str, str]] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+
+    def take(self, keep_last: bool) -> "_Block":
+        """Hand the objects on."""
+        text = "".join(self.texts)
+        count, end = (len(self.lines) - 1, text.rfind(_OBJECT)) if keep_last else (len(self.lines), len(text))
+        taken = _Block(self.enb, self.columns, self.lines[:count], self.attributes[:count], [text[:end]])
+        del self.lines[:count], self.attributes[:count]
+        self.texts[:] = [text[end:]]
+        return taken
 
 
 class _Parser:
@@ -66,6 +71,8 @@ class _Parser:
         except expat.ExpatError as error:
             raise Damaged(f"broken XML: {expat.ErrorString(error.code)}", error.lineno) from None
         self._depth -= len(self._ends)
+        if not self._depth:
+            self._want(None)
         self._ends.clear()
         if self._depth > MAX_DEPTH:
             raise Unreadable(f"XML nested more than {MAX_DEPTH} deep", self._expat.CurrentLineNumber)
@@ -81,11 +88,13 @@ class _Parser:
         block = self._wanted
         if tag == "v":
             if block:
-                block.texts.append(_NEXT_ROW)
+                block.texts.append(_ROW)
         elif tag == "object":
             self._last_start = self._fed
             if block and (block.columns or self._read_columns(block)):
-                block.objects.append(_Object(self._expat.CurrentLineNumber, attributes, len(block.texts)))
+                block.lines.append(self._expat.CurrentLineNumber)
+                block.attributes.append(attributes)
+                block.texts.append(_OBJECT)
         elif not self._rooted and tag != ROOT:
             raise Unreadable(f"XML, but not MRO: its root is not {ROOT}", self._expat.CurrentLineNumber)
         elif tag == "smr":
@@ -94,7 +103,7 @@ class _Parser:
             self._rooted = True
             self._want(None)
             if tag == "eNB":
-                self._enb = _attribute([attributes], "id", "enbid")[0]
+                self._enb = _attributes([attributes])("id", "enbid")[0]
 
     def _want(self, block: _Block | None) -> None:
         self._wanted = block
@@ -111,18 +120,10 @@ class _Parser:
         self.blocks.append(block)
         return True
 
-    def whole_objects(self, ended: bool) -> Iterator[tuple[_Block, list[_Object], list[str]]]:
-        """Each block's finished objects, with the text of each."""
-        for block in self.blocks:
-            objects, texts = block.objects, block.texts
-            bounds = [found.first_text for found in objects] + [len(texts)]
-            count = len(objects) - (block is self._wanted and not ended)
-            if count > 0:
-                bodies = ["".join(texts[bounds[at] : bounds[at + 1]]) for at in range(count)]
-                block.objects = [last._replace(first_text=0) for last in objects[count:]]
-                del texts[: bounds[count]]
-                yield block, objects[:count], bodies
+    def whole_objects(self) -> list[_Block]:
+        taken = [block.take(keep_last=block is self._wanted) for block in self.blocks if block.lines]
         self.blocks = [block for block in self.blocks if block is self._wanted]
+        return [block for block in taken if block.lines]
 
 
 def pieces(blocks: Iterable[bytes], decoder: ReportDecoder) -> Iterator[Piece]:
@@ -132,56 +133,44 @@ def pieces(blocks: Iterable[bytes], decoder: ReportDecoder) -> Iterator[Piece]:
         try:
             parser.feed(data)
         except Damaged:
-            yield from (_piece(*found, decoder) for found in parser.whole_objects(ended=False))
+            yield from (_piece(block, decoder) for block in parser.whole_objects())
             raise
-        yield from (_piece(*found, decoder) for found in parser.whole_objects(ended=not data))
+        yield from (_piece(block, decoder) for block in parser.whole_objects())
 
 
-def _piece(block: _Block, objects: list[_Object], bodies: list[str], decoder: ReportDecoder) -> Piece:
-    assert block.columns
-    width = len(block.columns) + 1
-    fields, refused = _fields(bodies, width), []
-    if fields is None:
-        # A list that is short of a neighbour would count against that cell, so the whole report goes.
-        fits = [_fields([body], width) is not None for body in bodies]
-        reason = "a `v` line has not as many values as `smr` has columns"
-        refused = [(found.line, reason) for found, fit in zip(objects, fits, strict=True) if not fit]
-        objects, bodies = list(compress(objects, fits)), list(compress(bodies, fits))
-        fields = _fields(bodies, width) or []
-    counts = np.array([body.count(_NEXT_ROW) for body in bodies], np.intp)
-    owner = np.repeat(np.arange(len(objects)), counts)
-    column = {name: fields[block.columns.index(_plain(name)) + 1 :: width] for name in (*_SERVING, *_NEIGHBOUR)}
-    rows = _rows(block.enb, objects, owner, column, decoder)
+def _piece(block: _Block, decoder: ReportDecoder) -> Piece:
+    data = block.texts[0].encode()
+    marks = np.frombuffer(data, np.uint8)
+    marks = marks[marks <= ord(_OBJECT)]
+    owner = (np.cumsum(marks) - 1)[marks == ord(_ROW)]
+    wanted = [block.columns.index(_plain(name)) for name in (*_SERVING, *_NEIGHBOUR)]
+    columns, fits = split(
+        (data + _ROW.encode()).partition(_ROW.encode())[2], _ROW.encode(), WHITESPACE, len(block.columns), wanted
+    )
+    # A list that is short of a neighbour would count against that cell, so the whole report goes.
+    broken, owner = np.unique(owner[~fits]), owner[fits]
+    rows = _rows(block, owner, columns, decoder)
     good = rows.good()
+    good = good[~np.isin(owner[good], broken)] if len(broken) else good
     piece = rows.reports(good, np.diff(owner[good], prepend=-1) != 0)
-    return replace(piece, refused=list(dict(refused + piece.refused).items()))
+    refused = {block.lines[at]: "a `v` line has not as many values as `smr` has columns" for at in broken.tolist()}
+    return replace(piece, refused=sorted((dict(piece.refused) | refused).items()))
 
 
-def _fields(bodies: list[str], width: int) -> list[str] | None:
-    """Each `v` line's values, after a mark; None unless all have the right number."""
-    text = "".join(bodies)
-    fields = text.replace(_NEXT_ROW, f" {_NEXT_ROW} ").split()
-    lines = text.count(_NEXT_ROW)
-    return fields if len(fields) == lines * width and fields[::width].count(_NEXT_ROW) == lines else None
-
-
-def _rows(
-    enb: str, objects: list[_Object], owner: NDArray[np.intp], column: dict[str, list[str]], decoder: ReportDecoder
-) -> Rows:
-    attributes = [found.attributes for found in objects]
-    own = Rows(np.array([found.line for found in objects], np.int64), decoder)
-    rows = Rows(own.line[owner], decoder)
-    rows.ts = own.times(_attribute(attributes, "timestamp"), plain_numbers=False)[owner]
-    rows.faults = {row: own.faults[owner[row]] for row in np.flatnonzero(np.isin(owner, list(own.faults))).tolist()}
-    phones = list(map(_phone, *(_attribute(attributes, name) for name in ("mmeues1apid", "mmegroupid", "mmecode"))))
-    rows.phone = rows.labels(list(map(phones.__getitem__, owner.tolist())))
-    ids = _attribute(attributes, "id", "objectid")
-    ecis = {written: _eci(enb, written) for written in set(ids)}
-    rows.eci = np.array([ecis[written] for written in ids], np.int64)[owner]
-    rows.serving = rows.physical_cells(*(rows.whole_numbers(column[name]) for name in _SERVING[:2]))
-    rows.serving_level = rows.levels(column[_SERVING[2]])
-    neighbours = rows.physical_cells(*(rows.whole_numbers(column[name]) for name in _NEIGHBOUR[:2]))
-    rows.heard = [(neighbours, rows.levels(column[_NEIGHBOUR[2]]))]
+def _rows(block: _Block, owner: NDArray[np.intp], columns: list[Column], decoder: ReportDecoder) -> Rows:
+    rows, attribute = Rows(np.array(block.lines)[owner], decoder), _attributes(block.attributes)
+    rows.ts = rows.times(Column(attribute("timestamp"), owner.astype(np.int32)), plain_numbers=False)
+    # A connection's id is unique only within its MME.
+    connections = Column.of(
+        list(map("/".join, zip(*map(attribute, ("mmegroupid", "mmecode", "mmeues1apid")), strict=True)))
+    )
+    phones = ["" if is_blank(text.rpartition("/")[2]) else text for text in connections.texts]
+    rows.phone = rows.labels(Column(phones, connections.rows[owner]))
+    ids = Column.of(attribute("id", "objectid")).take(owner)
+    rows.eci = np.array([_eci(block.enb, written) for written in ids.texts], np.int64)[ids.rows]
+    rows.serving = rows.physical_cells(*map(rows.whole_numbers, columns[:2]))
+    rows.serving_level = rows.levels(columns[2])
+    rows.heard = [(rows.physical_cells(*map(rows.whole_numbers, columns[3:5])), rows.levels(columns[5]))]
     return rows
 
 
@@ -189,15 +178,15 @@ def _plain(name: str) -> str:
     return name.lower().removeprefix("mr.")
 
 
-def _attribute(attributes: list[dict[str, str]], *names: str) -> list[str]:
-    """The attribute of each element, however its vendor spells it."""
-    spelling = next((written for written in set().union(*attributes) if _plain(written) in names), "")
-    return [element.get(spelling, "") for element in attributes]
+def _attributes(elements: list[dict[str, str]]) -> Callable[..., list[str]]:
+    """Gives each element's attribute of one of some names, however its vendor spells it."""
+    spellings = {_plain(written): written for written in sorted(set().union(*elements))}
 
+    def attribute(*names: str) -> list[str]:
+        spelling = next(filter(None, map(spellings.get, names)), "")
+        return [element.get(spelling, "") for element in elements]
 
-def _phone(connection: str, group: str, code: str) -> str:
-    """A connection's id is unique only within its MME."""
-    return "" if is_blank(connection) else f"{group}/{code}/{connection}"
+    return attribute
 
 
 def _eci(enb: str, written: str) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from femtowatch.feeds.columns import NONE, Column, Indices, Rows
+from femtowatch.feeds.columns import NONE, Indices, Rows
+from femtowatch.feeds.fields import Column, split
 from femtowatch.feeds.header import Layout, Slot
 from femtowatch.feeds.lines import Lines
 from femtowatch.feeds.piece import Piece
@@ -20,7 +21,7 @@ from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_MESSAGE_BYTES
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:")
 
 Numbers = NDArray[np.int64]
-Refused = list[tuple[int, str]]
+Split = tuple[list[Column], NDArray[np.bool_], list[tuple[int, str]]]  # of the lines that fit; those; the refused
 
 
 def pieces(blocks: Iterable[Lines], layout: Layout, decoder: ReportDecoder, plain_times: bool) -> Iterator[Piece]:
@@ -38,42 +39,45 @@ class _Reader:
         slots = [layout.own, layout.serving, *([] if layout.wide else layout.heard.values())]
         self._needed = 1 + max(column for slot in slots for column in slot.values())
         # The last report of a block may go on in the next.
-        self._held: tuple[Numbers, list[Column]] = (np.arange(0), [[]] * self._width)
+        self._held_numbers, self._held_lines = np.arange(0), list[bytes]()
 
     def read(self, numbers: Numbers, lines: list[bytes], more: bool) -> Piece:
-        numbers, columns, refused = self._split(numbers, lines)
-        if len(self._held[0]):
-            numbers = np.concatenate([self._held[0], numbers])
-            columns = [[*held, *column] for held, column in zip(self._held[1], columns, strict=True)]
-        rows = self._rows(numbers, columns)
+        numbers, lines = np.concatenate([self._held_numbers, numbers]), self._held_lines + lines
+        columns, fits, refused = self._split_plain(lines) or self._split_any(numbers, lines)
+        rows = self._rows(numbers[fits], columns)
         good = rows.good()
-        for row in [row for row in rows.faults if self._is_filler([column[row] for column in columns])]:
+        for row in [row for row in rows.faults if self._is_filler([column.text(row) for column in columns])]:
             del rows.faults[row]
         first = np.ones(len(good), np.bool_) if self._layout.wide else _firsts(rows, good)
         cut = int(np.flatnonzero(first)[-1]) if more and len(good) else len(good)
         cut = cut if len(good) - cut <= 4 * MAX_CELLS_PER_REPORT else len(good)
-        self._held = numbers[good[cut:]], [[column[row] for row in good[cut:]] for column in columns]
+        held = np.flatnonzero(fits)[good[cut:]]
+        self._held_numbers, self._held_lines = numbers[held], [lines[at] for at in held]
         piece = rows.reports(good[:cut], first[:cut])
         return replace(piece, refused=sorted(refused + piece.refused))
 
-    def _split(self, numbers: Numbers, lines: list[bytes]) -> tuple[Numbers, list[Column], Refused]:
-        """Columns of the lines that fit the header."""
-        mark, width = self._layout.separator, self._width
-        if lines and max(map(len, lines)) <= MAX_MESSAGE_BYTES:
-            # With no quotes, one split of the whole block is three times as fast as the csv module.
-            text = f"{mark}\n{mark}".encode().join(lines).decode(errors="replace")
-            if '"' not in text:
-                fields = text.split(mark)
-                if len(fields) == len(lines) * (width + 1) - 1 and set(fields[width :: width + 1]) <= {"\n"}:
-                    return numbers, [fields[column :: width + 1] for column in range(width)], []
+    def _split_plain(self, lines: list[bytes]) -> Split | None:
+        """Much faster than the csv module, for lines that all fit and have quotes only around whole fields."""
+        data = b"\n".join([*lines, b""])
+        columns, fits = split(data, b"\n", self._layout.separator, self._width, range(self._width))
+        if not fits.all() or max(map(len, lines), default=0) > MAX_MESSAGE_BYTES:
+            return None
+        if b'"' in data:
+            for texts, _ in columns:
+                texts[:] = [text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text for text in texts]
+                if '"' in "".join(texts):
+                    return None
+        return columns, fits, []
+
+    def _split_any(self, numbers: Numbers, lines: list[bytes]) -> Split:
         rows = self._parse([line.decode(errors="replace") if len(line) <= MAX_MESSAGE_BYTES else "" for line in lines])
-        refused = []
+        refused, width = [], self._width
         for at in [at for at, row in enumerate(rows) if len(row) != width]:
             if reason := self._misfit(rows[at], len(lines[at])):
                 refused.append((int(numbers[at]), reason))
             rows[at] = [] if reason or not rows[at] else (rows[at] + [""] * width)[:width]
-        fitting = list(filter(None, rows))
-        return numbers[list(map(bool, rows))], list(zip(*fitting, strict=True)) or [[]] * width, refused
+        columns = list(zip(*filter(None, rows), strict=True)) or [()] * width
+        return list(map(Column.of, columns)), np.array(list(map(bool, rows)), np.bool_), refused
 
     def _parse(self, lines: list[str]) -> list[list[str]]:
         """A row for each line: a stray quote must not swallow the lines below it."""
@@ -99,9 +103,8 @@ class _Reader:
         layout, rows = self._layout, Rows(numbers, self._decoder)
         own = {role: columns[column] for role, column in layout.own.items()}
         if "date" in own:
-            own["ts"] = [
-                f"{day} {ts}" if _TIME_OF_DAY.match(ts) else ts for day, ts in zip(own["date"], own["ts"], strict=True)
-            ]
+            pairs = zip(own["date"].tolist(), own["ts"].tolist(), strict=True)
+            own["ts"] = Column.of([f"{day} {ts}" if _TIME_OF_DAY.match(ts) else ts for day, ts in pairs])
         rows.ts = rows.times(own["ts"], self._plain_times)
         rows.phone = rows.labels(own["ue"]) if "ue" in own else rows.phone
         rows.area = rows.labels(own["area"]) if "area" in own else rows.area

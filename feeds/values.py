@@ -14,6 +14,7 @@ _NO_VALUE = frozenset(
 _WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0")
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)E\+(\d\d)")
 _GROUPED = re.compile(r"-?\d{1,3}(?:([.,])\d{3}(?:\1\d{3})*)(?:(?!\1)[.,]\d*)?")
+_LONG_NUMBER = re.compile(r"\d{10,}(?:[.,]\d*)?|\d{1,3}(?:[.,]\d{3}){3,}(?:[.,]\d*)?")
 _PLAIN = str.maketrans({"−": "-", "–": "-", " ": None, "\u00a0": None, "\u202f": None, "'": None, "’": None})
 
 
@@ -24,7 +25,7 @@ def is_blank(text: str) -> bool:
 def identifier(text: str) -> str | None:
     """None for a spelling of "no value". Raises ValueError for an id that a spreadsheet has cut short."""
     text = text.strip()
-    if whole := _WHOLE_FLOAT.fullmatch(text):
+    if text[-1:] == "0" and (whole := _WHOLE_FLOAT.fullmatch(text)):
         text = whole[1]
     elif "E+" in text:
         _check_digits(text)
@@ -53,24 +54,21 @@ def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
     """Raises ValueError, with a reason that does not quote the text, for what is no time."""
     zone, time_format = times.zone_named(settings.zone), settings.time_format
 
-    def parse(value: float | str) -> float:
-        if time_format:
-            try:
-                moment = datetime.strptime(str(value).strip(), time_format)
-            except (ValueError, re.error):
-                raise ValueError("the time does not fit time_format") from None
-            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
-        if isinstance(value, str) and value[4:5] != "-":
+    def formatted(value: float | str) -> float:
+        try:
+            moment = datetime.strptime(str(value).strip(), time_format or "")
+        except (ValueError, re.error):
+            raise ValueError("the time does not fit time_format") from None
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+
+    def usual(value: float | str) -> float:
+        if type(value) is str and value[4:5] != "-":
             _check_digits(value.strip())
-            if (plain := value.translate(_PLAIN)) != value or value[:4].count(",") + value[:4].count("."):
-                value = number(plain) if plain.isdecimal() or _is_grouped_time(plain) else value
+            if _LONG_NUMBER.fullmatch(plain := value.translate(_PLAIN)):
+                value = plain if plain.isdecimal() else number(plain)
         return times.seconds(value, zone)
 
-    return parse
-
-
-def _is_grouped_time(text: str) -> bool:
-    return bool(_GROUPED.fullmatch(text) or re.fullmatch(r"\d{10,}[.,]\d+", text))
+    return formatted if time_format else usual
 
 
 def _check_digits(text: str) -> None:

@@ -1,17 +1,17 @@
 """The spellings of time that feeds use, as Unix seconds."""
 
 import re
-from datetime import UTC, datetime, tzinfo
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import cast
 from zoneinfo import ZoneInfo
-
-import numpy as np
-from numpy.typing import NDArray
 
 from femtowatch.topics.errors import InputError
 
 # Unix seconds reach 1e11 in the year 5138, and milliseconds passed it in 1973, so the size tells the unit.
 MAX_SECONDS = 1e11
 
+_EPOCH = datetime(1970, 1, 1)
 _PACKED = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{3})?")
 _CLOCK = r"(?:,? +|[T_])(\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,](\d+))?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)(?:{_CLOCK})?")
@@ -34,28 +34,16 @@ def seconds(value: float | str, zone: tzinfo = UTC) -> float:
         return _from_number(value, zone)
     text = value.strip().upper()
     if text[4:5] != "-":
-        try:
-            number = int(text) if text.isdecimal() else float(text.replace(",", "."))
-        except ValueError:
-            pass
-        else:
-            return _from_number(number, zone)
+        with suppress(ValueError):
+            return _from_number(int(text) if text.isdecimal() else float(text.replace(",", ".")), zone)
     try:
         moment = datetime.fromisoformat(text) if text[10:11] != "_" else _spelled(text)
     except ValueError:
         moment = _spelled(text)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
-
-
-def from_numbers(numbers: NDArray[np.float64], zone: tzinfo = UTC) -> NDArray[np.float64]:
-    """`seconds` for an array, with NaN for what is no time."""
-    result = np.where((numbers >= MAX_SECONDS) & (numbers < 1e13), numbers / 1000, numbers)
-    for row in np.flatnonzero(result >= MAX_SECONDS):
-        try:
-            result[row] = _from_number(float(result[row]), zone)
-        except ValueError:
-            result[row] = np.nan
-    return np.where(result >= 0, result, np.nan)
+    if moment.tzinfo:
+        return moment.timestamp()
+    # Several times as fast as replace(tzinfo=zone).timestamp(), and every report of some feeds passes here.
+    return (moment - _EPOCH - cast(timedelta, zone.utcoffset(moment))).total_seconds()
 
 
 def _from_number(number: float, zone: tzinfo) -> float:

@@ -1,0 +1,100 @@
+import pytest
+
+from femtowatch.topics.errors import InputError
+from tests.feeds.reading import T, saved, whole
+
+HEADER = "ts,ue,serving,cell,rsrp\n"
+ONE = [(T, "a", {"a": -81.5, "b": -104})]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEADER}{T},u,a,a,-81.5\n{T},u,a,b,-104",
+        f"sep=;\nExport\n;;\n Time ;UE ID;Serving Cell;Cell;RSRP (dBm)\n{T:.0f},0;u;a;a;−81,5\n;;;;\n{T};u;a;b;-104dBm",
+        f"rsrp\tcell\tserving\tts\r-81.5\ta\ta\t{T}\r\r-104\tb\ta\t{T}\r",
+        f'"","ts","serving","cell","rsrp"\n"1",{T},"a","a",-81.5\n"2",{T},"a","b",-104\n',
+        f'ts,note,serving,cell,rsrp,\n{T},"x, ""y""",a,a,"-81,5",\n{T},, a , b , -104\n',
+        f"{HEADER}{T},u,a,a,-81.5\n\ufeff{HEADER}{T},u,a,b,-104\n{T},u,a,b,-90\n",
+        "date,time,serving,serving_rsrp,cell,rsrp\n2026-01-01,13:00:00,a,-81.5,b,-104\n",
+        f"timestamp,cell,rsrp,cell_1,rsrp_1,cell_2,rsrp_2\n{T},a,-81.5,b,-104\n",
+        f"ts,serving,serving_rsrp,Neighbour 1,Neighbour 1 RSRP,nbr2_id,nbr2_rsrp\n{T},a,-81.5,NIL,0,b,-104\n",
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    found = whole(saved(tmp_path, text))
+    assert (found.reports, found.refusals, found.dropped) == (ONE, [], 0)
+
+
+@pytest.mark.parametrize("nothing", ["2147483647", "-1", "0", "-999", "NIL", "-", "Unavailable", "", "null", "inf"])
+def test_no_value_drops_that_cell_alone_and_is_counted(tmp_path, nothing):
+    found = whole(saved(tmp_path, f"{HEADER}{T},u,a,a,-81.5\n{T},u,a,dead,{nothing}\n{T},u,a,b,-104\n"))
+    assert (found.reports, found.dropped) == (ONE, 1)
+    assert "dead" not in found.batch.names
+
+
+@pytest.mark.parametrize(
+    ("written", "settings"),
+    [
+        ("1767272400000", {}),
+        ("1767272400000000", {}),
+        ("1.767.272.400", {}),
+        ("1 767 272 400,0", {}),
+        ("1.767272400E+09", {}),
+        ("2026-01-01T13:00:00Z", {"zone": "Asia/Shanghai"}),
+        ("2026-01-01 14:00:00+01:00", {}),
+        ("2026-01-01 21:00", {"zone": "+08:00"}),
+        ("20260101140000000", {"zone": "Europe/Berlin"}),
+        ("2026.01.01_13.00.00", {}),
+        ("2026/1/1 1:00:00 PM", {}),
+        ("01.01.2026 13:00:00,000", {}),
+        ("01/01/26 13h", {"time_format": "%d/%m/%y %Hh"}),
+    ],
+)
+def test_spellings_of_time(tmp_path, written, settings):
+    assert whole(saved(tmp_path, f"ts;serving;cell;rsrp\n{written};a;a;-80"), **settings).batch.ts.tolist() == [T]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{HEADER}01/02/2026 13:00,u,a,a,-80", "day first or month first"),
+        (f"{HEADER}1.76727E+09,u,a,a,-80", "lost digits"),
+        (f"{HEADER}{T},4.6E+14,a,a,-80", "lost digits"),
+        (f"{HEADER}{T},u,a,a,-80,5", "6 fields"),
+        ("ts,ue,cell,rsrp\n", "no column `serving`"),
+        ("ts,serving,cell,level\n", "no column `rsrp`"),
+        ("ts,serving,n1_cell,n1_rsrp\n", "no column `serving_rsrp`"),
+        ("ts,serving,cell,rsrp,RSRP\n", "two columns"),
+    ],
+)
+def test_what_is_ambiguous_is_not_guessed(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        whole(saved(tmp_path, text))
+
+
+def test_ids_written_as_floats_are_the_same_cells(tmp_path):
+    found = whole(saved(tmp_path, f"{HEADER}{T},u,9311521,9311521.0,-80\n{T},u,9311521.0,0,-90\n"))
+    assert found.reports == [(T, "9311521", {"9311521": -80, "0": -90})]
+
+
+def test_cells_given_by_pci_take_the_serving_carrier_unless_they_have_their_own(tmp_path):
+    header = "ts,serving,serving_earfcn,serving_pci,serving_rsrp,n1_pci,n1_rsrp,n2_earfcn,n2_pci,n2_rsrp,n3_pci,n3_rsrp"
+    found = whole(saved(tmp_path, f"{header}\n{T},777,100,1,-80,0,-90,200,2.0,-95,2147483647,-99"))
+    assert found.reports == [(T, "100-1", {"100-1": -80, "100-0": -90, "200-2": -95})]
+    assert found.batch.eci.tolist() == [777]
+
+
+def test_reports_of_one_time_with_no_phone_id_stay_apart(tmp_path):
+    found = whole(saved(tmp_path, f"ts,serving,cell,rsrp\n{T},a,a,-80\n{T},a,b,-90\n{T},a,a,-81\n{T},a,c,-91\n"))
+    assert [rsrp for *_, rsrp in found.reports] == [{"a": -80, "b": -90}, {"a": -81, "c": -91}]
+
+
+def test_limits_refuse_a_report_and_never_quote_it(tmp_path):
+    crowd = "".join(f"{T + 1},u,a,c{n},-90\n" for n in range(300))
+    text = (
+        f"{HEADER}{T},u,a,a,-81.5\n{T},u,a,b,-104\n{T},{'secret' * 50},a,a,-80\nsecret,u,a,a,-80\n{T},u,,a,-80\n{crowd}"
+    )
+    found = whole(saved(tmp_path, text))
+    assert (found.reports, found.refused_lines) == (ONE, [4, 5, 6, 7])
+    assert "secret" not in str(found.refusals)

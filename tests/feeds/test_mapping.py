@@ -1,0 +1,67 @@
+import msgspec
+import orjson
+import pytest
+
+from femtowatch.feeds import mapping
+from femtowatch.feeds.settings import FeedSettings, Mapping
+from femtowatch.topics.errors import InputError
+from tests.feeds import writers
+from tests.feeds.reading import T, plain, sample, saved, whole
+from tests.feeds.towns import contents
+
+
+def decode(messages, **settings):
+    payloads = [message if message is None or type(message) is bytes else orjson.dumps(message) for message in messages]
+    batch, refusals = mapping.decoder(FeedSettings(**settings)).decode(payloads)
+    return contents(batch), [(refusal.index, refusal.code) for refusal in refusals]
+
+
+def test_the_preset_reads_topics_and_files_alike(tmp_path):
+    messages = list(map(writers.oran, sample(900)))
+    assert decode(messages, preset="oran") == (plain(sample(900)), [])
+    assert whole(saved(tmp_path, writers.json_lines(messages)), preset="oran").reports == plain(sample(900))
+
+
+def test_a_bad_report_costs_only_itself_and_refusals_index_messages():
+    first, second = sample(2, step=0)
+    several = writers.oran(first)
+    several["ueMeasReport"]["ueMeasReportList"] += [7, {}, *writers.oran(second)["ueMeasReport"]["ueMeasReportList"]]
+    late = writers.oran(first)
+    late["ueMeasReport"]["measTimeStampRf"] = "soon"
+    assert decode([None, several, b"{", late, {"other": 1}, b" " * (2 << 20)], preset="oran") == (
+        plain([first, second]),
+        [(0, "empty"), (1, "wrong_type"), (2, "malformed"), (3, "bad_time"), (4, "wrong_type"), (5, "too_large")],
+    )
+
+
+def test_expressions_units_and_time_formats():
+    own = Mapping(
+        ts="at",
+        serving="join('-', [to_string(cells[0].f), to_string(cells[0].p)])",
+        neighbours="cells[?ok]",
+        cell="join('-', [to_string(f), to_string(p)])",
+        rsrp="r",
+    )
+    cells = [{"f": 1, "p": 2, "r": 76, "ok": True}, {"f": 1, "p": 3, "r": 127, "ok": True}, {"f": 1, "p": 4, "r": 9}]
+    settings = {"unit": "nr-index", "time_format": "%m/%d/%Y %H:%M", "zone": "+01:00"}
+    found = decode([{"at": "01/01/2026 14:00", "cells": cells}], mapping=own, **settings)
+    assert found == ([(T, "1-2", {"1-2": -81})], [])
+
+
+def test_numbers_are_ids_and_an_object_is_a_list_of_cells():
+    own = Mapping(ts="t", serving="s", neighbours="heard")
+    message = {"t": T * 1000, "s": 17.0, "heard": {"17": "-81,5", "18": "NIL", "19": True}}
+    assert decode([message], mapping=own) == ([(T, "17", {"17": -81.5})], [])
+
+
+def test_a_topic_of_indices_stops_with_the_question():
+    with pytest.raises(InputError, match="Are they indices"):
+        decode([{"ts": T, "serving": "a", "rsrp": {"a": 60}}] * 300)
+
+
+def test_a_mapping_that_cannot_work_is_refused_at_the_start():
+    with pytest.raises(InputError, match=r"mapping\.ue.*double quotes"):
+        decode([], mapping=Mapping(ts="t", serving="s", serving_rsrp="r", ue="ue-id"))
+    for fields in ({"cell": "c", "neighbours": "n"}, {}, {"serving_rsrp": "r", "typo": "x"}):
+        with pytest.raises(msgspec.ValidationError):
+            msgspec.convert({"ts": "t", "serving": "s"} | fields, Mapping)

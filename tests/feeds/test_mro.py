@@ -1,0 +1,55 @@
+import pytest
+
+from femtowatch.feeds import mro
+from femtowatch.topics.errors import InputError
+from tests.feeds import writers
+from tests.feeds.reading import T, plain, sample, saved, whole
+
+
+@pytest.mark.parametrize("vendor", writers.SMR)
+@pytest.mark.parametrize("squeeze", [b"\n", b""])
+def test_each_vendor_gives_the_same_reports(tmp_path, vendor, squeeze):
+    content = writers.mro(sample(9), vendor).replace(b"UTF-8", b"GBK").replace(b"\n", squeeze)
+    found = whole(saved(tmp_path, content))
+    assert (found.reports, found.refusals) == (plain(sample(9)), [])
+    assert set(found.batch.eci) == {87301 * 256 + 1} and len(set(found.batch.phone)) == 3
+
+
+def test_index_zero_is_a_level_and_times_are_local(tmp_path):
+    report = {"ts": T, "ue": "NIL", "serving": "1-0", "rsrp": {"1-0": -141, "1-2": -44}}
+    found = whole(saved(tmp_path, writers.mro([report])), zone="Asia/Shanghai")
+    assert found.reports == [(T - 8 * 3600, "1-0", report["rsrp"])]
+    assert found.batch.phone.tolist() == [0]
+
+
+@pytest.mark.parametrize(("good", "bad"), [(b"57 NIL 38950", b"57 38950"), (b"13:00:02.000", b"soon")])
+def test_a_bad_object_is_refused_whole_with_its_line(tmp_path, good, bad):
+    content = writers.mro(sample(5))
+    found = whole(saved(tmp_path, content.replace(good, bad, 1)))
+    assert found.reports == plain(sample(5)[:2] + sample(5)[3:])
+    assert [b"13:00:02" in content.splitlines()[line - 1] for line in found.refused_lines] == [True]
+
+
+def test_a_file_that_breaks_off_gives_no_half_report(tmp_path):
+    content = writers.mro(sample(6))
+    found = whole(saved(tmp_path, content[: content.rindex(b"<v>", 0, content.index(b"</measurement>"))]))
+    assert found.reports == plain(sample(5))
+    assert ["broken XML" in refusal.reason for refusal in found.refusals] == [True]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('<!DOCTYPE x [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><bulkPmMrDataFile>&b;</bulkPmMrDataFile>', "entities"),
+        ('<!DOCTYPE x SYSTEM "other.dtd"><bulkPmMrDataFile/>', "entities"),
+        ("<bulkPmMrDataFile>" + "<a>" * 1000, "nested"),
+        ("<bulkPmMrDataFile>" + " " * (3 << 20), "an object of more than"),
+        ('<?xml version="1.0"?><html/>', "not MRO"),
+        ("<bulkPmMrDataFile><smr>MR.LteNcRSRP</smr><object/></bulkPmMrDataFile>", "lacks MR.LteScEarfcn"),
+    ],
+    ids=["entity", "dtd", "deep", "long", "other", "columns"],
+)
+def test_refused_xml(tmp_path, monkeypatch, content, cause):
+    monkeypatch.setattr(mro, "MAX_OBJECT_BYTES", 2 << 20)
+    with pytest.raises(InputError, match=cause):
+        whole(saved(tmp_path, content))
