@@ -1,16 +1,19 @@
 """Makes the weights that the detector's network starts from: `python -m femtowatch.simulator.prior FILE`.
 
-The detector's own online learning runs over many unlike healthy towns in turn, with one network shared by all.
+The first stage runs over many unlike healthy towns, and one network is fitted to all that it learned from.
+Needs scikit-learn.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import orjson
+from sklearn.neural_network import MLPClassifier
 
-from femtowatch.processors.calibrated.layout import NETWORK
+from femtowatch.processors.calibrated.features import AT
+from femtowatch.processors.calibrated.layout import HIDDEN, JOURNAL, NETWORK, SECOND
 from femtowatch.processors.calibrated.trigger import CalibratedTrigger
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.simulator.settings import Town
@@ -19,8 +22,10 @@ from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import Inventory
 
 TOWNS = 64
-TURNS = 2500
-TURN_REPORTS = 40
+TOWN_REPORTS = 100_000
+_JOURNAL_REPORTS = 400
+
+Network = dict[str, np.ndarray]
 
 
 def random_town(rng: np.random.Generator) -> Town:
@@ -58,30 +63,44 @@ def random_town(rng: np.random.Generator) -> Town:
     )
 
 
-def _turns(town: Town, seed: int) -> Iterator[ReportBatch]:
+def healthy_feed(town: Town, seed: int) -> Iterator[ReportBatch]:
+    reports = 0
     for stretch in simulate(town, seed):
-        for at in range(0, len(stretch.reports), TURN_REPORTS):
-            yield stretch.reports.take(np.arange(at, min(at + TURN_REPORTS, len(stretch.reports))))
+        yield stretch.reports
+        if (reports := reports + len(stretch.reports)) >= TOWN_REPORTS:
+            return
 
 
-def train(seed: int = 0, towns: int = TOWNS, turns: int = TURNS) -> dict[str, np.ndarray]:
+def samples(feed: Iterable[ReportBatch], network: Network) -> np.ndarray:
+    """What a first stage that starts from `network` learns from: features, and whether the cell was heard."""
+    stage, journals = CalibratedTrigger(DetectorSettings(), Inventory()), []
+    for name, weights in network.items():
+        stage.pool[name] = weights
+    work = stage.work[0]
+    for batch in feed:
+        for at in range(0, len(batch), _JOURNAL_REPORTS):
+            part = batch.take(np.arange(at, min(at + _JOURNAL_REPORTS, len(batch))))
+            work["journal_room"] = JOURNAL
+            stage.process(part, np.maximum.accumulate(part.ts))
+            journals.append(work["journal"][work["journal_room"] :].copy())
+    return np.concatenate(journals)
+
+
+def fit(journal: np.ndarray) -> Network:
+    model = MLPClassifier((HIDDEN, SECOND), alpha=1e-3, batch_size=1024, random_state=0)
+    for rate in (4e-3, 4e-3, 2e-3, 1e-3, 2e-4):
+        model.learning_rate_init = rate
+        vars(model).pop("_optimizer", None)  # it would keep the rate that it was made with
+        model.partial_fit(journal[:, :-1], journal[:, -1], classes=[0, 1])
+    (first, second, last), (first_bias, second_bias, last_bias) = model.coefs_, model.intercepts_
+    first[AT.bias] += first_bias
+    return dict(zip(NETWORK, (first, second, second_bias, last[:, 0], last_bias[0]), strict=True))
+
+
+def train(seed: int = 0) -> Network:
     rng = np.random.default_rng(seed)
-    feeds = [_turns(random_town(rng), seed + number) for number in range(towns)]
-    stages = [CalibratedTrigger(DetectorSettings(), Inventory()) for _ in feeds]
-    network = {}
-    for name in NETWORK:
-        shape = stages[0].pool[0][name].shape
-        network[name] = rng.normal(0, shape[-1] ** -0.5, shape) if "weights" in name else np.full(shape, 0.1)
-    for turn in range(turns):
-        for feed, stage in zip(feeds, stages, strict=True):
-            for name, weights in network.items():
-                stage.pool[name] = weights
-            stage.pool["learning_rate"] = 0.004 * (1 - turn / turns) + 1e-5
-            stage.pool["least_sample_rate"] = 1
-            batch = next(feed)
-            stage.process(batch, np.maximum.accumulate(batch.ts))
-            network = {name: stage.pool[0][name] for name in NETWORK}
-    return network
+    towns = [random_town(rng) for _ in range(TOWNS)]
+    return fit(np.concatenate([samples(healthy_feed(town, seed + at), {}) for at, town in enumerate(towns)]))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from femtowatch.processors.calibrated import evidence, sprt, tails
 from femtowatch.processors.calibrated.docket import Docket
 from femtowatch.processors.calibrated.layout import NEVER
 from femtowatch.processors.calibrated.overview import overview
+from femtowatch.processors.calibrated.plans import due_power_changes, is_changing_power
 from femtowatch.processors.calibrated.suspicions import Suspicion
 from femtowatch.processors.method import CellTable
 from femtowatch.processors.settings import DetectorSettings
@@ -23,7 +24,9 @@ _RECHECK_S = 10.0
 _LEASE_GRACE_S = 6.0  # for a phone that still hears the cell to say so
 _WAKING_S = 120.0  # for sensors to see a cell come back after planned silence
 _PROBATION_S = 30.0
-_DISSENT_NATS = 9.0
+_DISSENT_NATS = 6.0
+_DEGRADED_FOR_S = 20.0  # time for other phones to contradict a level
+_WARY_S = 1800.0
 _MEMORY_S = 14 * 86_400.0  # of refuted peaks
 _SUSPICION_KINDS: dict[int, FaultKind] = {
     Kind.WEAK: "degraded",
@@ -132,13 +135,13 @@ class CalibratedDecider:
             court["watched_s"] /= 2
             court["peaks"] /= 2
             ledger.peaks = {kind: [count / 2 for count in peaks] for kind, peaks in ledger.peaks.items()}
-        court["threshold"] = self._threshold("outage")
-        for ts, cell in self._inventory.power_changes():
-            if ledger.power_changed.get(cell, NEVER) < ts <= now:
-                ledger.power_changed[cell] = ts
-                ledger.suspicions["degraded"].pop(cell, None)
-                self._clear(cell, "degraded", now, "its power was changed on purpose")
-        retired = [cell for cell, ts in self._inventory.retirements().items() if ts <= now and cell in self._docket]
+        court["threshold"] = [tails.threshold(self._budget, peaks, court["watched_s"]) for peaks in court["peaks"]]
+        for cell in due_power_changes(self._inventory, now, ledger.power_changed):
+            ledger.suspicions["degraded"].pop(cell, None)
+            self._clear(cell, "degraded", now, "its power was changed on purpose")
+        retirements = self._inventory.retirements()
+        known = retirements.keys() & self._docket.directory.numbers.keys()
+        retired = sorted(cell for cell in known if retirements[cell] <= now)
         for cell in retired:
             for kind in ledger.open:
                 ledger.suspicions.get(kind, {}).pop(cell, None)
@@ -146,9 +149,7 @@ class CalibratedDecider:
         self._docket.forget_absent(now, _CHORES_EVERY_S, retired)
 
     def _threshold(self, kind: FaultKind) -> float:
-        court = self._docket.court
-        peaks = court["peaks"] if kind == "outage" else np.array(self._ledger.peaks[kind])
-        return tails.threshold(self._budget, peaks, float(court["watched_s"]))
+        return tails.threshold(self._budget, np.array(self._ledger.peaks[kind]), self._docket.court["watched_s"])
 
     def _excused_until(self, cell: str, since: float, now: float) -> float:
         if self._inventory.retirements().get(cell, math.inf) <= now:
@@ -157,10 +158,14 @@ class CalibratedDecider:
 
     def _judge_outage(self, cell: str, now: float) -> None:
         docket = self._docket
-        case, threshold = docket.case(cell), float(docket.court["threshold"])
+        case = docket.case(cell)
         score, nats, sensed, since, doubted = docket.assess(cell, now)
+        threshold = float(docket.court["threshold"][int(now - since > sprt.SLOW_S)])
         if score < threshold:
             return
+        if sensed and is_changing_power(self._inventory, cell, float(case["sensed_ts"])):
+            case["sensed_nats"] = 0  # sensors cannot always tell a step down from off
+            return None
         excused_until = self._excused_until(cell, since - _WAKING_S * bool(sensed), now)
         if excused_until > since or (sensed and now < excused_until + _WAKING_S):
             case["excused_until"] = min(excused_until, now)
@@ -172,10 +177,11 @@ class CalibratedDecider:
             return self._recheck(cell, since + _LEASE_GRACE_S)
         misses = docket.misses_since(cell, since, doubted)
         is_doubted = doubted != sprt.NO_WITNESS
-        sensed_ts, needed = float(case["sensed_ts"]), threshold - (score - nats)
-        found = evidence.of_outage(misses, docket.faps(misses), nats, needed, sensed, sensed_ts, is_doubted)
+        needed = threshold - (score - nats)
+        found = evidence.of_outage(misses, docket.faps(misses), nats, needed, sensed, now, is_doubted)
         many_witnesses = found["phones"] >= sprt.DISSENT_PHONES
-        self._ledger.outages[cell] = Outage(found["trace"][-1][0], many_witnesses, discredited=[doubted] * is_doubted)
+        missed_at = float(misses["ts"].max(initial=case["sensed_ts"] if sensed else NEVER))
+        self._ledger.outages[cell] = Outage(missed_at, many_witnesses, discredited=[doubted] * is_doubted)
         case["alarmed"] = True
         self._raise(cell, "outage", now, found, since if is_doubted else None)
 
@@ -199,7 +205,8 @@ class CalibratedDecider:
         outage = self._ledger.outages[cell]
         if outage.claimant == SEVERAL:
             return
-        if self._docket.misses_since(cell, outage.claimed_at, outage.claimant)["nats"].sum() < _DISSENT_NATS:
+        dissent = self._docket.misses_since(cell, outage.claimed_at, outage.claimant)
+        if (dissent["nats"] - sprt.TOLL_NATS * dissent["rows"]).clip(0).sum() < _DISSENT_NATS:
             return self._clear(cell, "outage", now, "heard again")
         outage.discredited = [*outage.discredited[-3:], outage.claimant]
         outage.claimant = SEVERAL
@@ -216,10 +223,11 @@ class CalibratedDecider:
         suspicion = self._ledger.suspicions[kind].setdefault(name, Suspicion(since, window_s))
         suspicion.add(now, source, nats, sprt.witness_of(source, tag), names[fap] if fap >= 0 else "")
         suspicion.expected_dbm, suspicion.observed_dbm = expected_dbm, observed_dbm
-        if name in self._ledger.open[kind] or len(suspicion.witnesses) < 2:
+        if name in self._ledger.open[kind] or name in self._ledger.outages or len(suspicion.witnesses) < 2:
             return None
-        if suspicion.score >= (threshold := self._threshold(kind)):
-            self._clear(name, "outage", now, "heard again, but not as it should be")
+        threshold = self._threshold(kind)
+        lasting = suspicion.lasts(now, threshold, _DEGRADED_FOR_S * (kind == "degraded"))
+        if lasting and not is_changing_power(self._inventory, name, now):
             needed = threshold - (suspicion.score - suspicion.nats)
             self._raise(name, kind, now, evidence.of_suspicion(kind, suspicion, needed))
 
@@ -241,11 +249,15 @@ class CalibratedDecider:
         alarm = alarms.raised(cell, kind, now, last_heard or self._docket.last_heard(cell), found)
         self._ledger.open[kind][cell] = alarm
         self._events.append(alarm)
+        if kind == "degraded" and cell in self._docket:
+            self._docket.case(cell)["wary_until"] = math.inf
 
     def _clear(self, cell: str, kind: FaultKind, now: float, reason: str) -> None:
         if (alarm := self._ledger.open[kind].pop(cell, None)) is None:
             return
         self._events.append(alarms.cleared(alarm, now, self._docket.last_heard(cell), reason))
+        if kind != "not_serving" and cell in self._docket:
+            self._docket.case(cell)["wary_until"] = math.inf if cell in self._ledger.open["degraded"] else now + _WARY_S
         if kind == "outage":
             del self._ledger.outages[cell]
             self._ledger.rechecks.pop(cell, None)

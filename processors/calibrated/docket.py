@@ -12,7 +12,7 @@ from femtowatch.topics.triggers import Triggers
 
 _RECENTLY_S = 3600.0
 _STORED = ("courts", "cases", "misses", "links")
-_NEW_CASE = blank(sprt.CASE, "last_heard", "excused_until", "sensed_ts")
+_NEW_CASE = blank(sprt.CASE, "last_heard", "excused_until", "wary_until", "sensed_ts")
 _NEW_LINK = blank(sprt.LINK, "heard_until", "others_until")
 
 

@@ -9,11 +9,11 @@ from femtowatch.topics.messages import FaultKind
 
 
 def of_outage(
-    misses: np.ndarray, faps: list[str], nats: float, needed: float, sensed_nats: float, sensed_ts: float, doubted: bool
+    misses: np.ndarray, faps: list[str], nats: float, needed: float, sensed_nats: float, now: float, doubted: bool
 ) -> dict[str, Any]:
     """`misses` are the MISS records that the test counted."""
     phones = len(set(misses["witness"].tolist()))
-    steps = sorted([*misses[["ts", "nats"]].tolist(), *([(sensed_ts, sensed_nats)] if sensed_nats else [])])
+    steps = sorted([*misses[["ts", "nats"]].tolist(), *([(now, sensed_nats)] if sensed_nats else [])])
     trace = list(zip([ts for ts, _ in steps], np.cumsum([step for _, step in steps]).tolist(), strict=True))
     expected_dbm = float(np.average(misses["expected_dbm"], weights=misses["nats"])) if phones else None
     findings = []

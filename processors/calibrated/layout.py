@@ -7,19 +7,21 @@ from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 CELL_LIMIT = 65_535  # benchmark rows name cells in 16 bits
 EMPTY = CELL_LIMIT
 NEVER = -1e18
+FAULT_NATS = 11.0  # from here on, a silence is not learned from
 
 TRACKS = 48  # cells followed for one phone
 ROW_WIDTH = 9  # a serving cell and 3GPP's eight neighbours
 BLOCK_ROWS = 64
-TABLE_BLOCKS = 32
+TABLE_BLOCKS = 128
 BUCKETS = 32
 LEVEL_ZERO_DBM = -160.0  # rows keep levels as bytes above this
 
-FEATURES = 40
+FEATURES = 48
 HIDDEN = 32
 SECOND = 16
-SITUATIONS = 6
-ODDS_BINS = 14
+LESSONS = 24
+SITUATIONS = 21
+ODDS_BINS = 12
 LEVEL_SOURCES = 10
 RESIDUAL_BINS = 41
 MARGIN_BINS = 4
@@ -57,7 +59,7 @@ CELL = record(
     untold_from="f8",
     untold_window_s="f8",
     last_miss="f8",
-    boldest_bin="i4",
+    lessons="i4",
     # The test for `degraded`.
     weakness="f4",
     weak_levels="f4",  # the part of it that shows the cell to be on the air
@@ -65,9 +67,12 @@ CELL = record(
     weak_since="f8",
     weak_hearer="u2",
     weak_run="u2",
+    is_weak="?",
+    was_silent="?",
     weak_expected_dbm="f4",
     weak_observed_dbm="f4",
     # The test for `not_serving`.
+    first_served="f8",
     last_served="f8",
     shunning="f4",
     shunned_by="u2",
@@ -78,18 +83,25 @@ CELL = record(
     # How well it is watched.
     watched_from="f8",
     watch_told="f8",
-    watch_nats="f4",
+    watch_visits="f4",  # phones that came to a place where they hear it
+    watch_samples="f4",
+    watch_nats="f4",  # what a miss would have been worth, in the sampled visits
     expected_dbm="f4",
     heard_dbm="f4",
     # Its benchmark table.
     next_row="i4",
     blocks="i4",
     block=("i4", TABLE_BLOCKS),
+    # Misses that wait to be learned.
+    lesson_bin=("u1", LESSONS),
+    lesson_chance=("f4", LESSONS),
+    lesson_features=("i1", (LESSONS, FEATURES)),
 )
 
 # What the benchmark says of one cell at one place. Weights are logarithms.
 OPINION = {
     "looked": "?",
+    "knows_level": "?",
     "with_wide": "f4",
     "without_wide": "f4",
     "with_narrow": "f4",
@@ -98,6 +110,8 @@ OPINION = {
     "since_wide": "f4",
     "since_narrow": "f4",
     "share": "f4",
+    "with_tight": "f4",
+    "without_tight": "f4",
     "usual_dbm": "f4",
 }
 
@@ -111,12 +125,14 @@ TRACK = record(
     place_misses="u2",
     listed_at="i2",  # position in the report at hand, or -1
     was_strongest="?",
+    was_serving="?",
     was_refused="?",
     level_dbm="f4",
     presence="f4",
     drift="f4",  # how much the phone's reports have changed since it last heard the cell
     expected_hits="f4",  # benchmark shares of the places passed since then
     chance="f4",
+    spent="f4",
     heard_at="f8",
     **OPINION,
 )
@@ -146,9 +162,12 @@ BLOCK = record(
     owner=("u2", BLOCK_ROWS),
 )
 
+# A block's rows folded into fixed columns, and the number of cells in each. Derived, so not part of the state.
+SKETCH = record(column=("u1", (BUCKETS + 1, BLOCK_ROWS)))
+
 NETWORK = {
-    "first_weights": ("f4", (HIDDEN, FEATURES)),
-    "second_weights": ("f4", (SECOND, HIDDEN)),
+    "first_weights": ("f4", (FEATURES, HIDDEN)),
+    "second_weights": ("f4", (HIDDEN, SECOND)),
     "second_bias": ("f4", SECOND),
     "last_weights": ("f4", SECOND),
     "last_bias": "f4",
@@ -159,7 +178,8 @@ POOL = record(
     **NETWORK,
     learning_rate="f4",
     least_sample_rate="f4",
-    sample_credit="f4",
+    sample_credit=("f4", 3),
+    sampled_from=("i8", 3),  # reports of still phones, of moved ones and of new ones
     easy_samples="i8",
     loss="f8",
     samples="i8",
@@ -168,8 +188,8 @@ POOL = record(
     attachments=("f4", (ATTACHMENTS * RECORD_BINS * MARGIN_BINS, 2)),  # chances to serve, refusals
     floor_dbm="f4",
     jitter_db2="f4",
-    miss_rate="f4",  # of cells that a still phone has just heard well
-    miss_rate_samples="i8",
+    miss_rate=("f4", 2),  # of cells that a still phone heard well: at first, and after a miss
+    miss_rate_samples=("i8", 2),
     interval_s="f4",
     intervals="i8",
     reports="i8",
@@ -183,6 +203,7 @@ POOL = record(
     block_allowance="i4",
 )
 
+JOURNAL = 8192
 TALLIES = BLOCK_ROWS * ROW_WIDTH
 
 # Scratch space for the report at hand; not part of the state.
@@ -206,7 +227,8 @@ WORK = record(
     moved="?",
     # The benchmark search.
     query=("i4", ROW_WIDTH),
-    distance=("u1", BLOCK_ROWS),
+    query_column=("i4", ROW_WIDTH),
+    query_level=("u1", ROW_WIDTH),
     nearest=("u2", BLOCK_ROWS),
     matches="i4",
     match_second=("f8", BLOCK_ROWS),
@@ -214,18 +236,24 @@ WORK = record(
     newest_match="f8",
     all_wide="f4",
     all_narrow="f4",
+    all_tight="f4",
     extra=("i4", ROW_WIDTH),
     extra_cost=("f4", ROW_WIDTH),
     tallies="i4",
     tally_of=("u2", CELL_LIMIT + 1),
     tally_cell=("i4", TALLIES + 1),
     followed=("u1", TALLIES + 1),
-    tally=("f4", (TALLIES + 1, 8)),
+    tally=("f4", (TALLIES + 1, 9)),
     # The network.
     features=("f4", FEATURES),
+    margin_db="f4",
     hidden=("f4", HIDDEN),
     second=("f4", SECOND),
     hidden_error=("f4", HIDDEN),
+    second_error=("f4", SECOND),
+    # The latest samples, each with its answer last, from which the prior is trained.
+    journal=("f4", (JOURNAL, FEATURES + 1)),
+    journal_room="i8",
     # The triggers being written.
     rows="i4",
     aliases="i4",

@@ -21,10 +21,10 @@ def overview(
     thresholds: dict[FaultKind, float],
 ) -> CellTable:
     cases, now, numbers = docket.cases, float(docket.court["clock"]), docket.directory.numbers
-    tests = np.empty((len(cases), 2))
+    tests = np.empty((len(cases), 3))
     sprt.assess_all(cases, docket.misses, docket.links, now, tests)
-    score, nats = tests.T
-    threshold = float(docket.court["threshold"])
+    score, nats, slow = tests.T
+    threshold = docket.court["threshold"][slow.astype(int)]
     needed = np.where(nats > 0, threshold - (score - nats), threshold)
     expected_dbm, heard_dbm = (
         np.where(cases[f] < 0, cases[f], np.nan).astype(float) for f in ("expected_dbm", "heard_dbm")

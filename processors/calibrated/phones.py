@@ -1,5 +1,7 @@
 """Each phone's recent past: which cells it heard, how well, and whether it has moved."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from femtowatch.processors.calibrated.compiled import Record, entry, kernel
@@ -8,8 +10,17 @@ from femtowatch.processors.calibrated.layout import NEVER, TRACKS
 STEP_DB = 7.0  # a level that changes by more starts a new average
 FORGET_AFTER_S = 120.0
 FORGET_AFTER_INTERVALS = 8.0
+# What the last miss of a track was worth, which says how much attention the next deserves.
+HOPELESS_NATS, UNSCORED_NATS, LIKELY_NATS = 0.01, 0.5, 0.6
 _COUNT_LIMIT = 10_000
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Crowd(NamedTuple):
+    phones: np.ndarray  # PHONE
+    tracks: np.ndarray  # TRACK, a row for each phone
+    slots: np.ndarray  # a hash table of phone numbers, by pseudonym
+    free: np.ndarray
 
 
 @kernel
@@ -28,10 +39,9 @@ def build_index(index: np.ndarray, phones: np.ndarray) -> None:
 
 
 @kernel
-def find_phone(
-    pool: Record, index: np.ndarray, phones: np.ndarray, free: np.ndarray, pseudonym: np.uint64, ts: float
-) -> int:
+def find_phone(pool: Record, crowd: Crowd, pseudonym: np.uint64, ts: float) -> int:
     """The phone's record, blank if it is new or was away for so long that its past says nothing."""
+    phones, _, index, free = crowd
     at = _probe(index, phones, pseudonym)
     if index[at] < 0:
         pool.free_phones -= 1
@@ -80,9 +90,9 @@ def follow(phone: Record, tracks: np.ndarray, cell: int) -> int:
     track.listed_at = -1
     track.run = min(phone.reports, _COUNT_LIMIT)
     track.hits = track.place_hits = track.place_misses = track.judged_run = 0
-    track.was_strongest = track.was_refused = track.looked = False
-    track.level_dbm = track.presence = track.drift = track.expected_hits = 0.0
-    track.chance = 1.0
+    track.was_strongest = track.was_serving = track.was_refused = track.looked = False
+    track.spent = track.level_dbm = track.presence = track.drift = track.expected_hits = 0.0
+    track.chance = UNSCORED_NATS
     track.heard_at = NEVER
     return number
 
@@ -146,8 +156,8 @@ def is_repeat(work: Record, phone: Record) -> bool:
 
 
 @kernel
-def remember(work: Record, phone: Record, tracks: np.ndarray) -> None:
-    drift = np.sqrt(work.change_db2 / work.common) if work.common > 0 else np.float32(8)
+def remember(pool: Record, work: Record, phone: Record, tracks: np.ndarray) -> None:
+    drift = max(work.change_db2 / work.common - 2.5 * pool.jitter_db2, 0.0) if work.common > 0 else 25.0
     for number in range(phone.tracks):
         track = tracks[number]
         if track.listed_at >= 0:
@@ -156,8 +166,7 @@ def remember(work: Record, phone: Record, tracks: np.ndarray) -> None:
             track.run = min(track.run + 1, _COUNT_LIMIT)
             track.place_misses = min(track.place_misses + 1, _COUNT_LIMIT)
             track.presence -= track.presence / np.float32(min(track.hits + track.run, 12))
-            if work.moved:
-                track.drift += drift
+            track.drift += drift
     phone.mobility += (work.moved - phone.mobility) / min(phone.reports, 8) if phone.reports else 0.0
     phone.reports = min(phone.reports + 1, _COUNT_LIMIT)
     phone.place_reports = min(phone.place_reports + 1, _COUNT_LIMIT)
@@ -177,9 +186,10 @@ def _remember_hit(work: Record, track: Record) -> None:
     track.hits = min(track.hits + 1, _COUNT_LIMIT)
     track.presence += (np.float32(1) - track.presence) / np.float32(min(track.hits + track.run, 12))
     track.run = 0
-    track.drift = track.expected_hits = 0.0
-    track.chance = 1.0
+    track.spent = track.drift = track.expected_hits = 0.0
+    track.chance = UNSCORED_NATS
     track.was_strongest = track.listed_at == 0
+    track.was_serving = track.cell == work.serving
 
 
 @kernel

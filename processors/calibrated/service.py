@@ -13,11 +13,21 @@ from femtowatch.topics.triggers import Kind
 
 _MARGIN_BIN_DB = 4.0
 _KNOWN_SERVICES = 3
+_KNOWN_SERVICE_S = 2000.0  # longer than a stand-in for a neighbour that restarts
 _TRIGGER_NATS = 5.0
 _FAULT_NATS = 11.0
+_LEAST_NATS = 2.5
 _MOST_NATS = 9.0
 _WAS_SERVED, _NEWCOMER, _WAS_REFUSED = range(3)
 _CHANCES, _REFUSALS = range(2)
+
+
+@kernel
+def _normally_serves(cell: Record) -> bool:
+    refused = 0.0
+    for margin in range(MARGIN_BINS):
+        refused += cell.refused[margin]
+    return cell.served >= _KNOWN_SERVICES + refused and cell.last_served - cell.first_served > _KNOWN_SERVICE_S
 
 
 @kernel
@@ -61,11 +71,14 @@ def _weigh_strongest(
     refused = track.cell != work.serving
     attachment = _WAS_SERVED if phone.serving == track.cell else _WAS_REFUSED if track.was_refused else _NEWCOMER
     track.was_refused = refused
-    if cell.served < _KNOWN_SERVICES or (attachment == _WAS_REFUSED and not work.moved):
+    if attachment == _WAS_REFUSED and not work.moved:
         return
     if attachment == _WAS_SERVED and not refused and pool.reports % 4:
         return  # by far the commonest case, so it is sampled
     margin = min(int(margin_db / _MARGIN_BIN_DB), MARGIN_BINS - 1)
+    if not _normally_serves(cell):
+        cell.refused[margin] += refused
+        return
     number = _bin(cell, attachment, margin)
     nats = _refusal_nats(pool, number) if refused and work.ts > cell.last_served else 0.0
     if cell.shunning < _TRIGGER_NATS:
@@ -85,7 +98,7 @@ def _weigh_strongest(
 
 @kernel
 def _shunned(pool: Record, work: Record, out: np.ndarray, cell: Record, track: Record, nats: float) -> None:
-    if nats < 1.0:
+    if nats < _LEAST_NATS:
         return
     if cell.shunning < _FAULT_NATS <= cell.shunning + nats:
         counts = pool.attachments[cell.shun_bin]
@@ -100,6 +113,8 @@ def _shunned(pool: Record, work: Record, out: np.ndarray, cell: Record, track: R
 
 @kernel
 def _served(work: Record, out: np.ndarray, cell: Record, new_place: bool) -> None:
+    if cell.served == 0:
+        cell.first_served = work.ts
     cell.served += new_place
     if work.ts < cell.last_served:
         return
@@ -109,9 +124,8 @@ def _served(work: Record, out: np.ndarray, cell: Record, new_place: bool) -> Non
     fading = np.float32(0.5 if cell.served > 2000 else 1)
     cell.served *= fading
     for margin in range(MARGIN_BINS):
-        cell.refused[margin] = fading * cell.refused[margin] + cell.refused_lately[margin] * (
-            cell.shunning < _FAULT_NATS
-        )
+        healthy_refusals = cell.refused_lately[margin] * (cell.shunning < _FAULT_NATS)
+        cell.refused[margin] = fading * cell.refused[margin] + healthy_refusals
         cell.refused_lately[margin] = 0
     cell.shunning = 0.0
     cell.shunned_by = 0

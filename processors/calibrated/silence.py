@@ -2,23 +2,29 @@
 
 import numpy as np
 
-from femtowatch.processors.calibrated.chance import retract
 from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.layout import FAULT_NATS
+from femtowatch.processors.calibrated.phones import expected_dbm
 from femtowatch.processors.calibrated.telling import sign, tell
 from femtowatch.topics.triggers import SEVERAL, Kind
 
 LEARNING_SIGHTINGS = 20
-FAULT_NATS = 11.0  # from here on a silence is kept out of the benchmark
 MAX_WINDOW_S = 900.0  # a pause in the feed must not make the next miss decisive
 _TRIGGER_NATS = 3.6  # more than one chance miss
 _DISSENT_NATS = 8.0
 _ONE_PHONE_NATS = 11.5
-_CERTAIN_NATS = 20.0
+_CERTAIN_NATS = 40.0
 _LEASE_S = 15.0
 _ALONE_S = 20.0
 _WATCH_EVERY_S = 600.0
+_LEARNING_S = 6 * 3600.0  # after this, a cell with too few witnesses is called a blind spot
 _WATCH_MEMORY_S = 2 * 86_400.0
 _NOTICE_NATS = 14.0  # a typical threshold, after a silence of a minute or so
+
+
+@kernel
+def is_known(cell: Record) -> bool:
+    return cell.sightings >= LEARNING_SIGHTINGS
 
 
 @kernel
@@ -39,7 +45,6 @@ def sighted(work: Record, out: np.ndarray, cell: Record, number: int) -> None:
         cell.dissent = _DISSENT_NATS if cell.evidence >= FAULT_NATS else 0.0
     cell.last_heard = cell.last_miss = cell.untold_from = ts
     cell.evidence = cell.untold = cell.untold_window_s = 0.0
-    cell.boldest_bin = 0
     witness = work.witness if ts - cell.others_heard > _ALONE_S else SEVERAL
     if ts > cell.told_until or (cell.told_witness != SEVERAL and witness != cell.told_witness):
         cell.told_until, cell.told_witness = ts + _LEASE_S, witness
@@ -57,32 +62,34 @@ def mark_fault(cell: Record, since: float, until: float) -> None:
 
 
 @kernel
-def note_witness(cell: Record, nats: float, expected_dbm: float, level_dbm: float) -> None:
+def note_witness(cell: Record, nats: float, usual_dbm: float, level_dbm: float) -> None:
     """Count a sighting as the evidence that it would have been, had the cell been dead."""
     cell.watch_nats += nats
+    cell.watch_samples += 1
     weight = 0.2 if cell.heard_dbm < 0 else 1.0
-    cell.expected_dbm += weight * (expected_dbm - cell.expected_dbm)
+    cell.expected_dbm += weight * (usual_dbm - cell.expected_dbm)
     cell.heard_dbm += weight * (level_dbm - cell.heard_dbm)
 
 
 @kernel
 def _tell_watch(work: Record, out: np.ndarray, cell: Record, number: int) -> None:
-    if cell.sightings < LEARNING_SIGHTINGS:
-        return
     span_s = work.ts - cell.watched_from
-    notice_s = _NOTICE_NATS * span_s / max(cell.watch_nats, 0.01)
+    nats = cell.watch_visits * (cell.watch_nats + 0.5) / (cell.watch_samples + 1)
+    if not is_known(cell) or (nats < _NOTICE_NATS and span_s < _LEARNING_S):
+        return
+    notice_s = _NOTICE_NATS * span_s / max(nats, 0.01)
     row = tell(work, out, Kind.WATCHED, number, work.ts, np.ceil(notice_s))
     row.expected, row.observed = round(cell.expected_dbm), round(cell.heard_dbm)
     cell.watch_told = work.ts
     if span_s > _WATCH_MEMORY_S:
         cell.watched_from += span_s / 2
         cell.watch_nats /= 2
+        cell.watch_visits /= 2
+        cell.watch_samples /= 2
 
 
 @kernel
-def missed(
-    pool: Record, work: Record, out: np.ndarray, cell: Record, number: int, track: Record, nats: float, level_dbm: float
-) -> None:
+def missed(pool: Record, work: Record, out: np.ndarray, cell: Record, track: Record, nats: float) -> None:
     if cell.evidence == 0:
         cell.sole_witness = work.witness
     elif cell.sole_witness != work.witness and nats > 0.1:
@@ -96,11 +103,9 @@ def missed(
     cell.evidence += nats
     if work.witness != cell.heard_by:
         cell.dissent += nats
-    if cell.evidence >= _CERTAIN_NATS and cell.sole_witness == SEVERAL:
-        retract(pool, cell)
     triggered = cell.evidence >= _TRIGGER_NATS or cell.dissent >= _DISSENT_NATS
-    if triggered and cell.untold >= (0.5 if cell.evidence < 2 * _CERTAIN_NATS else 2.0):
-        _tell_misses(work, out, cell, number, level_dbm)
+    if triggered and cell.untold >= (0.5 if cell.evidence < _CERTAIN_NATS else 2.0):
+        _tell_misses(work, out, cell, np.int64(track.cell), expected_dbm(track))
 
 
 @kernel

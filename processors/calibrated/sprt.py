@@ -16,8 +16,11 @@ from femtowatch.topics.triggers import NO_CELL, SEVERAL, Kind
 
 MISSES = 24
 DISSENT_PHONES = 3
-DISSENT_EXTRA_NATS = 3.0
+TOLL_NATS = 0.6  # where a cell may well be on the air, only clear misses count against it
+_DISSENT_NATS = 3.0
+_WARY_NATS = 6.0
 _DISSENT_AFTER_S = 60.0
+SLOW_S = 120.0
 _STALE_READING_S = 3.0
 NO_WITNESS = -1
 
@@ -27,9 +30,12 @@ CASE = record(
     last_heard="f8",
     heard_by="i4",
     excused_until="f8",
+    wary_until="f8",  # degraded, or just back from an outage: more is asked, so that alarms do not flap
     misses="i4",
-    peak="f4",
+    peak=("f4", 2),
     peak_since="f8",
+    worst_peak="f4",
+    watched_from="f8",
     sensed_ts="f8",
     sensed_nats="f4",
     sensed_power="f4",
@@ -51,10 +57,10 @@ LINK = record(
 COURT = record(
     clock="f8",
     wake_at="f8",
-    threshold="f8",
+    threshold=("f8", 2),  # for fast and for slow suspicions, whose tails differ
     watched="i8",
     watched_s="f8",
-    peaks=("f8", PEAK_BINS),
+    peaks=("f8", (2, PEAK_BINS)),
     rows="i8",
     admit_from="i8",
     free_cells="i4",
@@ -80,8 +86,8 @@ def _silent_since(case: Record, links: np.ndarray, doubted: int) -> float:
 
 
 @kernel
-def _test(case: Record, misses: np.ndarray, since: float, doubted: int) -> tuple[float, float, int]:
-    """The nats, the window and the number of phones (up to 3) of the misses after `since`."""
+def _test(case: Record, misses: np.ndarray, since: float, doubted: int, toll: float) -> tuple[float, float, int]:
+    """The nats, the window and the number of phones (up to 3) of the misses after `since`, each less `toll`."""
     nats = window_s = 0.0
     previous, first, second, phones = since, NO_WITNESS, NO_WITNESS, 0
     for at in range(case.misses):
@@ -90,7 +96,7 @@ def _test(case: Record, misses: np.ndarray, since: float, doubted: int) -> tuple
             continue
         window_s += min(max(miss.ts - previous, 0.0), MAX_WINDOW_S) * np.exp(-nats)
         previous = max(previous, miss.ts)
-        nats += miss.nats
+        nats += max(miss.nats - toll * miss.rows, 0.0)
         if phones < DISSENT_PHONES and miss.witness != first and miss.witness != second:
             first, second, phones = miss.witness, first, phones + 1
     return nats, window_s, phones
@@ -101,6 +107,12 @@ def _sensed(case: Record) -> bool:
     return case.sensed_nats > 0 and case.sensed_ts + _STALE_READING_S > case.last_heard
 
 
+@kernel
+def _chronic_nats(case: Record, now: float) -> float:
+    """Some cells come and go with their few witnesses. One that has looked dead more than chance allows pays for it."""
+    return 1.5 * max(case.worst_peak - np.log(max(now - case.watched_from, 3600.0)), 0.0)
+
+
 @entry
 def assess(
     cases: np.ndarray, all_misses: np.ndarray, all_links: np.ndarray, cell: int, now: float
@@ -108,18 +120,23 @@ def assess(
     """The score, its nats and the sensed part of them, when the silence began, and the phone doubted if any."""
     case, misses, links = cases[cell], all_misses[cell], all_links[cell]
     since = _silent_since(case, links, NO_WITNESS)
-    nats, window_s, _ = _test(case, misses, since, NO_WITNESS)
+    wary = now < case.wary_until
+    nats, window_s, _ = _test(case, misses, since, NO_WITNESS, TOLL_NATS if wary else 0.0)
     sensed = np.float64(case.sensed_nats) if _sensed(case) else 0.0
     if sensed > 0:
         window_s = max(window_s, min(max(case.sensed_ts - case.last_heard, 1.0), MAX_WINDOW_S))
-    score = nats + sensed + np.log(window_s + 1e-9)
+    score = nats + sensed + np.log(window_s + 1e-9) - wary * _WARY_NATS
+    if now - since > SLOW_S:
+        score -= _chronic_nats(case, now)
     doubted = np.int64(case.heard_by)
     if doubted != SEVERAL:
         # One phone must not keep a dead cell alive: run the test again without it.
         alone_since = _silent_since(case, links, doubted)
-        dissent, window_s, phones = _test(case, misses, alone_since, doubted)
+        dissent, window_s, phones = _test(case, misses, alone_since, doubted, TOLL_NATS)
         if phones >= DISSENT_PHONES and now - alone_since > _DISSENT_AFTER_S:
-            dissent_score = dissent + np.log(window_s + 1e-9) - DISSENT_EXTRA_NATS
+            dissent_score = (
+                dissent + np.log(window_s + 1e-9) - _DISSENT_NATS - _chronic_nats(case, now) - wary * _WARY_NATS
+            )
             if dissent_score > score:
                 return dissent_score, dissent, 0.0, alone_since, doubted
     return score, nats + sensed, sensed, since, NO_WITNESS
@@ -127,9 +144,10 @@ def assess(
 
 @entry
 def assess_all(cases: np.ndarray, misses: np.ndarray, links: np.ndarray, now: float, out: np.ndarray) -> None:
-    """Each cell's score and nats."""
+    """Each cell's score, its nats, and whether its suspicion is a slow one."""
     for cell in range(len(cases)):
-        out[cell, 0], out[cell, 1], _, _, _ = assess(cases, misses, links, cell, now)
+        out[cell, 0], out[cell, 1], _, since, _ = assess(cases, misses, links, cell, now)
+        out[cell, 2] = now - since > SLOW_S
 
 
 @kernel
@@ -140,9 +158,13 @@ def _hear(court: Record, case: Record, link: Record, ts: float, lease_s: float, 
     link.heard_until = ts + lease_s
     if ts >= case.last_heard:
         case.last_heard, case.heard_by = ts, witness
-    if case.peak > 0 and ts > case.peak_since:
-        court.peaks[peak_bin(np.float64(case.peak))] += not case.alarmed
-        case.peak = 0.0
+    if ts > case.peak_since > 0:
+        for slow in range(2):
+            if case.peak[slow] > 0 and not case.alarmed:
+                court.peaks[slow, peak_bin(np.float64(case.peak[slow]))] += 1
+                case.worst_peak = max(case.worst_peak, case.peak[slow] * slow)
+            case.peak[slow] = 0.0
+        case.peak_since = 0.0
 
 
 @kernel
@@ -218,7 +240,9 @@ def weigh(
             case.sensed_nats = row.value + case.sensed_nats * _sensed(case)
             case.sensed_ts, case.sensed_power = row.ts, row.expected
         elif row.kind == Kind.WATCHED:
-            court.watched += not case.watched
+            if not case.watched:
+                court.watched += 1
+                case.watched_from = row.stamp
             case.watched, link.notice_s = True, row.value
             case.expected_dbm, case.heard_dbm = row.expected, row.observed
             continue
@@ -226,8 +250,9 @@ def weigh(
             return ATTEND, index
         if not case.alarmed:
             score, _, sensed, since, doubted = assess(cases, misses, links, cell, row.stamp)
-            if score >= court.threshold:
+            slow = int(row.stamp - since > SLOW_S)
+            if score >= court.threshold[slow]:
                 return ATTEND, index
-            if score > case.peak and doubted == NO_WITNESS and sensed == 0:
-                case.peak, case.peak_since = score, since
+            if score > case.peak[slow] and doubted == NO_WITNESS and sensed == 0:
+                case.peak[slow], case.peak_since = score, since
     return DONE, len(rows)

@@ -12,9 +12,10 @@ from femtowatch.processors.calibrated.compiled import entry
 PEAK_BINS = 160
 _BIN_NATS = 0.5
 _LOWEST_PEAK = 9.0  # lower ones do not all reach the MBS agent
-_TAIL_PEAKS = 60
-_PRIOR_PEAKS = 12  # weight of the assumption that the tail is as theory has it
-_AIM = 0.5  # of the budget
+_TAIL_PEAKS = 150
+_PRIOR_PEAKS = 40  # weight of the assumption that the tail is as theory has it
+_AIM = 0.4  # of the budget, for each test
+_OVERSHOOT = 0.5  # evidence comes in steps, which jump past the threshold; simulations put this near 0.2
 
 
 @entry
@@ -27,9 +28,12 @@ def threshold(false_alarms_per_cell_day: float, peaks: np.ndarray, watched_s: fl
     mean_gap_s = 86_400 / false_alarms_per_cell_day
     above = np.cumsum(peaks[::-1])[::-1]
     start = max(int(_LOWEST_PEAK / _BIN_NATS), int(np.count_nonzero(above >= _TAIL_PEAKS)) - 1)
-    count, excess = above[start], peaks[start:] @ (np.arange(PEAK_BINS - start) + 0.5) * _BIN_NATS
-    # The tail is taken as exponential, with its mean excess as its scale.
-    scale = max(1.0, (excess + _PRIOR_PEAKS) / (count + _PRIOR_PEAKS))
-    allowed = _AIM * max(watched_s, 1.0) / mean_gap_s
-    measured = start * _BIN_NATS + scale * np.log(count / allowed) if count > allowed else 0.0
-    return float(max(np.log(mean_gap_s), measured))
+    count, allowed = above[start], _AIM * max(watched_s, 1.0) / mean_gap_s
+    least = float(np.log(_OVERSHOOT * mean_gap_s))
+    if count <= allowed:
+        return least
+    # The tail is taken as exponential. Its scale comes from the bulk, since the very top holds real, brief faults.
+    excess = np.interp(-count / np.e**1.5, -above, np.arange(PEAK_BINS) - start) * _BIN_NATS
+    weight = count + _PRIOR_PEAKS
+    scale = max(1.0, (count * excess / 1.5 + _PRIOR_PEAKS) / weight - weight**-0.5)  # less its standard error
+    return float(max(least, start * _BIN_NATS + scale * np.log(count / allowed)))

@@ -7,10 +7,11 @@ import orjson
 from numpy.typing import NDArray
 
 from femtowatch.processors.calibrated import layout
-from femtowatch.processors.calibrated.benchmark import build_sketches
+from femtowatch.processors.calibrated.benchmark import Benchmark, build_sketches
 from femtowatch.processors.calibrated.directory import UNKNOWN, Directory, free_stack, grown, least_known, long_absent
 from femtowatch.processors.calibrated.layout import BLOCK, CELL, EMPTY, NEVER, PHONE, POOL, TRACK, WORK, blank
-from femtowatch.processors.calibrated.phones import FORGET_AFTER_S, build_index
+from femtowatch.processors.calibrated.phones import FORGET_AFTER_S, Crowd, build_index
+from femtowatch.processors.calibrated.plans import due_power_changes
 from femtowatch.processors.calibrated.scan import BLOCKS_PER_CELL, ROWS_PER_REPORT, Reports, scan
 from femtowatch.processors.calibrated.silence import LEARNING_SIGHTINGS
 from femtowatch.processors.settings import DetectorSettings
@@ -21,7 +22,7 @@ from femtowatch.topics.triggers import ROW, Triggers
 
 MAX_PHONES = 131_072
 _PHONES_PER_CELL = 16
-_CHORES_EVERY_S = 600.0
+_CHORES_EVERY_S = 300.0
 _EVICT_EVERY_REPORTS = 20_000
 _SPARE_BLOCKS = 128  # so that a network of a few large cells has deep tables too
 _STORED = ("pool", "cells", "blocks", "free_blocks", "phones", "tracks", "free_phones")
@@ -35,8 +36,8 @@ def _new_pool() -> np.ndarray:
     pool = np.zeros(1, POOL)
     for name, weights in orjson.loads(files(__package__).joinpath("prior.json").read_bytes()).items():
         pool[name] = weights
-    pool["learning_rate"] = 0.002
-    pool["least_sample_rate"] = 1 / 16
+    pool["learning_rate"] = 0.0012
+    pool["least_sample_rate"] = 1 / 32
     pool["jitter_db2"] = 2.0
     pool["miss_rate"] = 0.2
     pool["interval_s"] = 3600.0  # 3GPP's longest report period, until the feed shows its own
@@ -49,7 +50,7 @@ class CalibratedTrigger:
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
         self._max_cells = min(settings.max_cells, layout.CELL_LIMIT)
         self._inventory = inventory
-        self._work = np.zeros(1, WORK)
+        self.work = np.zeros(1, WORK)
         self._relearned: dict[str, float] = {}
         self._directory = Directory([], np.zeros(0, np.int32))
         self.pool = _new_pool()
@@ -68,7 +69,7 @@ class CalibratedTrigger:
         )
         names: list[str] = []
         out = np.zeros(len(batch) + ROWS_PER_REPORT, ROW)
-        work = self._work[0]
+        work = self.work[0]
         work["rows"] = work["aliases"] = done = 0
         while True:
             unknown = np.flatnonzero(numbers == UNKNOWN)
@@ -84,22 +85,9 @@ class CalibratedTrigger:
                 numbers[:] = self._directory.look_up(batch.names)
 
     def _scan(self, reports: Reports, first: int, out: np.ndarray) -> int:
-        return scan(
-            reports,
-            first,
-            self.pool,
-            self._work,
-            self.cells,
-            self._directory.free,
-            self.blocks,
-            self._sketches,
-            self.free_blocks,
-            self.phones,
-            self.tracks,
-            self._phone_index,
-            self.free_phones,
-            out,
-        )
+        benchmark = Benchmark(self.cells, self.blocks, self._sketches, self.free_blocks)
+        crowd = Crowd(self.phones, self.tracks, self._phone_index, self.free_phones)
+        return scan(reports, first, self.pool, self.work, benchmark, self._directory.free, crowd, out)
 
     def _make_room(self, now: float, listed: int) -> bool:
         """Do what the kernel stopped for. Returns whether cells were forgotten."""
@@ -115,13 +103,10 @@ class CalibratedTrigger:
         return len(self._directory) < known
 
     def _do_chores(self, now: float) -> None:
-        upcoming = [ts for ts, _ in self._inventory.power_changes() if ts > now]
-        self.pool["chores_at"] = min([(now // _CHORES_EVERY_S + 1) * _CHORES_EVERY_S, *upcoming])
-        for ts, name in self._inventory.power_changes():
-            number = self._directory.numbers.get(name)
-            if number is not None and self._relearned.get(name, NEVER) < ts <= now:
-                self._relearned[name] = ts
-                self._relearn(number, now)
+        self.pool["chores_at"] = (now // _CHORES_EVERY_S + 1) * _CHORES_EVERY_S
+        for name in due_power_changes(self._inventory, now, self._relearned):
+            if name in self._directory.numbers:
+                self._relearn(self._directory.numbers[name], now)
         if len(gone := np.flatnonzero(long_absent(self.cells, now, _CHORES_EVERY_S))):
             self._forget(gone)
 
@@ -129,7 +114,7 @@ class CalibratedTrigger:
         """After a planned change of power, nothing that was known of the cell's level holds."""
         cell = self.cells[number]
         cell["fault_from"], cell["fault_until"] = NEVER, now
-        cell["weakness"] = cell["told_weakness"] = cell["served"] = cell["sightings"] = 0
+        cell["weakness"] = cell["told_weakness"] = cell["evidence"] = cell["served"] = cell["sightings"] = 0
         self._drop_tracks(self.tracks["cell"] == number)
 
     def _drop_tracks(self, which: np.ndarray) -> None:
@@ -157,7 +142,7 @@ class CalibratedTrigger:
         self.pool["block_allowance"] += len(freed) - BLOCKS_PER_CELL * len(numbers)
         self._drop_tracks(is_gone[self.tracks["cell"]])
         self.cells[numbers] = _NEW_CELL
-        self._work[0]["alias_of"][numbers] = 0
+        self.work[0]["alias_of"][numbers] = 0
         self.pool["free_cells"] = self._directory.resize(len(self.cells), numbers)
 
     def _grow_blocks(self) -> None:
@@ -193,7 +178,7 @@ class CalibratedTrigger:
         build_index(self._phone_index, self.phones)
 
     def _rebuild_sketches(self) -> None:
-        self._sketches = np.zeros((len(self.blocks), layout.BUCKETS + 1, layout.BLOCK_ROWS), np.uint8)
+        self._sketches = np.zeros(len(self.blocks), layout.SKETCH)
         build_sketches(self.blocks, self._sketches)
 
     def snapshot(self) -> State:

@@ -7,48 +7,38 @@ spread, 10 to 20 dB lower.
 import numpy as np
 
 from femtowatch.processors.calibrated.compiled import Record, kernel
-from femtowatch.processors.calibrated.layout import RESIDUAL_BINS
-from femtowatch.processors.calibrated.phones import is_current
-from femtowatch.processors.calibrated.silence import FAULT_NATS, mark_fault
+from femtowatch.processors.calibrated.layout import FAULT_NATS, RESIDUAL_BINS
+from femtowatch.processors.calibrated.phones import expected_dbm, is_current
+from femtowatch.processors.calibrated.silence import mark_fault
 from femtowatch.processors.calibrated.telling import sign, tell
 from femtowatch.topics.triggers import Kind
 
 LOOK_NATS = 2.0  # from here on a sighting is worth a search of the benchmark
-UNEXPECTED_NATS = -2.0  # heard where the benchmark does not even expect it
 _BIN_DB = 2.5
 _DROP_BINS = (4, 6, 8)
+_LEAST_SHARE = 0.05
+_UNEXPECTED_NATS = -2.0  # heard where the benchmark does not even expect it
 _TRIGGER_NATS = 9.0
 _ON_AIR_NATS = 1.5
-_CEILING_NATS = 45.0
-_SILENT_CEILING_NATS = 11.0
+_CEILING_NATS = 36.0
 _MOST_NATS = 7.0
+_TEMPER = 0.6  # errors of the benchmark repeat from phone to phone, so evidence for a change is discounted
 
 
 @kernel
-def is_weak(cell: Record) -> bool:
-    return cell.weakness >= _TRIGGER_NATS and cell.weak_levels >= _ON_AIR_NATS
+def _step(work: Record, track: Record) -> tuple[int, float]:
+    """A phone's change of level less what its other cells did, and the spread that applies: by rank and stillness."""
+    step_db = work.level_dbm[track.listed_at] - track.level_dbm
+    restless = work.common < 3 or work.change_db2 - step_db * step_db > 6 * (work.common - 1)
+    source = 3 * track.was_strongest + (restless if track.place_hits else 2)
+    return source, step_db - (work.shift_db - step_db * is_current(track)) / (work.common + 1.0)
 
 
 @kernel
-def step_source(work: Record, track: Record) -> int:
-    """Which spread applies to a phone's change of level: by the cell's rank, and by how still the phone is."""
-    step = work.level_dbm[track.listed_at] - track.level_dbm
-    restless = work.common < 3 or work.change_db2 - step * step > 6 * (work.common - 1)
-    return 3 * track.was_strongest + (restless if track.place_hits else 2)
-
-
-@kernel
-def step_db(work: Record, track: Record) -> float:
-    """A phone's change of level, less what all its other cells did."""
-    step = work.level_dbm[track.listed_at] - track.level_dbm
-    return step - (work.shift_db - step * is_current(track)) / (work.common + 1.0)
-
-
-@kernel
-def benchmark_source(work: Record, track: Record) -> int:
-    """Which spread applies to a level against the benchmark: by its rank, and by how close the matches are."""
-    best_other_dbm = work.level_dbm[int(track.listed_at == 0)]
-    return 6 + 2 * (track.usual_dbm > best_other_dbm + 6) + (track.with_narrow < -4)
+def _benchmark_error(work: Record, track: Record) -> tuple[int, float]:
+    """A level less the benchmark's, and the spread that applies: by rank, and by how close the matches are."""
+    source = 6 + 2 * (track.usual_dbm > work.level_dbm[int(track.listed_at == 0)] + 6) + (track.with_narrow < -4)
+    return source, np.float64(work.level_dbm[track.listed_at] - track.usual_dbm)
 
 
 @kernel
@@ -57,7 +47,7 @@ def _bin(residual_db: float) -> int:
 
 
 @kernel
-def learn_residual(pool: Record, source: int, residual_db: float) -> None:
+def _learn(pool: Record, source: int, residual_db: float) -> None:
     counts = pool.residuals[source]
     counts[_bin(residual_db)] += 1
     if counts[RESIDUAL_BINS // 2] > 1e5:
@@ -66,55 +56,73 @@ def learn_residual(pool: Record, source: int, residual_db: float) -> None:
 
 
 @kernel
-def level_nats(pool: Record, source: int, residual_db: float) -> float:
+def learn_step(pool: Record, work: Record, track: Record) -> None:
+    _learn(pool, *_step(work, track))
+
+
+@kernel
+def learn_benchmark_error(pool: Record, work: Record, track: Record) -> None:
+    if track.share > _LEAST_SHARE:
+        _learn(pool, *_benchmark_error(work, track))
+
+
+@kernel
+def _level_nats(pool: Record, source: int, residual_db: float) -> float:
     """The log-likelihood ratio of a level, degraded against healthy."""
-    counts = pool.residuals[source]
-    at = _bin(residual_db)
-    lowered = 0.0
+    if residual_db > 8:
+        return -_MOST_NATS  # there are too few samples to say so, but the answer is plain
+    counts, at, lowered = pool.residuals[source], _bin(residual_db), 0.0
     for drop in _DROP_BINS:
         lowered += counts[min(at + drop, RESIDUAL_BINS - 1)] / len(_DROP_BINS)
-    # Until the spread is known, a level can only speak for health.
-    return (
-        min(max(np.log((lowered + 1) / (counts[at] + 3)), -_MOST_NATS), _MOST_NATS) if residual_db < 8 else -_MOST_NATS
-    )
+    return min(max(np.log((lowered + 1) / (counts[at] + 3)), -_MOST_NATS), _MOST_NATS)
 
 
 @kernel
-def miss_nats_if_weak(pool: Record, cell: Record, track: Record, nats: float, level_dbm: float) -> float:
-    """What a miss says for `degraded`: as much as for `outage`, if the drop would take the cell under the floor."""
+def weigh_step(pool: Record, work: Record, cell: Record, track: Record) -> None:
+    _add_level(work, cell, track, _level_nats(pool, *_step(work, track)), np.float64(track.level_dbm))
+
+
+@kernel
+def weigh_against_benchmark(pool: Record, work: Record, cell: Record, track: Record) -> None:
+    if track.share > _LEAST_SHARE or (cell.told_weakness > 0 and track.knows_level):
+        _add_level(work, cell, track, _level_nats(pool, *_benchmark_error(work, track)), np.float64(track.usual_dbm))
+    else:
+        nats = _UNEXPECTED_NATS * (cell.told_weakness == 0)
+        _add_level(work, cell, track, nats, np.float64(work.level_dbm[track.listed_at]))
+
+
+@kernel
+def share_miss(pool: Record, work: Record, cell: Record, track: Record, nats: float) -> float:
+    """Count a miss for `degraded`, if a drop would take the cell under the floor. Returns its nats for `outage`."""
     if cell.weakness > 0 and track.heard_at >= cell.weak_since:
-        return 0.0  # this phone's expectation already includes any drop
-    sinks = 1 / (1 + np.exp((level_dbm - pool.floor_dbm - 13) / 3))
-    return np.log1p(sinks * np.expm1(nats))
-
-
-@kernel
-def add_miss(work: Record, out: np.ndarray, cell: Record, number: int, nats: float) -> None:
-    _add(work, cell, nats)
-    if cell.told_weakness > 0 or is_weak(cell):
-        _review(work, out, cell, number)
+        return nats  # this phone's expectation already includes any drop
+    sinks = 1 / (1 + np.exp((expected_dbm(track) - pool.floor_dbm - 13) / 3))
+    weak_nats = np.log1p(sinks * np.expm1(nats))
+    _add(work, cell, weak_nats)
+    # While one phone alone vouches for the cell, and at no low level, it may be lying: the misses count in full.
+    vouched = cell.weak_levels >= _ON_AIR_NATS or work.ts - cell.last_heard > 3 * pool.interval_s
+    return nats - weak_nats if cell.is_weak and vouched else nats
 
 
 @kernel
 def end_silence(cell: Record) -> None:
     """The misses of a long silence fit an outage that is now over just as well, so they must be earned again."""
-    if cell.evidence >= FAULT_NATS and not is_weak(cell):
-        cell.weakness = min(cell.weakness, _SILENT_CEILING_NATS)
+    if cell.evidence >= FAULT_NATS and not cell.is_weak:
+        cell.weakness = min(cell.weakness, FAULT_NATS)
         cell.weak_levels = max(cell.weak_levels, 0.0)
+        cell.was_silent = True
 
 
 @kernel
-def add_level(
-    work: Record, out: np.ndarray, cell: Record, number: int, nats: float, expected_dbm: float, level_dbm: float
-) -> None:
+def _add_level(work: Record, cell: Record, track: Record, nats: float, usual_dbm: float) -> None:
     _add(work, cell, nats)
+    track.judged_run = cell.weak_run
     # A second phone that hears it shows that the first is not making it up.
     second_hearer = cell.weakness >= _TRIGGER_NATS and cell.weak_hearer != 0 and cell.weak_hearer != work.witness
     cell.weak_levels = min(max(cell.weak_levels + nats + _ON_AIR_NATS * second_hearer, -3.0), 12.0)
     cell.weak_hearer = work.witness
-    if nats > 0 or (cell.weak_expected_dbm == 0 and expected_dbm > level_dbm):
-        cell.weak_expected_dbm, cell.weak_observed_dbm = expected_dbm, level_dbm
-    _review(work, out, cell, number)
+    if nats > 0 or cell.weak_expected_dbm == 0:
+        cell.weak_expected_dbm, cell.weak_observed_dbm = usual_dbm, work.level_dbm[track.listed_at]
 
 
 @kernel
@@ -123,15 +131,19 @@ def _add(work: Record, cell: Record, nats: float) -> None:
         cell.weak_since = work.ts
         cell.weak_run = cell.weak_run % 65_535 + 1
         cell.weak_hearer = 0
+        cell.was_silent = False
         cell.weak_levels = cell.weak_expected_dbm = 0.0
+    nats *= _TEMPER if nats > 0 or cell.told_weakness > 0 else 1.0
     cell.weakness = min(max(cell.weakness + nats, 0.0), _CEILING_NATS)
 
 
 @kernel
-def _review(work: Record, out: np.ndarray, cell: Record, number: int) -> None:
-    if is_weak(cell):
+def review(work: Record, out: np.ndarray, cell: Record, number: int) -> None:
+    """Only at a sighting: a cell that nobody hears is not known to be on the air."""
+    cell.is_weak = cell.weakness >= _TRIGGER_NATS and (cell.weak_levels >= _ON_AIR_NATS or cell.was_silent)
+    if cell.is_weak:
         mark_fault(cell, cell.weak_since - 1, work.ts)
-        if abs(cell.weakness - cell.told_weakness) >= 1:
+        if abs(cell.weakness - cell.told_weakness) >= 1 or work.ts > cell.told_until:
             cell.told_weakness = cell.weakness
             row = tell(work, out, Kind.WEAK, number, cell.weak_since, np.float64(cell.weakness))
             sign(work, row, np.float64(cell.weak_expected_dbm))

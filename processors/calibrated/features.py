@@ -1,0 +1,140 @@
+"""What the network is told of a report and a cell. None of it shows whether the report lists the cell."""
+
+from collections import namedtuple
+
+import numpy as np
+
+from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.lanes import load, store
+from femtowatch.processors.calibrated.layout import FEATURES, ROW_WIDTH
+from femtowatch.processors.calibrated.phones import expected_dbm, is_current
+
+_NAMES = """
+    bias jitter miss_rate repeat_miss_rate others best worst reports place_reports mobility
+    gap change shift common gone new
+    run place_misses expected_hits spent
+    just_heard hits place_hits presence above_floor above_worst above_best was_strongest was_serving drift margin spreads
+    looked with_wide without_wide with_narrow without_narrow with_tight without_tight odds high_odds share lately
+    since_wide since_narrow usual_above_floor usual_above_best usual_margin
+"""
+AT = namedtuple("AT", _NAMES)(*range(FEATURES))  # type: ignore[misc]
+_LOG_COUNT = np.log1p(np.arange(256)).astype(np.float32)
+
+
+@kernel
+def _log_count(count: int) -> np.float32:
+    return _LOG_COUNT[min(count, 255)]
+
+
+@kernel
+def _squash(value: float, scale: float) -> np.float32:
+    """Linear near zero and bounded by 2, so that no feed takes the network far from what it has seen."""
+    return np.float32(2) * np.float32(value) / (np.float32(2 * scale) + abs(np.float32(value)))
+
+
+@kernel
+def describe(pool: Record, work: Record, phone: Record, track: Record) -> None:
+    """Fill in `work.features`, each scaled to about ±1, and `work.margin_db`."""
+    x, position = work.features, track.listed_at
+    others = min(work.listed - (position >= 0), ROW_WIDTH - 1)
+    best_dbm = np.float64(work.level_dbm[int(position == 0)] if others else pool.floor_dbm)
+    worst_dbm = np.float64(work.level_dbm[others - 1 + (0 <= position < others)] if others else pool.floor_dbm)
+    # A cell drops out at the floor, or at the end of a full list.
+    cut_dbm = worst_dbm if others == ROW_WIDTH - 1 else pool.floor_dbm - 1
+    work.margin_db = expected_dbm(track) - cut_dbm
+
+    store(x, 0, load(x, 0) * 0)
+    x[AT.bias] = 1
+    x[AT.jitter] = _squash(np.sqrt(np.float64(pool.jitter_db2)), 2.0)
+    x[AT.miss_rate] = 3 * np.sqrt(pool.miss_rate[0]) - 1
+    x[AT.repeat_miss_rate] = 3 * np.sqrt(pool.miss_rate[1]) - 1
+    x[AT.others] = others * 0.25 - 1
+    x[AT.best] = _squash(best_dbm - pool.floor_dbm - 25, 15.0)
+    x[AT.worst] = _squash(worst_dbm - pool.floor_dbm, 8.0)
+    x[AT.reports] = 0.4 * _log_count(np.int64(phone.reports))
+    x[AT.place_reports] = 0.5 * _log_count(np.int64(phone.place_reports))
+    x[AT.mobility] = phone.mobility
+    x[AT.run] = 0.7 * _log_count(np.int64(track.run))
+    x[AT.place_misses] = 0.7 * _log_count(np.int64(track.place_misses))
+    x[AT.expected_hits] = _squash(np.float64(track.expected_hits), 0.7)
+    x[AT.spent] = 0.2 * min(track.spent, 14.0)
+    change_db2 = _describe_change(work, track) if phone.reports else 0.0
+    if track.hits:
+        _describe_past(pool, work, track, best_dbm, worst_dbm, change_db2)
+    # Searching the benchmark for every cell that was just heard would cost more than it tells.
+    if track.looked and (track.run > 0 or track.hits == 0):
+        _describe_opinion(pool, work, track, best_dbm, cut_dbm)
+
+
+@kernel
+def _describe_change(work: Record, track: Record) -> float:
+    """How the other cells differ from the phone's last report. Returns their mean squared step."""
+    x = work.features
+    common, shift, change, gone, new = work.common, work.shift_db, work.change_db2, work.gone, work.new
+    if track.listed_at < 0:
+        gone -= np.float32(track.hits > 0 and track.run == 0)
+    elif is_current(track):
+        step = work.level_dbm[track.listed_at] - track.level_dbm
+        common, shift, change = common - np.float32(1), shift - step, change - step * step
+    else:
+        new -= np.float32(track.hits == 0)
+    change_db2 = max(change, 0.0) / common if common else 25.0
+    x[AT.gap] = _squash(np.sqrt(np.float64(work.gap_s)), 3.0)
+    x[AT.change] = _squash(np.sqrt(change_db2), 2.5) if common else 1.5
+    x[AT.shift] = _squash(np.float64(shift / (common + 1)), 3.0)
+    x[AT.common] = 0.5 * _log_count(np.int64(common))
+    x[AT.gone] = _squash(gone / (1 + 0.1 * common), 1.5)
+    x[AT.new] = _squash(new / (1 + 0.1 * common), 1.5)
+    return change_db2
+
+
+@kernel
+def _describe_past(
+    pool: Record, work: Record, track: Record, best_dbm: float, worst_dbm: float, change_db2: float
+) -> None:
+    x = work.features
+    x[AT.just_heard] = track.run == 0
+    x[AT.hits] = 0.5 * _log_count(np.int64(track.hits))
+    x[AT.place_hits] = 0.5 * _log_count(np.int64(track.place_hits))
+    x[AT.presence] = track.presence
+    x[AT.above_floor] = _squash(track.level_dbm - pool.floor_dbm - 2, 4.0)
+    x[AT.above_worst] = _squash(track.level_dbm - worst_dbm, 8.0)
+    x[AT.above_best] = _squash(track.level_dbm - best_dbm, 10.0)
+    x[AT.was_strongest] = track.was_strongest
+    x[AT.was_serving] = track.was_serving
+    x[AT.drift] = _squash(np.sqrt(np.float64(track.drift)), 3.0)
+    x[AT.margin] = 0.1 * min(work.margin_db, 30.0)
+    spread_db = np.sqrt(1 + pool.jitter_db2 + track.drift + change_db2 / 2)
+    x[AT.spreads] = 0.3 * min(max(work.margin_db / spread_db, -3.0), 10.0)
+
+
+@kernel
+def _describe_opinion(pool: Record, work: Record, track: Record, best_dbm: float, cut_dbm: float) -> None:
+    x = work.features
+    x[AT.looked] = 1
+    x[AT.with_wide] = 0.3 * track.with_wide + 0.6
+    x[AT.without_wide] = 0.3 * track.without_wide + 0.6
+    x[AT.with_narrow] = 0.15 * track.with_narrow + 1.3
+    x[AT.without_narrow] = 0.15 * track.without_narrow + 1.3
+    x[AT.without_tight] = 0.15 * track.without_tight + 1.3
+    x[AT.odds] = _squash(np.float64(track.with_narrow - track.without_narrow), 3.0)
+    x[AT.share] = 2 * track.share
+    x[AT.lately] = 0.3 * track.with_lately
+    x[AT.since_wide] = 0.3 * track.since_wide
+    x[AT.since_narrow] = 2 * track.since_narrow
+    if track.share > 0:
+        x[AT.with_tight] = 0.15 * track.with_tight + 1.3
+        x[AT.high_odds] = 0.25 * min(max(track.with_narrow - track.without_narrow, 0.0), 12.0)
+        x[AT.usual_above_floor] = _squash(track.usual_dbm - pool.floor_dbm - 2, 6.0)
+        x[AT.usual_above_best] = _squash(track.usual_dbm - best_dbm, 10.0)
+        x[AT.usual_margin] = 0.1 * min(track.usual_dbm - cut_dbm, 30.0)
+
+
+@kernel
+def learn_miss_rate(pool: Record, work: Record, track: Record) -> None:
+    """How often this feed's still phones leave out a strong neighbour, and how often twice running."""
+    strong = track.place_hits > 0 and track.level_dbm > pool.floor_dbm + 7
+    if strong and track.run < 2 and not (work.moved or track.was_strongest):
+        pool.miss_rate_samples[track.run] += 1
+        weight = 1 / min(pool.miss_rate_samples[track.run] + 10, 3000)
+        pool.miss_rate[track.run] += weight * ((track.listed_at < 0) - pool.miss_rate[track.run])

@@ -1,0 +1,94 @@
+"""Fixed-width vectors for kernels.
+
+LLVM vectorises only loops much longer than ours, and keeps their sums in memory. A `load`ed vector stays in
+registers, and has `+`, `-`, `*`, `minimum` and `maximum` with another vector or a number, in its own element type.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FUSE = ("contract",)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    row = builder.mul(arguments[1], arguments[1].type(lanes.count))
+    return builder.bitcast(builder.gep(array.data, [row]), context.get_value_type(lanes).as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any) -> Any:
+    """A row of an array that is a record's field, and so has a known width. Row 0 of a flat one is all of it."""
+    lanes = Lanes(array.dtype, array.shape[-1])
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, lanes), align=1)
+
+    return lanes(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, lanes), align=1)
+
+    return (types.none(array, types.intp, lanes), emit) if lanes == Lanes(array.dtype, array.shape[-1]) else None
+
+
+@intrinsic
+def widen(_: Any, lanes: Any) -> Any:
+    """Bytes as 16-bit numbers."""
+    wide = Lanes(types.uint16, lanes.count)
+    return wide(lanes), lambda context, builder, _, arguments: builder.zext(arguments[0], context.get_value_type(wide))
+
+
+def minimum(lanes: Any, other: Any) -> Any:
+    raise NotImplementedError("for kernels only")
+
+
+def maximum(lanes: Any, other: Any) -> Any:
+    raise NotImplementedError("for kernels only")
+
+
+def _define(function: Any, on_floats: Callable[..., Any], on_unsigned: Callable[..., Any]) -> None:
+    @type_callable(function)
+    def _typing(_: Any) -> Any:
+        return lambda lanes, other: lanes if isinstance(lanes, Lanes) else None
+
+    @lower_builtin(function, Lanes, Lanes)
+    @lower_builtin(function, Lanes, types.Number)
+    def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (lanes, other_type), (vector, other) = signature.args, arguments
+        if not isinstance(other_type, Lanes):
+            number = context.cast(builder, other, other_type, lanes.dtype)
+            first = builder.insert_element(vector, number, ir.IntType(32)(0))
+            other = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes.count)(None))
+        return (on_floats if isinstance(lanes.dtype, types.Float) else on_unsigned)(builder, vector, other)
+
+
+_define(operator.add, lambda b, x, y: b.fadd(x, y, flags=_FUSE), lambda b, x, y: b.add(x, y))
+_define(operator.sub, lambda b, x, y: b.fsub(x, y, flags=_FUSE), lambda b, x, y: b.sub(x, y))
+_define(operator.mul, lambda b, x, y: b.fmul(x, y, flags=_FUSE), lambda b, x, y: b.mul(x, y))
+for _function, _sign in ((minimum, "<"), (maximum, ">")):
+    _define(
+        _function,
+        lambda b, x, y, sign=_sign: b.select(b.fcmp_ordered(sign, x, y), x, y),
+        lambda b, x, y, sign=_sign: b.select(b.icmp_unsigned(sign, x, y), x, y),
+    )

@@ -1,0 +1,229 @@
+"""Collaborative filtering over a benchmark table: what do reports like this one hear, that it does not?
+
+Rows are weighed by how well they match the report, at three kernel widths, and the cells that they add are tallied.
+"""
+
+import numpy as np
+
+from femtowatch.processors.calibrated.benchmark import Benchmark
+from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.lanes import load, maximum, minimum, store, widen
+from femtowatch.processors.calibrated.layout import BLOCK_ROWS, BUCKETS, EMPTY, LEVEL_ZERO_DBM, ROW_WIDTH
+
+_SUSPECT_NATS = 8.0
+_WEAK_NATS = 4.0  # from here on, levels filed since the suspicion began are not taken as usual
+_TYPICAL_DROP_DB = 15.0
+_LAST_RESORT = np.float32(0.05)
+_KERNEL_DB = 5.0
+_OWN_ROWS_HIDDEN_S = 600.0  # a phone's recent past is in its tracks already
+_LATELY_S = 300.0
+_SHORTLIST_SLACK_DB = 22
+_SHORTLIST_ENTRIES = 150  # rows times cells, so that short reports get more rows
+_PROMISING_SHARE = np.float32(0.04)
+_FAINT = np.float32(1e-9)
+
+# Columns of a tally. "Plain" weights count the cell's own absence from the report as a mismatch.
+_WIDE, _NARROW, _TIGHT, _PLAIN_WIDE, _PLAIN_NARROW, _PLAIN_TIGHT, _LATELY, _LEVEL, _LEVEL_WEIGHT = range(9)
+
+
+@kernel
+def _find_nearest(pool: Record, work: Record, table: Record, sketches: np.ndarray, size: int) -> None:
+    """For each lane of the table's blocks, the nearest row by sketch: its distance × 256 + its block."""
+    floor = np.uint8(pool.floor_dbm - LEVEL_ZERO_DBM - 4)
+    nearest = maximum(load(work.nearest, 0), 0xFFFF)
+    for index in range(table.blocks):
+        columns = sketches[table.block[index]].column
+        # A row may add one cell for free, as that may be the dead one.
+        distance = (maximum(load(columns, BUCKETS), size + 1) - (size + 1)) * 4
+        for at in range(size):
+            stored, level = maximum(load(columns, work.query_column[at]), floor), work.query_level[at]
+            distance = distance + minimum(maximum(stored, level) - minimum(stored, level), 16)
+        nearest = minimum(nearest, widen(distance) * 256 + index)
+    store(work.nearest, 0, nearest)
+
+
+@kernel
+def _count_within(work: Record, reach: int) -> int:
+    count = np.uint16(0)
+    for lane in range(BLOCK_ROWS):
+        count = np.uint16(count + (work.nearest[lane] < np.uint16(reach << 8)))
+    return count
+
+
+@kernel
+def _reach(work: Record, size: int) -> int:
+    """The distance below which rows are worth weighing exactly."""
+    least = np.uint16(0xFFFF)
+    for lane in range(BLOCK_ROWS):
+        least = min(least, work.nearest[lane])
+    low = (least >> 8) + 1
+    high = low + _SHORTLIST_SLACK_DB
+    while low < high:
+        middle = (low + high) // 2
+        if _count_within(work, middle) * (size + 1) < _SHORTLIST_ENTRIES:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _absence_cost(margin_db: np.float32) -> np.float32:
+    """How unlike two places are if one hears a cell this far above the floor, and the other does not."""
+    margin_db = max(margin_db, np.float32(0))
+    return np.float32(0.4) + min(np.float32(0.22) * margin_db, np.float32(2.2) + np.float32(0.05) * margin_db)
+
+
+@kernel
+def _tally_row(
+    pool: Record, work: Record, cells: np.ndarray, block: Record, lane: int, hidden: int, size: int, floor_dbm: float
+) -> None:
+    last = work.query[size - 1]
+    row_floor_dbm = max(pool.floor_dbm, np.float32(block.level[lane, ROW_WIDTH - 1] + LEVEL_ZERO_DBM))
+    cost = shift = squares = common = np.float32(0)
+    matched = extras = 0
+    for at in range(ROW_WIDTH):
+        cell = block.cell[lane, at]
+        if cell == EMPTY:
+            continue
+        level_dbm = np.float32(block.level[lane, at]) + np.float32(LEVEL_ZERO_DBM)
+        position = np.int64(work.position[cell]) - 1
+        if 0 <= position <= last and position != hidden:
+            step = min(max(work.level_dbm[position] - level_dbm, np.float32(-18)), np.float32(18))
+            shift += step
+            squares += step * step
+            common += np.float32(1)
+            matched |= 1 << position
+        elif position < 0 or position == hidden:
+            # A suspect cell explains its own absence, which would otherwise be blamed on its neighbours.
+            suspect = cells[cell].evidence > _SUSPECT_NATS
+            extra_cost = np.float32(0) if suspect else _absence_cost(level_dbm - np.float32(floor_dbm))
+            work.extra[extras], work.extra_cost[extras] = at, extra_cost
+            extras += 1
+            cost += extra_cost
+    for at in range(size):
+        if not matched >> work.query[at] & 1:
+            cost += _absence_cost(work.level_dbm[work.query[at]] - row_floor_dbm)
+    # Part of a shift common to all cells is the phone's own bias.
+    level_cost = (squares - shift * shift / (common + np.float32(2))) * np.float32(0.5 / _KERNEL_DB**2)
+
+    second = np.float64(block.second[lane])
+    plain = np.exp(np.float32(-0.5) * (cost + level_cost))
+    plain_tight = plain * plain * np.exp(-min(np.float32(3 / _KERNEL_DB**2) * squares, np.float32(30)))
+    work.all_tight += plain_tight
+    work.match_second[work.matches], work.match_weight[work.matches] = second, plain
+    work.matches += 1
+    work.newest_match = max(work.newest_match, second)
+    work.all_wide += plain
+    work.all_narrow += plain * plain * plain
+    for extra in range(extras):
+        at = work.extra[extra]
+        cell = block.cell[lane, at]
+        relief = np.exp(np.float32(0.5) * work.extra_cost[extra])
+        wide = plain * relief
+        tally = work.tally[_tally_number(work, cell)]
+        in_fault = cells[cell].fault_from <= second <= cells[cell].fault_until
+        if cells[cell].weakness > _WEAK_NATS and second >= cells[cell].weak_since - 1:
+            # Filed under suspicion: a last resort, for a fault that outlasts the older rows.
+            _tally_level(tally, block.level[lane, at] + _TYPICAL_DROP_DB * cells[cell].is_weak, _LAST_RESORT * wide)
+        elif not in_fault:
+            _tally_level(tally, np.float64(block.level[lane, at]), wide)
+        if not in_fault:
+            tally[_WIDE] += wide
+            tally[_NARROW] += wide * wide * wide
+            tally[_TIGHT] += plain_tight * relief * relief
+            tally[_PLAIN_WIDE] += plain
+            tally[_PLAIN_NARROW] += plain * plain * plain
+            tally[_PLAIN_TIGHT] += plain_tight
+            tally[_LATELY] += wide if work.ts - second < _LATELY_S else np.float32(0)
+
+
+@kernel
+def _tally_level(tally: np.ndarray, level: float, wide: np.float32) -> None:
+    tally[_LEVEL] += wide * wide * np.float32(level)
+    tally[_LEVEL_WEIGHT] += wide * wide
+
+
+@kernel
+def _tally_number(work: Record, cell: int) -> int:
+    """Tally 0 stays empty, for the cells that no row adds."""
+    if work.tally_of[cell] == 0:
+        work.tallies += 1
+        work.tally_of[cell] = work.tallies
+        work.tally_cell[work.tallies] = cell
+        for column in range(_LEVEL_WEIGHT + 1):
+            work.tally[work.tallies, column] = 0
+    return work.tally_of[cell]
+
+
+@kernel
+def search(pool: Record, work: Record, benchmark: Benchmark, hidden: int) -> None:
+    """Tally the rows like the report at hand, as if the cell at position `hidden` (or none, -1) were not in it."""
+    cells, blocks, sketches, _ = benchmark
+    for number in range(1, work.tallies + 1):
+        work.tally_of[work.tally_cell[number]] = 0
+    work.tallies = work.matches = size = 0
+    work.all_wide = work.all_narrow = work.all_tight = work.newest_match = 0.0
+    for position in range(work.listed):
+        if position != hidden and size < ROW_WIDTH - 1:
+            work.query[size] = position
+            work.query_column[size] = work.cell[position] % BUCKETS
+            work.query_level[size] = work.level_dbm[position] - LEVEL_ZERO_DBM
+            size += 1
+    if size == 0:
+        return
+    table = cells[work.cell[work.query[0]]]
+    if table.blocks == 0:
+        return
+    weakest_dbm = work.level_dbm[work.query[size - 1]]
+    floor_dbm = max(pool.floor_dbm, weakest_dbm) if size == ROW_WIDTH - 1 else pool.floor_dbm
+    _find_nearest(pool, work, table, sketches, size)
+    reach = _reach(work, size)
+    for lane in range(BLOCK_ROWS):
+        if work.nearest[lane] >> 8 >= reach:
+            continue
+        block = blocks[table.block[work.nearest[lane] & 0xFF]]
+        own = block.owner[lane] == work.witness and work.ts - block.second[lane] < _OWN_ROWS_HIDDEN_S
+        if block.owner[lane] != 0 and not own:
+            _tally_row(pool, work, cells, block, lane, hidden, size, floor_dbm)
+
+
+@kernel
+def is_promising(work: Record, cell: int) -> bool:
+    """Whether the last search makes the cell likely enough to be worth a prediction."""
+    tally = work.tally[work.tally_of[cell]]
+    return tally[_WIDE] > _PROMISING_SHARE * work.all_wide or tally[_NARROW] > _PROMISING_SHARE * work.all_narrow
+
+
+@kernel
+def read_opinion(work: Record, cell: Record, track: Record) -> None:
+    """Copy into the track what the last search found of its cell."""
+    tally = work.tally[work.tally_of[track.cell]]
+    without_wide, without_narrow = work.all_wide - tally[_PLAIN_WIDE], work.all_narrow - tally[_PLAIN_NARROW]
+    since_wide = since_narrow = np.float32(0)
+    # Rows written since the cell was last heard, or in its last fault, must not teach that its absence is normal.
+    if work.newest_match > cell.last_heard or cell.fault_until > 0:
+        for match in range(work.matches):
+            second, wide = work.match_second[match], work.match_weight[match]
+            if second > cell.last_heard:
+                since_wide += wide
+                since_narrow += wide * wide * wide
+            elif cell.fault_from <= second <= cell.fault_until:
+                without_wide -= wide
+                without_narrow -= wide * wide * wide
+    # The small terms cover what rounding leaves of these differences.
+    without_wide = max(without_wide - since_wide, np.float32(1e-5) * work.all_wide)
+    without_narrow = max(without_narrow - since_narrow, np.float32(1e-5) * work.all_narrow)
+    track.looked = True
+    track.with_wide = np.log(tally[_WIDE] + np.float32(1e-3))
+    track.without_wide = np.log(without_wide + np.float32(1e-3))
+    track.with_narrow = np.log(tally[_NARROW] + _FAINT)
+    track.without_narrow = np.log(without_narrow + _FAINT)
+    track.with_lately = np.log1p(np.float32(100) * tally[_LATELY]) if tally[_LATELY] > 0 else np.float32(0)
+    track.since_wide = np.log1p(np.float32(100) * since_wide) if since_wide > 0 else np.float32(0)
+    track.since_narrow = since_narrow / (since_narrow + tally[_NARROW] + without_narrow + _FAINT)
+    track.with_tight = np.log(tally[_TIGHT] + _FAINT)
+    track.without_tight = np.log(max(work.all_tight - tally[_PLAIN_TIGHT], np.float32(1e-5) * work.all_tight) + _FAINT)
+    track.share = tally[_WIDE] / (tally[_WIDE] + without_wide + np.float32(0.01))
+    track.knows_level = np.sqrt(tally[_LEVEL_WEIGHT]) > np.float32(0.005) * work.all_wide
+    track.usual_dbm = tally[_LEVEL] / (tally[_LEVEL_WEIGHT] + np.float32(1e-30)) + np.float32(LEVEL_ZERO_DBM)
