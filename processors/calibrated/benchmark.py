@@ -24,20 +24,20 @@ _ROW_EVERY_REPORTS = 4
 
 class Benchmark(NamedTuple):
     cells: np.ndarray  # CELL; each lists the blocks of its table
-    blocks: np.ndarray
+    blocks: np.ndarray  # PLACE
     sketches: np.ndarray
     free_blocks: np.ndarray
 
 
 @kernel
-def _sketch_row(block: Record, sketch: Record, lane: int) -> None:
+def _sketch_row(place: Record, sketch: Record, lane: int) -> None:
     """Fold a row into fixed columns, so that a table can be scanned with vector instructions."""
     for bucket in range(BUCKETS + 1):
         sketch.column[bucket, lane] = 0
     for at in range(ROW_WIDTH):
-        cell = block.cell[lane, at]
+        cell = place.cell[at]
         if cell != EMPTY:
-            sketch.column[cell % BUCKETS, lane] = max(sketch.column[cell % BUCKETS, lane], block.level[lane, at])
+            sketch.column[cell % BUCKETS, lane] = max(sketch.column[cell % BUCKETS, lane], place.level[at])
             sketch.column[BUCKETS, lane] += 1
 
 
@@ -45,7 +45,7 @@ def _sketch_row(block: Record, sketch: Record, lane: int) -> None:
 def build_sketches(blocks: np.ndarray, sketches: np.ndarray) -> None:
     for number in range(len(blocks)):
         for lane in range(BLOCK_ROWS):
-            _sketch_row(blocks[number], sketches[number], lane)
+            _sketch_row(blocks[number, lane], sketches[number], lane)
 
 
 @kernel
@@ -65,23 +65,23 @@ def _claim_row(pool: Record, table: Record, free_blocks: np.ndarray) -> int:
 
 
 @kernel
-def _fill_row(block: Record, lane: int, phone: Record, tracks: np.ndarray) -> None:
+def _fill_row(place: Record, phone: Record, tracks: np.ndarray) -> None:
     """Write the strongest cells that the phone has heard at this place, with their mean levels."""
     for at in range(ROW_WIDTH):
-        block.cell[lane, at] = EMPTY
-        block.level[lane, at] = 0
+        place.cell[at] = EMPTY
+        place.level[at] = 0
     for number in range(phone.tracks):
         track = tracks[number]
         level = np.uint8(track.level_dbm - LEVEL_ZERO_DBM + 0.5)
-        if track.place_hits == 0 or level <= block.level[lane, ROW_WIDTH - 1]:
+        if track.place_hits == 0 or level <= place.level[ROW_WIDTH - 1]:
             continue
         at = ROW_WIDTH - 1
-        while at > 0 and block.level[lane, at - 1] < level:
-            block.cell[lane, at] = block.cell[lane, at - 1]
-            block.level[lane, at] = block.level[lane, at - 1]
+        while at > 0 and place.level[at - 1] < level:
+            place.cell[at] = place.cell[at - 1]
+            place.level[at] = place.level[at - 1]
             at -= 1
-        block.cell[lane, at] = track.cell
-        block.level[lane, at] = level
+        place.cell[at] = track.cell
+        place.level[at] = level
 
 
 @kernel
@@ -97,12 +97,12 @@ def file_place(pool: Record, work: Record, benchmark: Benchmark, phone: Record, 
         for copy in range(2):
             row = phone.rows[copy] = _claim_row(pool, cells[work.cell[copy]], free_blocks) if copy < work.listed else -1
             if row >= 0:
-                blocks[row // BLOCK_ROWS].owner[row % BLOCK_ROWS] = phone.serial
-                blocks[row // BLOCK_ROWS].second[row % BLOCK_ROWS] = work.ts
+                place = blocks[row // BLOCK_ROWS, row % BLOCK_ROWS]
+                place.owner, place.second = phone.serial, work.ts
     elif phone.reports_since_row != 4:
         return
     for copy in range(2):
         number, lane = divmod(phone.rows[copy], BLOCK_ROWS)
-        if number >= 0 and blocks[number].owner[lane] == phone.serial:
-            _fill_row(blocks[number], lane, phone, tracks)
-            _sketch_row(blocks[number], sketches[number], lane)
+        if number >= 0 and blocks[number, lane].owner == phone.serial:
+            _fill_row(blocks[number, lane], phone, tracks)
+            _sketch_row(blocks[number, lane], sketches[number], lane)

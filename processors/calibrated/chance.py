@@ -16,8 +16,7 @@ _BOLD_LOG_ODDS = 4.5  # the edge of a bin
 _HOLD_NATS = 2.5
 _TRUSTED_WEAKNESS = 7.0
 _LESSON_SCALE = 32  # held features are bytes
-_EASY_ERROR = 0.01
-_EASY_STRIDE = 8
+_EASY_ERROR = 0.15
 
 
 @kernel
@@ -110,8 +109,11 @@ def learn(pool: Record, work: Record, phone: Record, track: Record, cell: Record
         _count(pool, number, heard, chance, 1.0)
     error = heard - chance
     if abs(error) < _EASY_ERROR:
-        pool.easy_samples += 1
-        error *= _EASY_STRIDE * (pool.easy_samples % _EASY_STRIDE == 0)
+        # Small errors are the most and teach the least: they are added up, and learned in one step.
+        pool.easy_errors[int(heard)] += abs(error)
+        due = pool.easy_errors[int(heard)] >= _EASY_ERROR
+        pool.easy_errors[int(heard)] -= _EASY_ERROR * due
+        error = np.copysign(_EASY_ERROR, error) * due
     if error != 0:
         network.descend(pool, work, np.float32(pool.learning_rate * error))
     return nats

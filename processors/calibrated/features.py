@@ -13,7 +13,8 @@ _NAMES = """
     bias jitter miss_rate repeat_miss_rate others best worst reports place_reports mobility
     gap change shift common gone new
     run place_misses expected_hits spent
-    just_heard hits place_hits presence above_floor above_worst above_best was_strongest was_serving drift margin spreads
+    just_heard hits place_hits presence above_floor above_worst above_best was_strongest was_serving drift
+    margin spreads
     looked with_wide without_wide with_narrow without_narrow with_tight without_tight odds high_odds share lately
     since_wide since_narrow usual_above_floor usual_above_best usual_margin
 """

@@ -141,6 +141,7 @@ PHONE = record(
     pseudonym="u8",
     ts="f8",
     row_ts="f8",
+    search_ts="f8",
     rows=("i4", 2),
     reports="i4",
     place_reports="i4",
@@ -155,12 +156,8 @@ PHONE = record(
     in_use="?",
 )
 
-BLOCK = record(
-    cell=("u2", (BLOCK_ROWS, ROW_WIDTH)),
-    level=("u1", (BLOCK_ROWS, ROW_WIDTH)),
-    second=("u4", BLOCK_ROWS),
-    owner=("u2", BLOCK_ROWS),
-)
+# One phone at one place. A table is a list of blocks of BLOCK_ROWS rows.
+PLACE = record(second="u4", owner="u2", cell=("u2", ROW_WIDTH), level=("u1", ROW_WIDTH))
 
 # A block's rows folded into fixed columns, and the number of cells in each. Derived, so not part of the state.
 SKETCH = record(column=("u1", (BUCKETS + 1, BLOCK_ROWS)))
@@ -180,7 +177,7 @@ POOL = record(
     least_sample_rate="f4",
     sample_credit=("f4", 3),
     sampled_from=("i8", 3),  # reports of still phones, of moved ones and of new ones
-    easy_samples="i8",
+    easy_errors=("f4", 2),
     loss="f8",
     samples="i8",
     outcomes=("f8", (SITUATIONS * ODDS_BINS, 4)),  # hits, misses, and how many of each were predicted
@@ -225,8 +222,13 @@ WORK = record(
     gone="f4",
     new="f4",
     moved="?",
+    searched="?",
     # The benchmark search.
-    query=("i4", ROW_WIDTH),
+    role=("u1", CELL_LIMIT + 1),
+    query_dbm=("f4", ROW_WIDTH + 1),
+    shortlist=("i4", BLOCK_ROWS),
+    shortlist_block=("i4", BLOCK_ROWS),
+    shortlist_owner=("u2", BLOCK_ROWS),
     query_column=("i4", ROW_WIDTH),
     query_level=("u1", ROW_WIDTH),
     nearest=("u2", BLOCK_ROWS),
@@ -237,7 +239,7 @@ WORK = record(
     all_wide="f4",
     all_narrow="f4",
     all_tight="f4",
-    extra=("i4", ROW_WIDTH),
+    extra=("i8", ROW_WIDTH),
     extra_cost=("f4", ROW_WIDTH),
     tallies="i4",
     tally_of=("u2", CELL_LIMIT + 1),

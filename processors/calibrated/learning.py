@@ -31,7 +31,7 @@ def _may_decide(pool: Record, work: Record, track: Record, cell: Record) -> bool
     if track.chance > phones.LIKELY_NATS and track.spent > _SURPRISING_NATS:
         # The first repeat is common enough to thin out, once the feed is known.
         return track.spent > 2 * _SURPRISING_NATS or pool.reports < _ALL_SURPRISES_REPORTS or pool.reports % 4 == 0
-    return cell.evidence >= _SILENT_NATS and (track.chance >= phones.HOPELESS_NATS or work.moved)
+    return cell.evidence >= _SILENT_NATS and (track.chance >= phones.HOPELESS_NATS or work.searched)
 
 
 @kernel
@@ -48,7 +48,7 @@ def learn(pool: Record, work: Record, benchmark: Benchmark, phone: Record, track
 def _learn_track(pool: Record, work: Record, benchmark: Benchmark, phone: Record, track: Record, weight: float) -> None:
     cell, position = benchmark.cells[track.cell], np.int64(track.listed_at)
     # The benchmark is asked as if the cell were not in the report, which is how it will be asked after an outage.
-    hide = position >= 0 and work.moved and (track.run > 0 or track.hits == 0)
+    hide = position >= 0 and work.searched and (track.run > 0 or track.hits == 0)
     if hide:
         search.search(pool, work, benchmark, position)
         if track.hits > 0 or search.is_promising(work, np.int64(track.cell)):

@@ -57,7 +57,7 @@ def find_phone(pool: Record, crowd: Crowd, pseudonym: np.uint64, ts: float) -> i
     phone.serial = pool.phones_seen % 65_535 + 1
     phone.in_use = True
     phone.ts = ts
-    phone.row_ts = NEVER
+    phone.row_ts = phone.search_ts = NEVER
     phone.serving = -1
     phone.reports = phone.place_reports = phone.reports_since_row = phone.tracks = 0
     phone.interval_s = phone.mobility = phone.level_sum = 0.0

@@ -18,6 +18,7 @@ from femtowatch.topics.triggers import NO_CELL, Kind
 
 BLOCKS_PER_CELL = 9
 ROWS_PER_REPORT = 2 * MAX_CELLS_PER_REPORT + 4 * TRACKS
+_ROAMER_SEARCH_S = 9.0  # a phone that moves at every report is not looked up at each
 _FLOOR_QUANTILE = 0.04  # of reports' weakest levels
 
 
@@ -117,8 +118,11 @@ def scan(
         work.witness = phone.serial
         if not phones.is_repeat(work, phone):
             phones.compare(pool, work, phone, tracks)
+            work.searched = work.moved and (phone.mobility < 0.5 or work.ts - phone.search_ts > _ROAMER_SEARCH_S)
             if work.moved:
                 phones.start_place(phone, tracks)
+            if work.searched:
+                phone.search_ts = work.ts
                 weighing.consult_benchmark(pool, work, benchmark, phone, tracks)
             learning.learn(pool, work, benchmark, phone, tracks)
             weighing.weigh_misses(pool, work, out, cells, phone, tracks)
@@ -126,7 +130,7 @@ def scan(
             weigh_service(pool, work, out, cells, phone, tracks)
             phones.remember(pool, work, phone, tracks)
             file_place(pool, work, benchmark, phone, tracks)
-            if work.moved:
+            if work.searched:
                 phones.drop_faded(phone, tracks)
         phone.ts = work.ts
 

@@ -22,6 +22,8 @@ _SHORTLIST_ENTRIES = 150  # rows times cells, so that short reports get more row
 _PROMISING_SHARE = np.float32(0.04)
 _FAINT = np.float32(1e-9)
 
+# A cell's role in a search. Those of the query follow, strongest first.
+_ABSENT, _IGNORED = range(2)
 # Columns of a tally. "Plain" weights count the cell's own absence from the report as a mismatch.
 _WIDE, _NARROW, _TIGHT, _PLAIN_WIDE, _PLAIN_NARROW, _PLAIN_TIGHT, _LATELY, _LEVEL, _LEVEL_WEIGHT = range(9)
 
@@ -75,67 +77,68 @@ def _absence_cost(margin_db: np.float32) -> np.float32:
 
 
 @kernel
-def _tally_row(
-    pool: Record, work: Record, cells: np.ndarray, block: Record, lane: int, hidden: int, size: int, floor_dbm: float
-) -> None:
-    last = work.query[size - 1]
-    row_floor_dbm = max(pool.floor_dbm, np.float32(block.level[lane, ROW_WIDTH - 1] + LEVEL_ZERO_DBM))
+def _tally_row(pool: Record, work: Record, cells: np.ndarray, place: Record, size: int, floor_dbm: np.float32) -> None:
     cost = shift = squares = common = np.float32(0)
     matched = extras = 0
     for at in range(ROW_WIDTH):
-        cell = block.cell[lane, at]
-        if cell == EMPTY:
-            continue
-        level_dbm = np.float32(block.level[lane, at]) + np.float32(LEVEL_ZERO_DBM)
-        position = np.int64(work.position[cell]) - 1
-        if 0 <= position <= last and position != hidden:
-            step = min(max(work.level_dbm[position] - level_dbm, np.float32(-18)), np.float32(18))
-            shift += step
-            squares += step * step
-            common += np.float32(1)
-            matched |= 1 << position
-        elif position < 0 or position == hidden:
-            # A suspect cell explains its own absence, which would otherwise be blamed on its neighbours.
-            suspect = cells[cell].evidence > _SUSPECT_NATS
-            extra_cost = np.float32(0) if suspect else _absence_cost(level_dbm - np.float32(floor_dbm))
-            work.extra[extras], work.extra_cost[extras] = at, extra_cost
-            extras += 1
-            cost += extra_cost
-    for at in range(size):
-        if not matched >> work.query[at] & 1:
-            cost += _absence_cost(work.level_dbm[work.query[at]] - row_floor_dbm)
-    # Part of a shift common to all cells is the phone's own bias.
-    level_cost = (squares - shift * shift / (common + np.float32(2))) * np.float32(0.5 / _KERNEL_DB**2)
-
-    second = np.float64(block.second[lane])
-    plain = np.exp(np.float32(-0.5) * (cost + level_cost))
-    plain_tight = plain * plain * np.exp(-min(np.float32(3 / _KERNEL_DB**2) * squares, np.float32(30)))
-    work.all_tight += plain_tight
-    work.match_second[work.matches], work.match_weight[work.matches] = second, plain
-    work.matches += 1
-    work.newest_match = max(work.newest_match, second)
-    work.all_wide += plain
-    work.all_narrow += plain * plain * plain
+        level_dbm = np.float32(place.level[at]) + np.float32(LEVEL_ZERO_DBM)
+        role = work.role[place.cell[at]]
+        # Arithmetic, since a branch here would be mispredicted half the time.
+        shared = np.float32(role > _IGNORED)
+        step = shared * min(max(work.query_dbm[role] - level_dbm, np.float32(-18)), np.float32(18))
+        shift += step
+        squares += step * step
+        common += shared
+        matched |= 1 << role
+        work.extra[extras] = at
+        extras += role == _ABSENT
+    row_floor_dbm = max(pool.floor_dbm, np.float32(place.level[ROW_WIDTH - 1]) + np.float32(LEVEL_ZERO_DBM))
+    for role in range(_IGNORED + 1, _IGNORED + 1 + size):
+        cost += np.float32(~matched >> role & 1) * _absence_cost(work.query_dbm[role] - row_floor_dbm)
     for extra in range(extras):
         at = work.extra[extra]
-        cell = block.cell[lane, at]
-        relief = np.exp(np.float32(0.5) * work.extra_cost[extra])
-        wide = plain * relief
-        tally = work.tally[_tally_number(work, cell)]
-        in_fault = cells[cell].fault_from <= second <= cells[cell].fault_until
-        if cells[cell].weakness > _WEAK_NATS and second >= cells[cell].weak_since - 1:
-            # Filed under suspicion: a last resort, for a fault that outlasts the older rows.
-            _tally_level(tally, block.level[lane, at] + _TYPICAL_DROP_DB * cells[cell].is_weak, _LAST_RESORT * wide)
-        elif not in_fault:
-            _tally_level(tally, np.float64(block.level[lane, at]), wide)
-        if not in_fault:
-            tally[_WIDE] += wide
-            tally[_NARROW] += wide * wide * wide
-            tally[_TIGHT] += plain_tight * relief * relief
-            tally[_PLAIN_WIDE] += plain
-            tally[_PLAIN_NARROW] += plain * plain * plain
-            tally[_PLAIN_TIGHT] += plain_tight
-            tally[_LATELY] += wide if work.ts - second < _LATELY_S else np.float32(0)
+        # A suspect cell explains its own absence, which would otherwise be blamed on its neighbours.
+        unexplained = np.float32(cells[place.cell[at]].evidence <= _SUSPECT_NATS)
+        level_dbm = np.float32(place.level[at]) + np.float32(LEVEL_ZERO_DBM)
+        work.extra_cost[extra] = unexplained * _absence_cost(level_dbm - floor_dbm)
+        cost += work.extra_cost[extra]
+    # Part of a shift common to all cells is the phone's own bias.
+    cost += (squares - shift * shift / (common + np.float32(2))) * np.float32(0.5 / _KERNEL_DB**2)
+
+    plain = np.exp(np.float32(-0.5) * cost)
+    plain_tight = plain * plain * np.exp(-min(np.float32(3 / _KERNEL_DB**2) * squares, np.float32(30)))
+    work.match_second[work.matches], work.match_weight[work.matches] = place.second, plain
+    work.matches += 1
+    work.newest_match = max(work.newest_match, np.float64(place.second))
+    work.all_wide += plain
+    work.all_narrow += plain * plain * plain
+    work.all_tight += plain_tight
+    for extra in range(extras):
+        at, relief = work.extra[extra], np.exp(np.float32(0.5) * work.extra_cost[extra])
+        _tally_cell(work, cells[place.cell[at]], place, at, plain, plain_tight, relief)
+
+
+@kernel
+def _tally_cell(
+    work: Record, cell: Record, place: Record, at: int, plain: np.float32, plain_tight: np.float32, relief: np.float32
+) -> None:
+    """Count a row for a cell that it adds. `relief` takes that cell's own absence out of the row's weight."""
+    wide, second = plain * relief, np.float64(place.second)
+    tally = work.tally[_tally_number(work, place.cell[at])]
+    in_fault = cell.fault_from <= second <= cell.fault_until
+    if cell.weakness > _WEAK_NATS and second >= cell.weak_since - 1:
+        # Filed under suspicion: a last resort, for a fault that outlasts the older rows.
+        _tally_level(tally, place.level[at] + _TYPICAL_DROP_DB * cell.is_weak, _LAST_RESORT * wide)
+    elif not in_fault:
+        _tally_level(tally, np.float64(place.level[at]), wide)
+    if not in_fault:
+        tally[_WIDE] += wide
+        tally[_NARROW] += wide * wide * wide
+        tally[_TIGHT] += plain_tight * relief * relief
+        tally[_PLAIN_WIDE] += plain
+        tally[_PLAIN_NARROW] += plain * plain * plain
+        tally[_PLAIN_TIGHT] += plain_tight
+        tally[_LATELY] += wide * np.float32(work.ts - second < _LATELY_S)
 
 
 @kernel
@@ -159,33 +162,46 @@ def _tally_number(work: Record, cell: int) -> int:
 @kernel
 def search(pool: Record, work: Record, benchmark: Benchmark, hidden: int) -> None:
     """Tally the rows like the report at hand, as if the cell at position `hidden` (or none, -1) were not in it."""
-    cells, blocks, sketches, _ = benchmark
     for number in range(1, work.tallies + 1):
         work.tally_of[work.tally_cell[number]] = 0
     work.tallies = work.matches = size = 0
     work.all_wide = work.all_narrow = work.all_tight = work.newest_match = 0.0
+    work.role[EMPTY] = _IGNORED
     for position in range(work.listed):
+        cell = work.cell[position]
         if position != hidden and size < ROW_WIDTH - 1:
-            work.query[size] = position
-            work.query_column[size] = work.cell[position] % BUCKETS
+            work.query_column[size] = cell % BUCKETS
             work.query_level[size] = work.level_dbm[position] - LEVEL_ZERO_DBM
             size += 1
-    if size == 0:
-        return
-    table = cells[work.cell[work.query[0]]]
+            work.role[cell] = _IGNORED + size
+            work.query_dbm[_IGNORED + size] = work.level_dbm[position]
+        elif position != hidden:
+            work.role[cell] = _IGNORED
+    if size > 0:
+        _search_table(pool, work, benchmark, benchmark.cells[work.cell[int(hidden == 0)]], size)
+    for position in range(work.listed):
+        work.role[work.cell[position]] = _ABSENT
+
+
+@kernel
+def _search_table(pool: Record, work: Record, benchmark: Benchmark, table: Record, size: int) -> None:
     if table.blocks == 0:
         return
-    weakest_dbm = work.level_dbm[work.query[size - 1]]
-    floor_dbm = max(pool.floor_dbm, weakest_dbm) if size == ROW_WIDTH - 1 else pool.floor_dbm
-    _find_nearest(pool, work, table, sketches, size)
-    reach = _reach(work, size)
+    _find_nearest(pool, work, table, benchmark.sketches, size)
+    reach, rows = _reach(work, size), 0
+    # The rows are listed first, so that their cache misses overlap.
     for lane in range(BLOCK_ROWS):
-        if work.nearest[lane] >> 8 >= reach:
-            continue
-        block = blocks[table.block[work.nearest[lane] & 0xFF]]
-        own = block.owner[lane] == work.witness and work.ts - block.second[lane] < _OWN_ROWS_HIDDEN_S
-        if block.owner[lane] != 0 and not own:
-            _tally_row(pool, work, cells, block, lane, hidden, size, floor_dbm)
+        work.shortlist[rows] = lane
+        rows += work.nearest[lane] >> 8 < reach
+    for at in range(rows):
+        lane = work.shortlist[at]
+        work.shortlist_block[at] = table.block[work.nearest[lane] & 0xFF]
+        work.shortlist_owner[at] = benchmark.blocks[work.shortlist_block[at], lane].owner
+    floor_dbm = max(pool.floor_dbm, work.query_dbm[_IGNORED + size]) if size == ROW_WIDTH - 1 else pool.floor_dbm
+    for at in range(rows):
+        place, owner = benchmark.blocks[work.shortlist_block[at], work.shortlist[at]], work.shortlist_owner[at]
+        if owner != 0 and (owner != work.witness or work.ts - place.second >= _OWN_ROWS_HIDDEN_S):
+            _tally_row(pool, work, benchmark.cells, place, size, floor_dbm)
 
 
 @kernel

@@ -9,7 +9,18 @@ from numpy.typing import NDArray
 from femtowatch.processors.calibrated import layout
 from femtowatch.processors.calibrated.benchmark import Benchmark, build_sketches
 from femtowatch.processors.calibrated.directory import UNKNOWN, Directory, free_stack, grown, least_known, long_absent
-from femtowatch.processors.calibrated.layout import BLOCK, CELL, EMPTY, NEVER, PHONE, POOL, TRACK, WORK, blank
+from femtowatch.processors.calibrated.layout import (
+    BLOCK_ROWS,
+    CELL,
+    EMPTY,
+    NEVER,
+    PHONE,
+    PLACE,
+    POOL,
+    TRACK,
+    WORK,
+    blank,
+)
 from femtowatch.processors.calibrated.phones import FORGET_AFTER_S, Crowd, build_index
 from femtowatch.processors.calibrated.plans import due_power_changes
 from femtowatch.processors.calibrated.scan import BLOCKS_PER_CELL, ROWS_PER_REPORT, Reports, scan
@@ -28,7 +39,7 @@ _SPARE_BLOCKS = 128  # so that a network of a few large cells has deep tables to
 _STORED = ("pool", "cells", "blocks", "free_blocks", "phones", "tracks", "free_phones")
 
 _NEW_CELL = blank(CELL, "last_heard", "others_heard", "told_until", "fault_until", "last_served")
-_NEW_BLOCK = np.zeros((), BLOCK)
+_NEW_BLOCK = np.zeros(BLOCK_ROWS, PLACE)
 _NEW_BLOCK["cell"] = EMPTY
 
 
@@ -55,7 +66,7 @@ class CalibratedTrigger:
         self._directory = Directory([], np.zeros(0, np.int32))
         self.pool = _new_pool()
         self.cells = np.zeros(0, CELL)
-        self.blocks = np.zeros(0, BLOCK)
+        self.blocks = np.zeros((0, BLOCK_ROWS), PLACE)
         self.phones = np.zeros(0, PHONE)
         self.tracks = np.zeros((0, layout.TRACKS), TRACK)
         self.free_blocks = self.free_phones = np.zeros(0, np.int32)

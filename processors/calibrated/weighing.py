@@ -6,6 +6,8 @@ from femtowatch.processors.calibrated import chance, phones, search, silence, we
 from femtowatch.processors.calibrated.benchmark import Benchmark
 from femtowatch.processors.calibrated.compiled import Record, kernel
 
+_FAINT_NATS = 0.15
+
 
 @kernel
 def consult_benchmark(pool: Record, work: Record, benchmark: Benchmark, phone: Record, tracks: np.ndarray) -> None:
@@ -37,9 +39,12 @@ def _is_worth_scoring(pool: Record, work: Record, track: Record, cell: Record) -
     if silent_s <= 0 or not silence.is_known(cell) or track.cell == work.serving:
         return False
     surprising = (
-        track.chance > phones.LIKELY_NATS or (track.hits > 0 and track.run == 0) or (work.moved and track.share > 0.4)
+        track.chance > phones.LIKELY_NATS
+        or (track.hits > 0 and track.run == 0)
+        or (work.searched and track.share > 0.4)
     )
-    return surprising or silent_s >= pool.interval_s or cell.weakness >= weakness.LOOK_NATS
+    patience_s = pool.interval_s * (1 if track.chance > _FAINT_NATS else 6)
+    return surprising or silent_s >= patience_s or cell.weakness >= weakness.LOOK_NATS
 
 
 @kernel
