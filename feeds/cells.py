@@ -136,11 +136,8 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str | None]]:
 def _decimal_marks(rows: Iterable[Row]) -> set[str]:
     """The marks that some coordinate of the file can only be using for decimals."""
     texts = (row.get(name, "").strip() for row in rows for name in (*_METRES, "lat", "lon"))
-    return {
-        found[1]
-        for text in texts
-        if not _THOUSANDS.fullmatch(text) and (found := re.search(r"([.,])\d+$", text)) and text.count(found[1]) == 1
-    }
+    lasts = ((text, re.search(r"([.,])\d+$", text)) for text in texts if not _THOUSANDS.fullmatch(text))
+    return {last[1] for text, last in lasts if last and text.count(last[1]) == 1}
 
 
 def _value(name: str, text: str, decimal_marks: set[str]) -> Any:
@@ -148,15 +145,21 @@ def _value(name: str, text: str, decimal_marks: set[str]) -> Any:
     if name in (*_METRES, "lat", "lon"):
         return None if values.is_blank(text) and text not in ("-1", "-999") else _coordinate(name, text, decimal_marks)
     if name in _LISTS:
-        return [part for part in map(str.strip, re.split(r"[|;\n]", text)) if not values.is_blank(part)] or None
-    if name == "name":
-        return text or None
+        return [_planned(part) for part in re.split(r"[|;\n]", text) if not values.is_blank(part)] or None
+    if name == "retired":
+        return None if values.is_blank(text) else _planned(text)
     if name in ("earfcn", "pci", "eci"):
-        digits = values.identifier(re.sub(r"[.,' \u00a0\u202f](?=\d{3}(?!\d))", "", text))
-        if digits and not digits.isdecimal():
-            raise ValueError(f"`{name}` is {text!r}, not a whole number")
-        return None if digits is None else int(digits)
-    return values.identifier(text)
+        try:
+            return values.whole_number(text)
+        except ValueError:
+            raise ValueError(f"`{name}` is {text!r}, not a whole number") from None
+    return text or None if name == "name" else values.identifier(text)
+
+
+def _planned(text: str) -> str:
+    if re.fullmatch(r"\d{1,8}(?:[.,]\d*)?", text := text.strip()):
+        raise ValueError(f"{text!r} is too small for a Unix time: write a date like 2026-01-31")
+    return text
 
 
 def _coordinate(name: str, text: str, decimal_marks: set[str]) -> float:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from femtowatch.feeds import values
@@ -57,6 +58,9 @@ class Rows:
     def whole_numbers(self, column: Column) -> NDArray[np.int64]:
         """NONE where there is none."""
         return self._parsed(column, _whole_number, NONE, np.int64)
+
+    def ecis(self, column: Column) -> NDArray[np.int64]:
+        return self._parsed(column, eci_of, 0, np.int64)
 
     def levels(self, column: Column) -> NDArray[np.float64]:
         try:
@@ -114,6 +118,8 @@ class Rows:
                 return seconds
         except OverflowError:
             pass
+        except ValueError as error:
+            raise ValueError(f"{error} (see --time-format)") from None
         raise ValueError("not a time since 1970")
 
     def _numbered(self, column: Column, table: NameTable) -> Indices:
@@ -147,5 +153,15 @@ def _id(text: str) -> str | None:
 
 
 def _whole_number(text: str) -> int:
-    digits = _id(text) or ""
-    return int(digits) if digits.isdecimal() and len(digits) <= 18 else NONE
+    try:
+        return NONE if (number := values.whole_number(text)) is None else number
+    except ValueError:
+        raise ValueError("a carrier or PCI is not a whole number") from None
+
+
+def eci_of(text: str) -> int:
+    """An id that is no number gets one of its own."""
+    try:
+        return values.whole_number(text) or 0
+    except ValueError:
+        return xxhash.xxh3_64_intdigest(text.strip().encode()) >> 8

@@ -6,10 +6,9 @@ from itertools import chain
 from xml.parsers import expat
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from femtowatch.feeds.columns import Rows
+from femtowatch.feeds.columns import Rows, eci_of
 from femtowatch.feeds.fields import WHITESPACE, Column, split
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.sources import Damaged, Unreadable
@@ -197,4 +196,4 @@ def _eci(enb: str, written: str) -> int:
     site, cell = [enb, *parts][-2:]
     if site.isdecimal() and cell.isdecimal() and len(site + cell) <= 15:
         return int(site) * _CELLS_PER_ENB + int(cell)
-    return 0 if is_blank(written) else xxhash.xxh3_64_intdigest(f"{enb}/{written}".encode()) >> 8
+    return 0 if is_blank(written) else eci_of(f"{enb}/{written}")

@@ -48,7 +48,7 @@ class FeedSettings(Struct, frozen=True):
     ] = None
     zone: Annotated[str, Meta(description="Zone of times that name none, like Europe/Berlin or +08:00.")] = "UTC"
     time_format: Annotated[
-        str | None, Meta(description="strptime format of unusual times, like '%d/%m/%Y %H:%M:%S'.")
+        str | None, Meta(description="For unusual times: a strptime format, `spreadsheet` or `unix`.")
     ] = None
     preset: Annotated[Literal["oran"] | None, Meta(description="A built-in mapping of foreign JSON messages.")] = None
     mapping: Annotated[Mapping | None, Meta(description="Your own mapping of foreign JSON messages.")] = None

@@ -15,6 +15,8 @@ from femtowatch.feeds.fields import Column, split
 from femtowatch.feeds.header import Layout, Slot
 from femtowatch.feeds.lines import Lines
 from femtowatch.feeds.piece import Piece
+from femtowatch.feeds.sources import Unreadable
+from femtowatch.feeds.values import looks_like_day_number
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_MESSAGE_BYTES
 
@@ -35,6 +37,7 @@ def pieces(blocks: Iterable[Lines], layout: Layout, decoder: ReportDecoder, plai
 class _Reader:
     def __init__(self, layout: Layout, decoder: ReportDecoder, plain_times: bool) -> None:
         self._layout, self._decoder, self._plain_times = layout, decoder, plain_times
+        self._begun = False
         self._width = len(layout.names)
         slots = [layout.own, layout.serving, *([] if layout.wide else layout.heard.values())]
         self._needed = 1 + max(column for slot in slots for column in slot.values())
@@ -48,6 +51,11 @@ class _Reader:
         good = rows.good()
         for row in [row for row in rows.faults if self._is_filler([column.text(row) for column in columns])]:
             del rows.faults[row]
+        if len(good) and not self._begun:
+            self._begun = True
+            if self._plain_times and looks_like_day_number(rows.ts[good[0]]):
+                reason = "is this time a spreadsheet's day number? Say --time-format spreadsheet, or else unix"
+                raise Unreadable(reason, int(rows.line[good[0]]))
         first = np.ones(len(good), np.bool_) if self._layout.wide else _firsts(rows, good)
         cut = int(np.flatnonzero(first)[-1]) if more and len(good) else len(good)
         cut = cut if len(good) - cut <= 4 * MAX_CELLS_PER_REPORT else len(good)
@@ -111,7 +119,7 @@ class _Reader:
         # One cell must have one name, whether it serves or is a neighbour.
         by_pci = "pci" in layout.serving and any("cell" not in slot for slot in layout.heard.values())
         eci = layout.own.get("eci", layout.serving.get("cell") if by_pci else None)
-        rows.eci = rows.eci if eci is None else np.maximum(rows.whole_numbers(columns[eci]), 0)
+        rows.eci = rows.eci if eci is None else rows.ecis(columns[eci])
         rows.serving = self._cells(rows, columns, layout.serving, by_pci)
         if "rsrp" in layout.serving:
             rows.serving_level = rows.levels(columns[layout.serving["rsrp"]])

@@ -11,26 +11,31 @@ class UnitCheck:
 
     def __init__(self, decoder: ReportDecoder, unit: str | None, where: str = "the feed") -> None:
         self._decoder, self._unit, self._where = decoder, unit, where
-        self._levels = self._suspect = 0
+        self._levels = self._unmeasured = self._index_like = 0
 
     def begin(self) -> None:
         self._count(-1)
 
     def end(self, last: bool = False) -> None:
+        """Raises InputError with a question for the user."""
         self._count(+1)
-        if self._unit == "dbm" or 2 * self._suspect <= self._levels or (self._levels < _ENOUGH_LEVELS and not last):
+        enough = self._levels >= _ENOUGH_LEVELS
+        if self._unit == "dbm" or not self._levels or not (enough or last):
             return
-        if self._unit:
-            if self._suspect == self._levels:
-                raise InputError(
-                    f"{self._where}: no RSRP value is an {self._unit}. Are they dBm? Then leave --unit out"
-                )
-            return
-        raise InputError(
-            f"{self._where}: most RSRP values lie in 0 to 127. Are they indices? "
-            "Then say --unit lte-index or --unit nr-index; otherwise --unit dbm"
-        )
+        if not self._unit and 2 * self._index_like > self._levels:
+            raise InputError(
+                f"{self._where}: most RSRP values lie in 0 to 127. Are they indices? "
+                "Then say --unit lte-index or --unit nr-index; otherwise --unit dbm"
+            )
+        if self._unmeasured == self._levels and self._unit:
+            raise InputError(f"{self._where}: no RSRP value is an {self._unit}. Are they dBm? Then leave --unit out")
+        if self._unmeasured == self._levels and enough:
+            raise InputError(
+                f"{self._where}: none of the first {self._levels:,} RSRP values is a number from -156 to -31. "
+                "To go on all the same, say --unit dbm"
+            )
 
     def _count(self, sign: int) -> None:
         self._levels += sign * self._decoder.levels
-        self._suspect += sign * (self._decoder.unmeasured if self._unit else self._decoder.index_like)
+        self._unmeasured += sign * self._decoder.unmeasured
+        self._index_like += sign * self._decoder.index_like

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.topics import times
@@ -15,6 +15,8 @@ _WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0")
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)E\+(\d\d)")
 _GROUPED = re.compile(r"-?\d{1,3}(?:([.,])\d{3}(?:\1\d{3})*)(?:(?!\1)[.,]\d*)?")
 _LONG_NUMBER = re.compile(r"\d{10,}(?:[.,]\d*)?|\d{1,3}(?:[.,]\d{3}){3,}(?:[.,]\d*)?")
+_THOUSANDS_MARK = re.compile(r"(?<=\d)[.,' \u00a0\u202f](?=\d{3}(?!\d))")
+_DAY_ZERO = datetime(1899, 12, 30)
 _PLAIN = str.maketrans({"−": "-", "–": "-", " ": None, "\u00a0": None, "\u202f": None, "'": None, "’": None})
 
 
@@ -32,6 +34,19 @@ def identifier(text: str) -> str | None:
     if "\ufffd" in text:
         raise ValueError("not UTF-8")
     return None if text.lower() in _NO_VALUE else text
+
+
+def whole_number(text: str) -> int | None:
+    """None for a spelling of "no value". Raises ValueError for any other text that is not one."""
+    digits = identifier(_THOUSANDS_MARK.sub("", text))
+    if digits and not (digits.isdecimal() and len(digits) <= 18):
+        raise ValueError("not a whole number")
+    return int(digits) if digits else None
+
+
+def looks_like_day_number(number: float) -> bool:
+    """Spreadsheets store a time as days since 1900. These are the years 2000 to 2064."""
+    return 36_526 <= number < 60_000
 
 
 def number(text: str) -> float:
@@ -68,7 +83,14 @@ def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
                 value = plain if plain.isdecimal() else number(plain)
         return times.seconds(value, zone)
 
-    return formatted if time_format else usual
+    def day_number(value: float | str) -> float:
+        try:
+            moment = _DAY_ZERO + timedelta(milliseconds=round(number(str(value)) * 86_400_000))
+        except (ValueError, OverflowError):
+            raise ValueError("the time is not a spreadsheet's day number") from None
+        return moment.replace(tzinfo=zone).timestamp()
+
+    return {None: usual, "unix": usual, "spreadsheet": day_number}.get(time_format, formatted)
 
 
 def _check_digits(text: str) -> None:

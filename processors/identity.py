@@ -1,6 +1,5 @@
 """Gives each cell one name, where reports call cells by `<earfcn>-<pci>` and PCIs repeat across the network."""
 
-import math
 import re
 from dataclasses import replace
 
@@ -8,16 +7,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from femtowatch.processors import locator
 from femtowatch.processors.neighbourhoods import Neighbourhoods, Site
 from femtowatch.processors.state import State, pack, unpack
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import TWIN_MARK, UNLISTED_MARK, CellInfo, Inventory
 from femtowatch.topics.repeats import without_entries, without_repeats
-
-# The nearest cell with a PCI is the one meant only if the next is this many times as far.
-CLEAR_MARGIN = 2.0
-# A listed cell that is farther than this is not the one heard: the inventory lacks a nearer one.
-MAX_RANGE_M = 10_000.0
 
 _PCI = re.compile(r"^\d{1,7}-\d{1,4}$", re.MULTILINE | re.ASCII)
 _AMBIGUOUS, _UNKNOWN = -1, -2
@@ -31,7 +26,7 @@ class CellIdentity:
         self.counters = {"ambiguous_neighbour": 0, "ambiguous_serving": 0}
         self._inventory = inventory
         self._map = Neighbourhoods()
-        self._answers = _Answers(inventory.revision)
+        self._answers = _Answers(inventory)
         self._packed: np.ndarray | None = None
 
     def process(self, batch: ReportBatch) -> ReportBatch:
@@ -39,9 +34,10 @@ class CellIdentity:
         if not _PCI.search("\n".join(batch.names)):
             return batch
         if self._answers.revision != self._inventory.revision or len(self._answers.names) > _MAX_CACHED_NAMES:
-            self._answers = _Answers(self._inventory.revision)
+            self._answers = _Answers(self._inventory)
         names = self._answers.numbers(batch.names)
-        is_pci = np.array([bool(_PCI.fullmatch(name)) for name in batch.names])
+        physical = set(filter(_PCI.fullmatch, batch.names))
+        is_pci = np.array([name in physical for name in batch.names])
         report = np.repeat(np.arange(len(batch)), np.diff(batch.start))
         sites = self._settled_sites(batch)
         serving = np.where(is_pci[batch.serving], self._answers.get(sites, names[batch.serving]), names[batch.serving])
@@ -51,9 +47,10 @@ class CellIdentity:
         new[report[cell == _UNKNOWN]] = True
         for row in np.flatnonzero(new).tolist():
             entries = slice(batch.start[row], batch.start[row + 1])
-            listed = [batch.names[at] for at in (batch.serving[row], *batch.cell[entries].tolist())]
+            listed = [batch.names[batch.serving[row]], *map(batch.names.__getitem__, batch.cell[entries].tolist())]
+            pcis = [name for name in dict.fromkeys(listed) if name in physical]
             eci = 0 if batch.eci is None else int(batch.eci[row])
-            serving[row], *cell[entries] = self._resolve(listed, eci, float(batch.ts[row]))
+            serving[row], *cell[entries] = self._resolve(listed, pcis, eci, float(batch.ts[row]))
         return self._renamed(batch, serving, cell, report)
 
     def _settled_sites(self, batch: ReportBatch) -> NDArray[np.int64]:
@@ -64,36 +61,49 @@ class CellIdentity:
         sites = [self._map.known_site(batch.names[name], eci) for name, eci in keys]
         return np.array([site.number if site and site.settled else -1 for site in sites], np.int64)[pair]
 
-    def _resolve(self, names: list[str], eci: int, ts: float) -> list[int]:
+    def _resolve(self, names: list[str], pcis: list[str], eci: int, ts: float) -> list[int]:
         """The numbers of the names of one report, whose serving cell comes first."""
-        serving, inventory = names[0], self._inventory
-        home, site_name = inventory.serving(serving, eci), serving
-        if not home and len(twins := inventory.may_serve(serving, eci)) > 1:
-            home = _nearest(twins, [inventory.named(name) for name in names if name != serving])
-            if not home:
-                return [_AMBIGUOUS] * len(names)
-            site_name = home.cell
-        site = self._map.site(site_name, eci)
-        pcis = [name for name in dict.fromkeys(names) if _PCI.fullmatch(name)]
+        serving = names[0]
+        if not (placed := self._place(names, eci)):
+            return [_AMBIGUOUS] * len(names)
+        site, home = placed
         if site and not site.settled:
             self._packed = None
             if self._map.observe(site, ts, pcis):
+                self._answers.by_site.pop(site.number, None)
                 for pci in list(site.means):
                     self._meaning(site, home, pci, pci == serving, anew=True)
-        known = site.means if site and not inventory.cells else {}
-        meant = {pci: known.get(pci) or self._meaning(site, home, pci, pci == serving, anew=False) for pci in pcis}
-        if site and site.settled and site_name == serving:
-            for pci, cell in meant.items():
-                if pci in site.means or cell is None:
+        meant = self._answers.by_site.setdefault(site.number, {}) if site else {}
+        numbers = {}
+        for pci in pcis:
+            if pci in meant:
+                numbers[pci] = meant[pci]
+                continue
+            numbers[pci] = self._answers.number(cell := self._meaning(site, home, pci, pci == serving, anew=False))
+            if site and (pci in site.means or cell is None):
+                if site.settled and site.name == serving:
                     self._answers.put(site.number, pci, cell)
-        return [self._answers.number(meant.get(name, name)) for name in names]
+                meant[pci] = numbers[pci]
+        return [numbers[name] if name in numbers else self._answers.number(name) for name in names]
+
+    def _place(self, names: list[str], eci: int) -> tuple[Site | None, CellInfo | None] | None:
+        """A report's serving cell, and its row in the inventory. None if that may be one of several."""
+        serving, twins = names[0], self._inventory.may_serve(names[0], eci)
+        if len(twins) <= 1:
+            return self._map.site(serving, eci), twins[0] if twins else None
+        # An ECI that the inventory lacks needs to be placed only once.
+        site = self._map.known_site(serving, eci) if eci else None
+        home = site and next((twin for twin in twins if twin.cell == site.means.get(serving)), None)
+        if not (home := home or self._answers.locator.among(serving, twins, names)):
+            return None
+        return self._map.site(serving if eci else home.cell, eci), home
 
     def _meaning(self, site: Site | None, home: CellInfo | None, pci: str, serves: bool, anew: bool) -> str | None:
         """None if the inventory leaves it in doubt."""
         before = site.means.get(pci) if site else None
         listed = self._inventory.named(pci)
-        if near := ([home] if home else []) if serves else _in_range(listed, home):
-            found = near[0] if len(near) == 1 else _nearest(near, [[home] if home else []])
+        if near := ([home] if home else []) if serves else locator.in_range(listed, home):
+            found = near[0] if len(near) == 1 else home and locator.nearest_to(near, home)
             # A twin that is added nearby must not make a known cell vanish from these reports.
             cell = found.cell if found else before if any(info.cell == before for info in near) else None
             if site and cell and (anew or cell != before):
@@ -135,36 +145,16 @@ class CellIdentity:
     def restore(self, state: State) -> None:
         self._map = Neighbourhoods(msgspec.msgpack.decode(state["sites"].tobytes(), type=list[Site]))
         self.counters = unpack(state["counters"])
-        self._answers, self._packed = _Answers(self._inventory.revision), None
-
-
-def _nearest(twins: list[CellInfo], company: list[list[CellInfo]]) -> CellInfo | None:
-    """The twin that is clearly nearest to its company, each of which is one of some cells; or else in their area."""
-    if not (company := [cells for cells in company if cells]):
-        return None
-    metres = [_metres_to(twin, company) for twin in twins]
-    if not any(map(math.isnan, metres)):
-        near, far = sorted(metres)[:2]
-        return twins[metres.index(near)] if far > CLEAR_MARGIN * near else None
-    areas = {cells[0].area for cells in company if len(cells) == 1}
-    local = [twin for twin in twins if twin.area and twin.area in areas]
-    return local[0] if len(local) == 1 else None
-
-
-def _metres_to(cell: CellInfo, company: list[list[CellInfo]]) -> float:
-    """NaN if a location is missing."""
-    return float(sum(np.array([cell.metres_from(other) for other in cells], np.float64).min() for cells in company))
-
-
-def _in_range(cells: list[CellInfo], home: CellInfo | None) -> list[CellInfo]:
-    return [cell for cell in cells if not home or (home.metres_from(cell) or 0) <= MAX_RANGE_M]
+        self._answers, self._packed = _Answers(self._inventory), None
 
 
 class _Answers:
     """What settled sites mean by each PCI, for look-up in bulk. A cache for one revision of the inventory."""
 
-    def __init__(self, revision: int) -> None:
-        self.revision = revision
+    def __init__(self, inventory: Inventory) -> None:
+        self.revision = inventory.revision
+        self.locator = locator.Locator(inventory)
+        self.by_site: dict[int, dict[str, int]] = {}  # also of those that are not settled
         self.names: list[str] = []
         self._numbers: dict[str, int] = {}
         self._keys = np.array([np.iinfo(np.int64).max])

@@ -16,6 +16,8 @@ _PACKED = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{3})?")
 _CLOCK = r"(?:,? +|[T_])(\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,](\d+))?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)(?:{_CLOCK})?")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}})(?:{_CLOCK})?")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_NAMED_MONTH = re.compile(rf"(\d\d?)[- ]({'|'.join(_MONTHS)})[A-Z]*[- ](\d{{4}})(?:{_CLOCK})?")
 
 
 def zone_named(name: str) -> tzinfo:
@@ -68,9 +70,12 @@ def _spelled(text: str) -> datetime:
         day, separator, month, year, *clock = match.groups()
         # Only dots say that the day comes first. Telling by a 13th would read half of each month.
         if separator != ".":
-            raise ValueError("the date could be day first or month first: write the year first, or set time_format")
+            raise ValueError("the date could be day first or month first: write the year first")
+    elif match := _NAMED_MONTH.fullmatch(text):
+        day, name, year, *clock = match.groups()
+        month = str(_MONTHS.index(name) + 1)
     else:
-        raise ValueError("not a time: write Unix seconds or ISO 8601, or set time_format")
+        raise ValueError("not a time: write Unix seconds or ISO 8601")
     hour, minute, second, fraction, half, offset = clock
     hours = int(hour or 0) % 12 + 12 * (half == "PM") if half else int(hour or 0)
     offset = "Z" if offset in ("UTC", "GMT") else offset or ""

@@ -48,6 +48,8 @@ def test_no_value_drops_that_cell_alone_and_is_counted(tmp_path, nothing):
         ("2026.01.01_13.00.00", {}),
         ("2026/1/1 1:00:00 PM", {}),
         ("01.01.2026 13:00:00,000", {}),
+        ("1 Jan 2026 13:00", {}),
+        ("46023,5416666667", {"time_format": "spreadsheet"}),
         ("01/01/26 13h", {"time_format": "%d/%m/%y %Hh"}),
     ],
 )
@@ -62,6 +64,9 @@ def test_spellings_of_time(tmp_path, written, settings):
         (f"{HEADER}1.76727E+09,u,a,a,-80", "lost digits"),
         (f"{HEADER}{T},4.6E+14,a,a,-80", "lost digits"),
         (f"{HEADER}{T},u,a,a,-80,5", "6 fields"),
+        (f"{HEADER}46023.5,u,a,a,-80", ":2: .*day number"),
+        (HEADER + "".join(f"{T + n},u,a,a,(80)\n" for n in range(300)), "none of the first"),
+        (f"ts,serving_pci,pci,rsrp\n{T},1,one,-80", "not a whole number"),
         ("ts,ue,cell,rsrp\n", "no column `serving`"),
         ("ts,serving,cell,level\n", "no column `rsrp`"),
         ("ts,serving,n1_cell,n1_rsrp\n", "no column `serving_rsrp`"),

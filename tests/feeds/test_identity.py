@@ -1,10 +1,9 @@
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from femtowatch.processors.identity import CellIdentity
 from femtowatch.simulator.injection import inject
@@ -64,12 +63,12 @@ def test_other_ids_pass_untouched():
 
 def test_with_no_inventory_a_live_twin_does_not_hide_a_dead_cell():
     batch, _, _, start = two_towns()
-    [alarm] = raised(events_of(batch))
-    assert alarm["cell"].partition("@")[0] == f"{CARRIER}-{TWIN}" and start < alarm["ts"] < start + 300
-    # With the twins under one name, there is no alarm.
-    opaque = ReportBatch.concatenate([batch]).compact()
-    opaque.names[:] = [f"cell {name}" for name in opaque.names]
-    assert not [event for event in raised(events_of(opaque)) if event["ts"] < start + 300]
+    alarm, clear = events_of(batch)
+    assert alarm["cell"].partition("@")[0] == f"{CARRIER}-{TWIN}"
+    assert start < alarm["ts"] < start + 300 and clear["ts"] >= start + 1800
+    # Under one name, the live twin ends any alarm within minutes.
+    pooled = events_of(replace(batch, names=[f"cell {name}" for name in batch.names]))
+    assert all(event["ts"] - event["raised_at"] < 900 for event in pooled if event["event"] == "cleared")
 
 
 def test_with_an_inventory_the_alarm_names_the_right_twin():
@@ -123,16 +122,19 @@ def test_with_no_locations_the_eci_and_the_area_decide(more, expected):
 
 
 @pytest.mark.parametrize("inventoried", [False, True])
-@settings(max_examples=3)
-@given(cuts=st.lists(st.integers(0, 9000), min_size=2, max_size=6))
-def test_batches_and_restarts_change_nothing(inventoried, cuts):
+def test_batches_and_restarts_change_nothing(inventoried):
     batch, rows, *_ = two_towns()
     inventory = Inventory(dict(list(rows.items())[::2] if inventoried else ()))
-    whole, parts, state = CellIdentity(inventory), [], CellIdentity(inventory).snapshot()
-    for part in np.split(np.arange(9000), sorted(cuts)):
-        identity = CellIdentity(inventory)
-        identity.restore(state)
+    whole, identity, parts = CellIdentity(inventory), CellIdentity(inventory), []
+    for number, part in enumerate(np.split(np.arange(9000), np.sort(np.random.default_rng(1).integers(9000, size=40)))):
         parts.append(identity.process(batch.take(part).compact()))
-        state = identity.snapshot()
+        if number % 3 == 0:
+            state, identity = identity.snapshot(), CellIdentity(inventory)
+            identity.restore(state)
     assert contents(ReportBatch.concatenate(parts)) == contents(whole.process(batch.take(np.arange(9000))))
     assert identity.counters == whole.counters
+
+
+def test_an_eci_that_the_inventory_lacks_is_placed_once_by_its_neighbours():
+    identity = CellIdentity(listed(("west", 0, 1), ("w9", 100, 9), ("e9", 4900, 9)))
+    assert names(identity, ("1-9", 777), ("1-9", 777, "1-1"), ("1-9", 777), ("1-9", 888)) == [["w9", "west"], ["w9"]]

@@ -19,7 +19,8 @@ A = CellInfo("a", name="Mill; Lane", x_m=1234.5, y_m=-1, earfcn=38400, pci=0)
     "text",
     [
         'cell,name,x_m,y_m,earfcn,pci\na,"Mill; Lane",1234.5,-1,38400,0\n',
-        '\ufeffSites\r\n\r\nCell ID;Name;X (m);Y (m);EARFCN;PCI;Owner\r\n a ;"Mill; Lane";1.234,5;−1;38.400;0,0;me\r\n;;\r\n',
+        "\ufeffSites\r\n\r\nCell ID;Name;X (m);Y (m);EARFCN;PCI;Owner\r\n"
+        ' a ;"Mill; Lane";1.234,5;−1;38.400;0,0;me\r\n;;\r\n',
         "cell\tname\tx\ty\tearfcn\tpci\tlat\tlon\na\tMill; Lane\t1234.5\t-1\na\t\t\t\t38400.0\t0\tNIL\t-\n",
     ],
 )
@@ -42,6 +43,7 @@ def test_an_inventory_as_people_save_it(tmp_path, text):
         ("cell,maintenance\na,2026-01-02/2026-01-01", "does not end after it starts"),
         ("cell,sleep\na,01:00-05:00 Mars", "unknown time zone"),
         ("cell,retired\na,01/02/2026", "day first or month first"),
+        ("cell,retired\na,46023", "too small"),
         ("cell,name\na,Köln".encode("cp1252"), "UTF-8"),
     ],
 )

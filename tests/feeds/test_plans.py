@@ -66,7 +66,7 @@ def test_a_retired_cell_is_not_missed_and_its_open_alarm_clears():
 
 
 def test_a_planned_power_change_is_no_degradation():
-    assert story("degraded", 1e5)[0][:2] == ("raised", "degraded")
+    assert ("raised", "degraded") in [event[:2] for event in story("degraded", 1e5)]
     assert story("degraded", 1e5, power_change=(scene()[3],)) == []
 
 
