@@ -76,8 +76,8 @@ def try_default(seed: int, power_dbm: float, settings: DetectorSettings, longer:
     lasting = LONG_OUTAGE_ROUNDS if longer else OUTAGE_ROUNDS
     dead, outages = _waves(seed, _DEFAULT_LEARNING_ROUNDS, lasting)
     raised, _ = _run_default(World(seed, power_dbm), settings, dead)
-    tests = np.sum(~dead[_DEFAULT_LEARNING_ROUNDS:])
-    tally = _tally(_delays(raised, outages, lasting), tests, np.sum(raised & ~dead))
+    tests = np.count_nonzero(~dead[_DEFAULT_LEARNING_ROUNDS:])
+    tally = _tally(_delays(raised, outages, lasting), tests, np.count_nonzero(raised & ~dead))
     return {DEFAULT_GIVEN_LONGER if longer else DEFAULT: tally}
 
 

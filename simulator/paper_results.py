@@ -58,8 +58,8 @@ def measure(
         _wait([(1, compared), (2, ours), (3, longer), (3, sent), (0.3, [tracks, errors, lags])], progress)
     finally:
         pool.shutdown(cancel_futures=True)
-    tallies = {
-        scheme: np.rec.fromarrays(np.moveaxis(counts, -1, 0), names=Tally._fields)
+    tallies: dict[str, np.ndarray] = {
+        scheme: np.rec.fromarrays(np.moveaxis(counts, -1, 0), [(field, float) for field in Tally._fields])
         for scheme, counts in (_stack_grid(compared) | _stack_grid(ours) | _stack_grid(longer)).items()
     }
     return Results(

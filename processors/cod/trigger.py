@@ -42,7 +42,7 @@ class CodTrigger:
         self._make_room()
         level_db = batch.rsrp_dbm.astype(np.float64) - self._rules.noise_dbm
         columns = (stamps, batch.ts, numbers[batch.serving], batch.start, numbers[batch.cell], level_db)
-        reports = rounds.Reports(*(np.require(column, requirements="CW") for column in columns))
+        reports = rounds.Reports._make(np.require(column, requirements=["C", "W"]) for column in columns)
         parts, done = [np.zeros(0, ROW)], 0
         while done < len(batch):
             out = np.zeros(_ROWS_AT_A_TIME + 2 * len(self._cells.names), ROW)
@@ -75,5 +75,8 @@ class CodTrigger:
             self._sites_m = np.concatenate((self._sites_m, [site_m(self._inventory, name) for name in new]))
         if len(self._tallies) < len(self._cells.names):
             self._tallies = grown(self._tallies, len(self._cells.names))
-            spare = Benchmarks.empty(len(self._tallies) - len(self._benchmarks.taken), self._settings)
-            self._benchmarks = Benchmarks(*map(np.concatenate, zip(self._benchmarks, spare, strict=True)))
+            spare: tuple[np.ndarray, ...] = Benchmarks.empty(
+                len(self._tallies) - len(self._benchmarks.taken), self._settings
+            )
+            held: tuple[np.ndarray, ...] = self._benchmarks
+            self._benchmarks = Benchmarks._make(np.concatenate(both) for both in zip(held, spare, strict=True))
