@@ -8,6 +8,7 @@
 
 import itertools
 import math
+from bisect import insort
 from collections import deque
 from collections.abc import Iterator
 
@@ -133,7 +134,7 @@ class Simulation:
         served[[self._index[fault.cell] for fault in self.faults]] = -1
         if served.max() >= 0:
             fault = Fault(self.layout.names[served.argmax()], "outage", start, start + self.town.fault_s)
-            self.faults.insert(0, fault)
+            insort(self.faults, fault, key=lambda each: each.start)
             self._begin(fault)
 
     def _note_witnesses(self) -> None:
