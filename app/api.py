@@ -38,8 +38,8 @@ class Detector:
     []
 
     `cells` is an inventory file. `on_refusal` is called with each bad message, and the others go on; without it, a
-    bad message raises InputError and none of that call's messages is used. With `live`, observations do not wait for
-    a report whose clock is in doubt. The other keywords are the detector's and the estimator's settings.
+    bad message raises InputError and none of that call's messages is used. The other keywords are the detector's and
+    the estimator's settings.
     """
 
     def __init__(
@@ -47,12 +47,11 @@ class Detector:
         *,
         cells: str | PathLike[str] | None = None,
         on_refusal: Callable[[Refusal], object] | None = None,
-        live: bool = False,
         **settings: Any,
     ) -> None:
         detector, sensing = build_settings(settings, DetectorSettings, SensingSettings)
         inventory = inventories.load(FeedSettings(cells=str(cells) if cells else None))
-        self._pipeline = Pipeline(detector, sensing, inventory, live)
+        self._pipeline = Pipeline(detector, sensing, inventory)
         self._on_refusal = on_refusal or _refuse
         self._use_key(new_key())
 
@@ -76,6 +75,10 @@ class Detector:
         """
         batch = self._decoded(reports, self._decoder.decode)
         return self._pipeline.push(batch, self._decoded(observations, decode_observations) if observations else ())
+
+    def flush(self) -> list[Event]:
+        """In a live job with observations, when no input is waiting: stop holding one kind back for the other."""
+        return self._pipeline.release(self._pipeline.newest)
 
     def finish(self) -> list[Event]:
         """At the end of a feed: decide on the last few messages, which may wait for their clock to be confirmed."""

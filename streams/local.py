@@ -25,20 +25,14 @@ MAX_SKEW_S = 35.0
 
 
 class Pipeline:
-    """Reports and observations in, alarms and notices out.
-
-    Beside observations, a report that waits for its clock to be confirmed holds them back too, so that a replay is
-    exact. With `live` it does not, and sensors raise their alarms on time on a night with hardly a phone.
-    """
+    """Reports and observations in, alarms and notices out."""
 
     def __init__(
         self,
         settings: DetectorSettings | None = None,
         sensing_settings: SensingSettings | None = None,
         inventory: Inventory | None = None,
-        live: bool = False,
     ) -> None:
-        self._live = live
         settings, inventory = settings or DetectorSettings(), inventory or Inventory()
         self._sensing_settings = sensing_settings or SensingSettings()
         self.fap = FapStage(settings, inventory)
@@ -53,6 +47,11 @@ class Pipeline:
         """Event time in Unix seconds; -inf before the first input."""
         return self.mbs.clock
 
+    @property
+    def newest(self) -> float:
+        """The clock of whichever kind of message is ahead."""
+        return max(self.mbs.clocks().values())
+
     def push(self, reports: ReportBatch | None, observations: Sequence[Observation] = ()) -> list[Event]:
         """Take the next stretch of the feed. How the feed is cut into stretches changes nothing."""
         events, self.estimates = [], []
@@ -62,12 +61,14 @@ class Pipeline:
         if reports:
             events += self._send(REPORTS, self.fap.process(reports))
         if self.sensing:
-            horizon = max(self.mbs.clocks().values()) - MAX_SKEW_S
+            horizon = self.newest - MAX_SKEW_S
             events += self.mbs.advance(OBSERVATIONS, horizon)
-            if not self._live:
-                horizon = min(horizon, self.fap.held_from - MAX_SKEW_S)
-            events += self.mbs.advance(REPORTS, horizon)
+            events += self.mbs.advance(REPORTS, min(horizon, self.fap.held_from - MAX_SKEW_S))
         return events
+
+    def release(self, until: float) -> list[Event]:
+        """On a live feed: stop waiting for either kind of message up to this event time. What still comes is late."""
+        return self.mbs.advance(OBSERVATIONS, until) + self.mbs.advance(REPORTS, until) if self.sensing else []
 
     def finish(self) -> list[Event]:
         """At the end of the feed: decide on all that is held."""

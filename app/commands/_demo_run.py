@@ -112,7 +112,7 @@ class _WatchedPipeline:
     """A pipeline that feeds the metrics as a worker's agents do, so that the same dashboards and alerts work."""
 
     def __init__(self, inventory: Inventory, settings: MetricsSettings) -> None:
-        self._pipeline = Pipeline(inventory=inventory, live=True)
+        self._pipeline = Pipeline(inventory=inventory)
         self.metrics = Metrics(settings, inventory)
         self._fap, self._sensing, self._mbs = (self.metrics.own(stage, 0) for stage in ("fap", "sensing", "mbs"))
         self._pipeline.on_triggers = self._triggered

@@ -1,8 +1,10 @@
 """One run of `femtowatch detect`."""
 
+import select
 import signal
 import sys
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -29,6 +31,7 @@ from femtowatch.topics.pseudonyms import UNSTORED_KEY
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # So many reports in a row, all too old to use, are no stragglers.
 _GONE_BACK_AFTER = 1000
+_LIVE_WAIT_S = 2.0
 
 
 class Outputs(NamedTuple):
@@ -52,13 +55,15 @@ class Run:
         self._paths, self._feed, self._outputs = paths, feed, outputs
         self._piped = "-" in paths
         inventory = cells.load(feed, paths)
-        self._pipeline = Pipeline(detector, sensing, inventory, live=self._piped and not sys.stdin.seekable())
+        self._pipeline = Pipeline(detector, sensing, inventory)
         self._state = StateFile(outputs.state) if outputs.state else None
         self._resumed = bool(self._state and self._state.load(self._pipeline))
         self._recorder = Recorder(inventory) if outputs.report else None
         self._print = _printer(outputs.layout or ("table" if sys.stdout.isatty() else "json"))
         self._tally = Tally(before=Counter(self._pipeline.counts()))
         self._told_gone_back = False
+        self._live = self._piped and not sys.stdin.seekable()
+        self._held_at: deque[tuple[float, float]] = deque()  # wall time, and the newest event time then
 
     def execute(self) -> None:
         try:
@@ -84,6 +89,9 @@ class Run:
                     if refused:
                         refused.write(b"".join(map(_refusal_line, chunk.refusals)))
                     self._take(chunk)
+                if self._live and self._pipeline.mbs.held_rows and (until := self._waited_out()):
+                    with interrupts.deferred():
+                        self._emit(self._pipeline.release(until))
                 clock = self._pipeline.clock
                 show(chunk.progress, f"{self._tally.reports:,} reports" + (f", {utc(clock)}" if clock > 0 else ""))
 
@@ -95,6 +103,15 @@ class Run:
             output.note(
                 f"The feed has gone back: reports over an hour before {utc(self._pipeline.fap.clock)} are dropped."
             )
+
+    def _waited_out(self) -> float | None:
+        """The event time up to which rows have waited long enough for the other kind of message."""
+        self._held_at.append((time.monotonic(), self._pipeline.newest))
+        select.select([sys.stdin], [], [], _LIVE_WAIT_S)
+        until = None
+        while self._held_at and time.monotonic() - self._held_at[0][0] >= _LIVE_WAIT_S:
+            until = self._held_at.popleft()[1]
+        return until
 
     def _emit(self, events: list[Event], reports: ReportBatch | None = None) -> None:
         self._tally.saw(events)

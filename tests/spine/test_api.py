@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from femtowatch import Detector, InputError, Report
-from tests.spine.town import expected, town
+from tests.spine.town import expected, observations_to_first_alarm, town
 
 
 def test_dicts_json_and_single_reports_give_the_alarms_of_detect(tmp_path):
@@ -20,6 +20,11 @@ def test_dicts_json_and_single_reports_give_the_alarms_of_detect(tmp_path):
     events += detector.process(line.decode() for line in lines[20_000:]) + detector.finish()
     assert events == expected()
     assert detector.open_alarms() == [] and "healthy" in {cell.state for cell in detector.cells()}
+
+
+def test_flush_ends_the_wait_for_reports():
+    (observations, alarm), detector = observations_to_first_alarm(), Detector()
+    assert (detector.process(observations=observations), detector.flush()) == ([], [alarm])
 
 
 def test_it_takes_what_a_notebook_has():

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import msgspec
 import orjson
 import pytest
 from click.testing import CliRunner
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from femtowatch.cli import cli
 from femtowatch.processors import state_codec
 from femtowatch.topics.decode import ReportDecoder
-from tests.spine.town import alarms, expected, town
+from tests.spine.town import alarms, expected, observations_to_first_alarm, town
 
 DETECT = [sys.executable, "-m", "femtowatch", "detect"]
 
@@ -131,6 +132,14 @@ def test_a_live_pipe_gets_its_alarm_at_once_and_ctrl_c_saves_quietly(tmp_path):
         assert process.wait() == 130 and b"Traceback" not in process.stderr.read()
     rest = detect(write(tmp_path / "rest.jsonl", lines[enough:]), "--state", tmp_path / "state")
     assert events(rest.stdout) == expected()[1:]
+
+
+def test_on_a_live_pipe_sensors_do_not_wait_for_phones():
+    observations, alarm = observations_to_first_alarm()
+    with subprocess.Popen([*DETECT, "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(text(map(msgspec.json.encode, observations)))
+        process.stdin.flush()
+        assert orjson.loads(process.stdout.readline()) == alarm
 
 
 def test_a_closed_pipe_ends_it_quietly(feed):

@@ -18,7 +18,7 @@ from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
-from tests.spine.town import TOWN, alarms, cut, events_of, expected, reports, town
+from tests.spine.town import TOWN, alarms, cut, events_of, expected, reports, sensed_stretches, town
 
 WEEK = 7 * 86400.0
 shares = st.floats(0, 1)
@@ -143,12 +143,6 @@ def test_the_order_in_which_partitions_arrive_changes_nothing(seed):
     queues = {name: iter(messages) for name, messages in sent.items()}
     in_turn = decided(list(sent), [message for messages in sent.values() for message in messages])
     assert alarms(in_turn) and decided(list(sent), [next(queues[name]) for name in turns]) == in_turn
-
-
-@functools.cache
-def sensed_stretches():
-    town = TOWN.but(faps=8, hours=2, learn_hours=1, outages=2, late_share=0, sensing_period_s=20)
-    return list(simulate(town.but(residents_per_fap=0.3, walkers_per_fap=0), seed=3))
 
 
 @pytest.mark.parametrize("stride_s", [47, 1000])

@@ -34,6 +34,21 @@ def expected():
     return events
 
 
+@functools.cache
+def sensed_stretches():
+    """A town with few phones, whose FAPs also sense."""
+    sensing = TOWN.but(faps=8, hours=2, learn_hours=1, outages=2, late_share=0, sensing_period_s=20)
+    return list(simulate(sensing.but(residents_per_fap=0.3, walkers_per_fap=0), seed=3))
+
+
+@functools.cache
+def observations_to_first_alarm():
+    """With no reports: the observations up to the step that decides an alarm, and that alarm."""
+    observations, pipeline = [each for stretch in sensed_stretches() for each in stretch.observations], Pipeline()
+    alarm = (pipeline.push(None, observations) + pipeline.finish())[0]
+    return [each for each in observations if each.ts <= alarm["ts"] + 0.001], alarm
+
+
 def cut(batch: ReportBatch, *places):
     edges = [0, *sorted(places), len(batch)]
     return [batch.take(np.arange(start, end)).compact() for start, end in itertools.pairwise(edges)]
