@@ -8,7 +8,7 @@ import numpy as np
 from femtowatch.processors import alarms
 from femtowatch.processors.calibrated import evidence, sprt, tails
 from femtowatch.processors.calibrated.docket import Docket
-from femtowatch.processors.calibrated.layout import NEVER
+from femtowatch.processors.calibrated.layout import FAULT_NATS, NEVER
 from femtowatch.processors.calibrated.overview import overview
 from femtowatch.processors.calibrated.plans import due_power_changes, is_changing_power
 from femtowatch.processors.calibrated.suspicions import Suspicion
@@ -23,9 +23,10 @@ _CHORES_EVERY_S = 120.0
 _RECHECK_S = 10.0
 _LEASE_GRACE_S = 6.0  # for a phone that still hears the cell to say so
 _WAKING_S = 120.0  # for sensors to see a cell come back after planned silence
-_PROBATION_S = 30.0
-_DISSENT_NATS = 6.0
+_PROBATION_S = 300.0
+_DISSENT_NATS = 2.5
 _DEGRADED_FOR_S = 20.0  # time for other phones to contradict a level
+_CLEARLY_WEAK_DB = 8.0
 _WARY_S = 1800.0
 _MEMORY_S = 14 * 86_400.0  # of refuted peaks
 _SUSPICION_KINDS: dict[int, FaultKind] = {
@@ -38,8 +39,8 @@ _SUSPICION_KINDS: dict[int, FaultKind] = {
 class Outage(msgspec.Struct):
     """An open `outage` alarm, and the claims that it is over."""
 
+    since: float
     missed_at: float
-    many_witnesses: bool
     claimant: int = SEVERAL
     claimed_at: float = 0.0
     discredited: list[int] = []
@@ -179,9 +180,8 @@ class CalibratedDecider:
         is_doubted = doubted != sprt.NO_WITNESS
         needed = threshold - (score - nats)
         found = evidence.of_outage(misses, docket.faps(misses), nats, needed, sensed, now, is_doubted)
-        many_witnesses = found["phones"] >= sprt.DISSENT_PHONES
         missed_at = float(misses["ts"].max(initial=case["sensed_ts"] if sensed else NEVER))
-        self._ledger.outages[cell] = Outage(missed_at, many_witnesses, discredited=[doubted] * is_doubted)
+        self._ledger.outages[cell] = Outage(since, missed_at, discredited=[doubted] * is_doubted)
         case["alarmed"] = True
         self._raise(cell, "outage", now, found, since if is_doubted else None)
 
@@ -195,8 +195,8 @@ class CalibratedDecider:
             return self._clear(cell, "outage", now, "sensors see it transmitting again")
         if witness == SEVERAL and not outage.discredited:
             return self._clear(cell, "outage", now, "heard again by several phones")
-        recent = self._docket.misses_since(cell, ts - 10 * _PROBATION_S, witness)
-        if witness == SEVERAL or outage.claimant != SEVERAL or not (outage.many_witnesses or len(recent) > 2):
+        against = set(self._docket.misses_since(cell, outage.since, witness)["witness"].tolist())
+        if witness == SEVERAL or outage.claimant != SEVERAL or len(against) < sprt.DISSENT_PHONES:
             return self._clear(cell, "outage", now, "heard again")
         outage.claimant, outage.claimed_at = witness, ts
         self._recheck(cell, now + _PROBATION_S)
@@ -206,7 +206,7 @@ class CalibratedDecider:
         if outage.claimant == SEVERAL:
             return
         dissent = self._docket.misses_since(cell, outage.claimed_at, outage.claimant)
-        if (dissent["nats"] - sprt.TOLL_NATS * dissent["rows"]).clip(0).sum() < _DISSENT_NATS:
+        if dissent["nats"].sum() < _DISSENT_NATS:
             return self._clear(cell, "outage", now, "heard again")
         outage.discredited = [*outage.discredited[-3:], outage.claimant]
         outage.claimant = SEVERAL
@@ -223,11 +223,16 @@ class CalibratedDecider:
         suspicion = self._ledger.suspicions[kind].setdefault(name, Suspicion(since, window_s))
         suspicion.add(now, source, nats, sprt.witness_of(source, tag), names[fap] if fap >= 0 else "")
         suspicion.expected_dbm, suspicion.observed_dbm = expected_dbm, observed_dbm
-        if name in self._ledger.open[kind] or name in self._ledger.outages or len(suspicion.witnesses) < 2:
+        # An open outage stands against a lone phone's word, unless that phone hears the cell clearly weaker.
+        overturns = name in self._ledger.outages and observed_dbm <= expected_dbm - _CLEARLY_WEAK_DB
+        if name in self._ledger.outages and not overturns:
+            return None
+        if name in self._ledger.open[kind] or not (overturns or len(suspicion.witnesses) > 1):
             return None
         threshold = self._threshold(kind)
         lasting = suspicion.lasts(now, threshold, _DEGRADED_FOR_S * (kind == "degraded"))
         if lasting and not is_changing_power(self._inventory, name, now):
+            self._clear(name, "outage", now, "heard again, but weakly")
             needed = threshold - (suspicion.score - suspicion.nats)
             self._raise(name, kind, now, evidence.of_suspicion(kind, suspicion, needed))
 
@@ -237,12 +242,12 @@ class CalibratedDecider:
             return
         # One served phone refutes every source; a level is vouched for by each source alone.
         held = suspicion.by_source.pop(source, 0.0)
-        if kind == "degraded" and suspicion.nats > max(held, _DISSENT_NATS):
+        if kind == "degraded" and suspicion.nats > max(held, FAULT_NATS):
             return
         del self._ledger.suspicions[kind][cell]
         if cell in self._ledger.open[kind]:
             self._clear(cell, kind, now, "back at its usual level" if kind == "degraded" else "serving phones again")
-        else:
+        elif suspicion.peak < self._threshold(kind):
             self._ledger.peaks[kind][tails.peak_bin(suspicion.peak)] += 1
 
     def _raise(self, cell: str, kind: FaultKind, now: float, found: dict, last_heard: float | None = None) -> None:

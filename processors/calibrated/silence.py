@@ -45,8 +45,9 @@ def sighted(work: Record, out: np.ndarray, cell: Record, number: int) -> None:
         cell.dissent = _DISSENT_NATS if cell.evidence >= FAULT_NATS else 0.0
     cell.last_heard = cell.last_miss = cell.untold_from = ts
     cell.evidence = cell.untold = cell.untold_window_s = 0.0
-    witness = work.witness if ts - cell.others_heard > _ALONE_S else SEVERAL
-    if ts > cell.told_until or (cell.told_witness != SEVERAL and witness != cell.told_witness):
+    contradicted = cell.dissent >= _DISSENT_NATS
+    witness = work.witness if contradicted or ts - cell.others_heard > _ALONE_S else SEVERAL
+    if ts > cell.told_until or (witness != cell.told_witness and (contradicted or cell.told_witness != SEVERAL)):
         cell.told_until, cell.told_witness = ts + _LEASE_S, witness
         tell(work, out, Kind.HEARD, number, ts, _LEASE_S).witness = witness
         if ts - cell.watch_told > min(_WATCH_EVERY_S, cell.watch_told - cell.watched_from):

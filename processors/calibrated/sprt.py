@@ -16,7 +16,7 @@ from femtowatch.topics.triggers import NO_CELL, SEVERAL, Kind
 
 MISSES = 24
 DISSENT_PHONES = 3
-TOLL_NATS = 0.6  # where a cell may well be on the air, only clear misses count against it
+_TOLL_NATS = 0.6  # where a cell may well be on the air, only clear misses count against it
 _DISSENT_NATS = 3.0
 _WARY_NATS = 6.0
 _DISSENT_AFTER_S = 60.0
@@ -121,7 +121,7 @@ def assess(
     case, misses, links = cases[cell], all_misses[cell], all_links[cell]
     since = _silent_since(case, links, NO_WITNESS)
     wary = now < case.wary_until
-    nats, window_s, _ = _test(case, misses, since, NO_WITNESS, TOLL_NATS if wary else 0.0)
+    nats, window_s, _ = _test(case, misses, since, NO_WITNESS, _TOLL_NATS if wary else 0.0)
     sensed = np.float64(case.sensed_nats) if _sensed(case) else 0.0
     if sensed > 0:
         window_s = max(window_s, min(max(case.sensed_ts - case.last_heard, 1.0), MAX_WINDOW_S))
@@ -132,7 +132,7 @@ def assess(
     if doubted != SEVERAL:
         # One phone must not keep a dead cell alive: run the test again without it.
         alone_since = _silent_since(case, links, doubted)
-        dissent, window_s, phones = _test(case, misses, alone_since, doubted, TOLL_NATS)
+        dissent, window_s, phones = _test(case, misses, alone_since, doubted, _TOLL_NATS)
         if phones >= DISSENT_PHONES and now - alone_since > _DISSENT_AFTER_S:
             dissent_score = (
                 dissent + np.log(window_s + 1e-9) - _DISSENT_NATS - _chronic_nats(case, now) - wary * _WARY_NATS

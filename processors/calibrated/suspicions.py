@@ -14,6 +14,7 @@ class Suspicion(msgspec.Struct):
     window_s: float = 1.0
     peak: float = 0.0
     rows: int = 0
+    falling: bool = False
     passed_at: float | None = None
     expected_dbm: float = 0.0
     observed_dbm: float = 0.0
@@ -31,12 +32,14 @@ class Suspicion(msgspec.Struct):
         return self.nats + math.log(min(max(self.window_s, 1.0), MAX_WINDOW_S))
 
     def lasts(self, now: float, threshold: float, for_s: float) -> bool:
-        """Whether the score has been at the threshold, at every row, for that long."""
-        self.passed_at = (self.passed_at or now) if self.score >= threshold else None
+        """Whether the score has been at the threshold, and not falling, for that long."""
+        self.passed_at = (self.passed_at or now) if self.score >= threshold and not self.falling else None
         return self.passed_at is not None and now - self.passed_at >= for_s
 
     def add(self, now: float, source: int, nats: float, witness: int, fap: str) -> None:
         """`nats` is all that the source now holds, not an increment."""
+        if nats != (before := self.by_source.get(source, 0.0)):
+            self.falling = nats < before
         self.by_source[source] = nats
         self.rows += 1
         self.peak = max(self.peak, self.score)

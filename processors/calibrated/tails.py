@@ -15,7 +15,6 @@ _LOWEST_PEAK = 9.0  # lower ones do not all reach the MBS agent
 _TAIL_PEAKS = 150
 _PRIOR_PEAKS = 40  # weight of the assumption that the tail is as theory has it
 _AIM = 0.4  # of the budget, for each test
-_OVERSHOOT = 0.5  # evidence comes in steps, which jump past the threshold; simulations put this near 0.2
 
 
 @entry
@@ -29,7 +28,7 @@ def threshold(false_alarms_per_cell_day: float, peaks: np.ndarray, watched_s: fl
     above = np.cumsum(peaks[::-1])[::-1]
     start = max(int(_LOWEST_PEAK / _BIN_NATS), int(np.count_nonzero(above >= _TAIL_PEAKS)) - 1)
     count, allowed = above[start], _AIM * max(watched_s, 1.0) / mean_gap_s
-    least = float(np.log(_OVERSHOOT * mean_gap_s))
+    least = float(np.log(mean_gap_s))
     if count <= allowed:
         return least
     # The tail is taken as exponential. Its scale comes from the bulk, since the very top holds real, brief faults.

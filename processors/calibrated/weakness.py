@@ -22,7 +22,7 @@ _TRIGGER_NATS = 9.0
 _ON_AIR_NATS = 1.5
 _CEILING_NATS = 36.0
 _MOST_NATS = 7.0
-_TEMPER = 0.6  # errors of the benchmark repeat from phone to phone, so evidence for a change is discounted
+_TEMPER = 0.56  # errors of the benchmark repeat from phone to phone, so evidence for a change is discounted
 
 
 @kernel
@@ -105,9 +105,10 @@ def share_miss(pool: Record, work: Record, cell: Record, track: Record, nats: fl
 
 
 @kernel
-def end_silence(cell: Record) -> None:
+def end_silence(work: Record, cell: Record) -> None:
     """The misses of a long silence fit an outage that is now over just as well, so they must be earned again."""
-    if cell.evidence >= FAULT_NATS and not cell.is_weak:
+    one_phones_word = cell.dissent >= 2 * FAULT_NATS and cell.weak_levels < 2 * _ON_AIR_NATS
+    if (one_phones_word and work.witness != cell.heard_by) or (cell.evidence >= FAULT_NATS and not cell.is_weak):
         cell.weakness = min(cell.weakness, FAULT_NATS)
         cell.weak_levels = max(cell.weak_levels, 0.0)
         cell.was_silent = True

@@ -68,7 +68,7 @@ def weigh_misses(
 def weigh_levels(pool: Record, work: Record, out: np.ndarray, benchmark: Benchmark, tracks: np.ndarray) -> None:
     for position in range(work.listed):
         cell = benchmark.cells[work.cell[position]]
-        weakness.end_silence(cell)
+        weakness.end_silence(work, cell)
         if work.track[position] >= 0:
             track = tracks[work.track[position]]
             cell.watch_visits += track.place_hits == 0
