@@ -1,4 +1,4 @@
-"""Runs every benchmark, or those named, each in a process of its own."""
+"""Runs every benchmark of speed and size, or those named, each in a process of its own."""
 
 import argparse
 import os
@@ -12,6 +12,8 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 # Idle BLAS threads spin, and their CPU time would be counted as work.
 ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+# These measure how well faults are found, take minutes, and run only when named.
+ON_REQUEST = ("fusion", "gnmf_input", "scale_out")
 
 
 def available() -> list[str]:
@@ -30,7 +32,7 @@ def main() -> None:
     known = available()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}")
-    names = parser.parse_args().names or known
+    names = parser.parse_args().names or [name for name in known if name not in ON_REQUEST]
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is called {unknown[0]}; there are {', '.join(known)}")
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"

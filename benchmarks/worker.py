@@ -12,7 +12,7 @@ from tests.kafka import Kafka
 
 BATCH_SIZES = (500, 20)
 FEW = 2_000  # reports in the run that measures start-up and shutdown
-FAUST_REPORTS = 40_000  # the whole topic would take it minutes
+FAUST_REPORTS = 20_000  # the whole topic would take it minutes
 QUIX = "Quix Streams, a stateful counter"
 
 # A consumer takes the topic's first reports, and gives how many it took and what that cost.
