@@ -36,7 +36,7 @@ def random_town(rng: np.random.Generator) -> Town:
         return spread(low, high) if rng.random() < 0.25 else otherwise
 
     period_s = sometimes(0.5, 60, otherwise=5.12)
-    connection_s = period_s * spread(5, 80)
+    connection_s = period_s * sometimes(80, 2000, otherwise=spread(5, 80))
     return Town(
         hours=1e4,
         outages=0,

@@ -14,17 +14,17 @@ _NAMES = """
     gap change shift common gone new
     run place_misses expected_hits spent
     just_heard hits place_hits presence above_floor above_worst above_best was_strongest was_serving drift
-    margin spreads
-    looked with_wide without_wide with_narrow without_narrow with_tight without_tight odds high_odds share lately
+    margin spreads trend
+    looked with_wide without_wide with_narrow without_narrow with_tight without_tight odds share lately
     since_wide since_narrow usual_above_floor usual_above_best usual_margin
 """
 AT = namedtuple("AT", _NAMES)(*range(FEATURES))  # type: ignore[misc]
-_LOG_COUNT = np.log1p(np.arange(256)).astype(np.float32)
+_LOG_COUNT = np.log1p(np.arange(1024)).astype(np.float32)
 
 
 @kernel
 def _log_count(count: int) -> np.float32:
-    return _LOG_COUNT[min(count, 255)]
+    return _LOG_COUNT[min(count, 1023)]
 
 
 @kernel
@@ -97,7 +97,8 @@ def _describe_past(
     x[AT.just_heard] = track.run == 0
     x[AT.hits] = 0.5 * _log_count(np.int64(track.hits))
     x[AT.place_hits] = 0.5 * _log_count(np.int64(track.place_hits))
-    x[AT.presence] = track.presence
+    x[AT.presence] = 1 / (1 + track.mean_run)
+    x[AT.trend] = _squash(np.float64(track.last_dbm - track.level_dbm), 2.0)
     x[AT.above_floor] = _squash(track.level_dbm - pool.floor_dbm - 2, 4.0)
     x[AT.above_worst] = _squash(track.level_dbm - worst_dbm, 8.0)
     x[AT.above_best] = _squash(track.level_dbm - best_dbm, 10.0)
@@ -118,14 +119,13 @@ def _describe_opinion(pool: Record, work: Record, track: Record, best_dbm: float
     x[AT.with_narrow] = 0.15 * track.with_narrow + 1.3
     x[AT.without_narrow] = 0.15 * track.without_narrow + 1.3
     x[AT.without_tight] = 0.15 * track.without_tight + 1.3
-    x[AT.odds] = _squash(np.float64(track.with_narrow - track.without_narrow), 3.0)
     x[AT.share] = 2 * track.share
     x[AT.lately] = 0.3 * track.with_lately
     x[AT.since_wide] = 0.3 * track.since_wide
     x[AT.since_narrow] = 2 * track.since_narrow
     if track.share > 0:
         x[AT.with_tight] = 0.15 * track.with_tight + 1.3
-        x[AT.high_odds] = 0.25 * min(max(track.with_narrow - track.without_narrow, 0.0), 12.0)
+        x[AT.odds] = 0.25 * min(max(track.with_narrow - track.without_narrow, 0.0), 12.0)
         x[AT.usual_above_floor] = _squash(track.usual_dbm - pool.floor_dbm - 2, 6.0)
         x[AT.usual_above_best] = _squash(track.usual_dbm - best_dbm, 10.0)
         x[AT.usual_margin] = 0.1 * min(track.usual_dbm - cut_dbm, 30.0)

@@ -91,7 +91,7 @@ def follow(phone: Record, tracks: np.ndarray, cell: int) -> int:
     track.run = min(phone.reports, _COUNT_LIMIT)
     track.hits = track.place_hits = track.place_misses = track.judged_run = 0
     track.was_strongest = track.was_serving = track.was_refused = track.looked = False
-    track.spent = track.level_dbm = track.presence = track.drift = track.expected_hits = 0.0
+    track.spent = track.level_dbm = track.mean_run = track.drift = track.expected_hits = 0.0
     track.chance = UNSCORED_NATS
     track.heard_at = NEVER
     return number
@@ -165,7 +165,6 @@ def remember(pool: Record, work: Record, phone: Record, tracks: np.ndarray) -> N
         else:
             track.run = min(track.run + 1, _COUNT_LIMIT)
             track.place_misses = min(track.place_misses + 1, _COUNT_LIMIT)
-            track.presence -= track.presence / np.float32(min(track.hits + track.run, 12))
             track.drift += drift
     phone.mobility += (work.moved - phone.mobility) / min(phone.reports, 8) if phone.reports else 0.0
     phone.reports = min(phone.reports + 1, _COUNT_LIMIT)
@@ -184,7 +183,9 @@ def _remember_hit(work: Record, track: Record) -> None:
     track.place_hits = min(track.place_hits + 1, _COUNT_LIMIT)
     track.level_dbm += (level_dbm - track.level_dbm) / np.float32(min(track.place_hits, 6))
     track.hits = min(track.hits + 1, _COUNT_LIMIT)
-    track.presence += (np.float32(1) - track.presence) / np.float32(min(track.hits + track.run, 12))
+    # The run that this hit ends counts only now, so a long silence does not erase how often the cell was heard.
+    track.mean_run += (np.float32(track.run) - track.mean_run) / np.float32(min(track.hits, 24))
+    track.last_dbm = level_dbm
     track.run = 0
     track.spent = track.drift = track.expected_hits = 0.0
     track.chance = UNSCORED_NATS
@@ -207,7 +208,7 @@ def drop_faded(phone: Record, tracks: np.ndarray) -> None:
     while number < phone.tracks:
         track = tracks[number]
         promised = track.looked and track.share > 0.01
-        if track.run > 0 and not promised and (track.hits == 0 or track.run > 6 + 2 * min(track.hits, 50)):
+        if track.run > 0 and not promised and (track.hits == 0 or track.run > 6 + 2 * track.hits):
             phone.tracks -= 1
             tracks[number] = tracks[phone.tracks]
         else:

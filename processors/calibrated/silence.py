@@ -13,6 +13,8 @@ MAX_WINDOW_S = 900.0  # a pause in the feed must not make the next miss decisive
 _TRIGGER_NATS = 3.6  # more than one chance miss
 _DISSENT_NATS = 8.0
 _ONE_PHONE_NATS = 11.5
+_ONE_FAINT_PHONE_NATS = 9.0
+_CLEAR_MARGIN_DB = 5.0
 _CERTAIN_NATS = 40.0
 _LEASE_S = 15.0
 _ALONE_S = 20.0
@@ -95,8 +97,8 @@ def missed(pool: Record, work: Record, out: np.ndarray, cell: Record, track: Rec
         cell.sole_witness = work.witness
     elif cell.sole_witness != work.witness and nats > 0.1:
         cell.sole_witness = SEVERAL
-    if cell.sole_witness == work.witness and not _may_speak_alone(pool, work, cell, track):
-        nats = min(nats, max(_ONE_PHONE_NATS - cell.evidence, 0.0))
+    if cell.sole_witness == work.witness:
+        nats = min(nats, max(_most_alone(pool, work, cell, track) - cell.evidence, 0.0))
     # The window is how long the cell could have been dying unseen, discounted by the evidence that came before.
     cell.untold_window_s += min(max(work.ts - cell.last_miss, 0.0), MAX_WINDOW_S) * np.exp(-cell.untold)
     cell.last_miss = max(cell.last_miss, work.ts)
@@ -110,10 +112,12 @@ def missed(pool: Record, work: Record, out: np.ndarray, cell: Record, track: Rec
 
 
 @kernel
-def _may_speak_alone(pool: Record, work: Record, cell: Record, track: Record) -> bool:
-    """Only a phone that used to hear the cell, once the others that did have had their turn to report."""
+def _most_alone(pool: Record, work: Record, cell: Record, track: Record) -> float:
+    """One phone can raise an alarm only if it heard the cell well, and the others that did have had their turn."""
+    if work.margin_db < _CLEAR_MARGIN_DB:
+        return _ONE_FAINT_PHONE_NATS
     others_heard = cell.others_heard if cell.heard_by == work.witness else cell.last_heard
-    return track.hits >= 3 and work.ts - others_heard > 3.5 * pool.interval_s
+    return np.inf if track.hits >= 3 and work.ts - others_heard > 3.5 * pool.interval_s else _ONE_PHONE_NATS
 
 
 @kernel
