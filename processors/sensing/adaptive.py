@@ -22,7 +22,7 @@ import numpy as np
 from femtowatch.processors.compiler import Record
 from femtowatch.processors.sensing.compiled import entry, kernel
 from femtowatch.processors.sensing.estimator import Estimator, Fit, Step
-from femtowatch.processors.sensing.noise import BAND_NOISE, SENSOR_NOISE, learn, weights, widened
+from femtowatch.processors.sensing.noise import BAND_NOISE, SENSOR_NOISE, lasting, learn, weights, widened
 from femtowatch.processors.sensing.support import refit
 from femtowatch.processors.sensing.sweep import dot, normal_equations, product, sweep_in, tableau_of
 
@@ -34,6 +34,9 @@ _AS_LIKELY = 8.0
 _DRIFT_SLACK = (0.5, 0.125)
 _DRIFT_LIMIT = (13.0, 42.0)
 _FORGETTING = 1 - 1e-4
+# Where errors last, one step says as much as many do: the memory, and the squared z-score in one step that is on.
+_LASTING_STEPS = 20.0
+_LASTING_ON = 3.0
 _NONE = -1
 
 TRANSMITTER = np.dtype([("age_steps", np.float64), ("rising", np.float64, 2), ("falling", np.float64, 2)])
@@ -88,15 +91,16 @@ def _step(
     for row in range(len(power)):
         surprise[row] = power[row] - surprise[row]
     gram, shift, residual, freedom, switches = _explain(
-        transmitters, information, gains, surprise, weight, widened(band, _SWITCH)
+        transmitters, information, gains, surprise, weight, widened(band, _SWITCH) * (1 - 0.8 * lasting(band))
     )
     level = 0.0
     for row in range(len(power)):
         level += weight[row] * power[row] ** 2 / len(power)
-    kept = _FORGETTING / learn(band, sensors, sensor, residual, freedom, switches, level)
+    forgetting = _FORGETTING - lasting(band) / _LASTING_STEPS
+    kept = forgetting / learn(band, sensors, sensor, residual, freedom, switches, level)
     for first in range(len(mean)):
         mean[first] += shift[first]
-        transmitters[first].age_steps = _FORGETTING * transmitters[first].age_steps + (gram[first, first] > 0)
+        transmitters[first].age_steps = forgetting * transmitters[first].age_steps + (gram[first, first] > 0)
         for second in range(len(mean)):
             information[first, second] = kept * (information[first, second] + gram[first, second])
     estimate, group = refit(information, mean, active, _needed(band, transmitters, level))
@@ -110,9 +114,8 @@ def _step(
 def _needed(band: Record, transmitters: np.ndarray, level: float) -> np.ndarray:
     """The squared z-score that counts as on. Errors that persist, as wrong gains do, are not averaged away by age."""
     needed = np.zeros(len(transmitters))
-    persistence = max(band.persistence - 0.2, 0.0) / 0.8
     for transmitter in range(len(needed)):
-        needed[transmitter] = _ON + persistence * transmitters[transmitter].age_steps
+        needed[transmitter] = _ON + lasting(band) * (_LASTING_ON * transmitters[transmitter].age_steps - _ON)
         if band.freedom == 0:  # the noise is still unknown
             needed[transmitter] = 1e-12 * level + 1e-300
     return needed

@@ -30,7 +30,7 @@ class Units(msgspec.Struct, array_like=True):
 class Band:
     def __init__(self, name: str, settings: SensingSettings, estimator: Estimator, fusion: bool) -> None:
         self.name, self._settings, self._estimator = name, settings, estimator
-        self.steps = Steps(settings.step_wait_s, settings.step_wait_s / 2)
+        self.steps = Steps(settings.step_wait_s)
         self.sensors, self.transmitters = Roster(), Roster()
         self.latest: dict[str, float] = {}
         self._arrays: dict[str, BandArrays] = {"estimator": estimator}

@@ -9,7 +9,7 @@ import numpy as np
 from femtowatch.processors.sensing.estimator import Floats
 
 DAY_S = 86_400.0
-STEADY_CHANGE_S = 30 * DAY_S  # how often a steady transmitter is taken to change, until it shows more
+_STEADY_CHANGE_S = 30 * DAY_S  # how often a steady transmitter is taken to change, until it shows more
 _LONGEST_GAP_S = 300.0  # a longer gap in the feed does not count as time on the air
 _RUNS_APART = 4.0
 _MAX_DOUBLINGS = 5
@@ -44,7 +44,7 @@ def steady(habits: np.ndarray | np.void, steady_after_s: float) -> np.ndarray:
 def rarity(habits: np.ndarray, steady_after_s: float, period_s: float) -> Floats:
     """Minus the log of each one's chance to change within `period_s`."""
     restless = np.where(steady(habits, steady_after_s), 0, 1 / (habits["run_s"] + period_s))
-    rate = np.maximum(np.maximum(habits["changes"] / (habits["watched_s"] + period_s), restless), 1 / STEADY_CHANGE_S)
+    rate = np.maximum(np.maximum(habits["changes"] / (habits["watched_s"] + period_s), restless), 1 / _STEADY_CHANGE_S)
     return -np.log(np.minimum(rate * period_s, 0.3))
 
 

@@ -155,6 +155,9 @@ class SensingStage:
         size_bytes = band.size_bytes() if band else 0
         band = band or self._new_band(observation.band)
         reason = band.enrol(observation)
+        if reason == "over_limit" and band.steps.count and band.steps.stalled(self._progress.clock):
+            self._remove(band)  # it is full of names that have gone, and only steps would clear them
+            return self._enrol(observation)
         if not reason or size_bytes:
             self._bands[band.name] = band
             self._size_bytes += band.size_bytes() - size_bytes
@@ -169,12 +172,15 @@ class SensingStage:
         if progress.clock - progress.evicted_at < 60:
             return False
         progress.evicted_at = progress.clock
-        for name, band in list(self._bands.items()):
+        for band in list(self._bands.values()):
             if not band.steps.open and progress.clock - band.steps.newest > IDLE_BAND_S:
-                self._size_bytes -= band.size_bytes()
-                progress.waiting_gains -= _gains(band.steps.stragglers)
-                del self._bands[name]
+                self._remove(band)
         return self._size_bytes < self._settings.max_sensing_mb * 1e6
+
+    def _remove(self, band: Band) -> None:
+        self._size_bytes -= band.size_bytes()
+        self._progress.waiting_gains -= _gains(band.steps.stragglers)
+        del self._bands[band.name]
 
     def _close_step(self, band: Band) -> None:
         ts, rows = band.steps.close_first()

@@ -1,6 +1,7 @@
 """Gathers one band's observations into steps, and says by event time alone when a step is over."""
 
 import math
+from itertools import islice
 
 import msgspec
 
@@ -9,6 +10,8 @@ from femtowatch.topics.messages import Observation
 MAX_OPEN_STEPS = 1024
 MAX_ROWS_PER_SENSOR = 16  # in one step
 _AWAITED_ROUNDS = 4
+_ALIKE_STEPS = 3
+_STALLED_S = 120.0
 _DISORDER_MEMORY_S = 600.0
 
 
@@ -26,7 +29,9 @@ class Steps(msgspec.Struct, array_like=True):
     """
 
     wait_s: float
-    disorder_s: float
+    disorder_s: float = 0.0
+    period_s: float = 0.0  # between the last two steps
+    began: float = math.inf
     newest: float = -1.0
     closed: float = -1.0
     open: dict[float, OpenStep] = {}
@@ -42,8 +47,8 @@ class Steps(msgspec.Struct, array_like=True):
         if ts < self.newest:
             self.disorder_s = max(self.disorder_s, min(self.newest - ts, self.wait_s))
         elif ts > self.newest:
-            self.disorder_s *= math.exp((self.newest - ts) / _DISORDER_MEMORY_S) if self.newest >= 0 else 1
-            self.newest = ts
+            self.disorder_s *= math.exp((self.newest - ts) / _DISORDER_MEMORY_S)
+            self.began, self.newest = min(self.began, ts), ts
         if ts < self.closed:
             return "late"
         step = self.last if ts == self.closed else self.open.get(ts)
@@ -66,14 +71,19 @@ class Steps(msgspec.Struct, array_like=True):
             return False
         ts = min(self.open)
         step = self.open[ts]
-        if self.newest - ts > min(2 * self.disorder_s, self.wait_s) or clock > step.deadline:
+        young = self.newest - self.began < 2 * self.wait_s  # its disorder has yet to show
+        wait_s = self.wait_s if young else min(2 * self.disorder_s, self.wait_s)
+        if self.newest - ts > wait_s or clock > step.deadline or len(self.open) > MAX_OPEN_STEPS:
             return True
-        complete = step.count >= self.last.count > 0 and step.rows.keys() >= self.awaited.keys()
-        return complete or len(self.open) > MAX_OPEN_STEPS
+        if not self.count:  # none is awaited yet, but steps that came in order with the same sensors are whole
+            first = list(islice(self.open.values(), _ALIKE_STEPS + 1))
+            alike = all(other.rows.keys() == step.rows.keys() for other in first[:-1])
+            return not self.disorder_s and len(first) > _ALIKE_STEPS and alike
+        return step.count >= self.last.count and step.rows.keys() >= self.awaited.keys()
 
     def close_first(self) -> tuple[float, list[Observation]]:
         """The rows are in order of sensor, so the order of arrival changes nothing."""
-        self.closed = min(self.open)
+        self.period_s, self.closed = min(self.open) - self.closed if self.count else 0.0, min(self.open)
         self.last = step = self.open.pop(self.closed)
         self.count += 1
         self.rounds += len(step.rows) / max(len(step.rows), len(self.awaited))
@@ -84,6 +94,9 @@ class Steps(msgspec.Struct, array_like=True):
         for sensor in sorted(step.rows):
             rows += step.rows[sensor]
         return self.closed, rows
+
+    def stalled(self, clock: float) -> bool:
+        return not self.open and clock - self.newest > max(_STALLED_S, _AWAITED_ROUNDS * self.period_s)
 
     def waiting(self) -> list[Observation]:
         held = (row for step in (self.last, *self.open.values()) for rows in step.rows.values() for row in rows)

@@ -26,7 +26,7 @@ _TOLD_NATS = 12.0
 _BACK_ODDS = 3.0
 # A fall is a first only if earlier ones could not have passed unseen, so it must stand well clear of the noise (χ²).
 _CLEAR = 80.0
-_LONGEST_WAIT_S = 40.0
+_LONGEST_WAIT_S = 50.0
 _STILL_ON_NATS = 2.5
 _SURE_NATS = 12.0
 _FITTING_NATS = 1.0  # what a cause gains by choosing its own amount
@@ -112,17 +112,19 @@ class Watch(BandArrays):
             self.before[:] = levels.before(onset, steady_since, number)
             band["steady_since"], band["seen_at"], band["before_ts"] = onset, ts, levels.ts(onset - 1)
         elif seen_at:
-            if self._seen_enough(ts - seen_at, onset, number + 1):
+            if self._seen_enough(ts, onset, number + 1):
                 sensed += self._explain(number + 1, own_sensor)
         elif ts >= due_at and number >= _WARM_UP_STEPS:
             sensed += self._sightings(ts, number)
         return sensed + self._held_falls(ts, number) if band["owing"] else sensed
 
-    def _seen_enough(self, waited_s: float, onset: int, end: int) -> bool:
-        """A faint change is watched for longer."""
-        if waited_s >= _LONGEST_WAIT_S or end - onset >= KEPT_STEPS - 2:
+    def _seen_enough(self, ts: float, onset: int, end: int) -> bool:
+        """A faint change is watched for longer, but for no step that would come too long after it."""
+        band = self.bands[0]
+        next_ts = 2 * ts - self._levels.ts(end - 2)
+        if next_ts - band["before_ts"] > _LONGEST_WAIT_S or end - onset >= KEPT_STEPS - 2:
             return True
-        if waited_s < HOLD_S:
+        if ts - band["seen_at"] < HOLD_S:
             return False
         before, after = Window(*self.before), self._levels.window(onset, end)
         return bool((((after.mean - before.mean) / self._levels.deviation(before, after)) ** 2).sum() > 10 * _CLEAR)
@@ -130,7 +132,7 @@ class Watch(BandArrays):
     def _pass_time(self, ts: float, number: int) -> None:
         band = self.bands[0]
         if number:
-            heard = self._levels.gains[self._levels.present.any(axis=1)].any(axis=0)
+            heard = self._levels.gains[self._levels.present.any(axis=1)].sum(axis=0) > 0
             habits.pass_time(self.habits, heard, ts - band["timed_at"], number - band["timed_step"])
         band["timed_at"], band["timed_step"] = ts, number
 
@@ -140,37 +142,40 @@ class Watch(BandArrays):
         onset = int(band["steady_since"])
         before, after = Window(*self.before), levels.window(onset, end)
         period_s = levels.ts(onset) - band["before_ts"]
+        rarity = habits.rarity(self.habits, self._steady_after_s, period_s)
         error, now = self._readings(after).shown_gain_error(self._gain_error)
         deviation = levels.deviation(before, after)
         known = np.isfinite(deviation)
         change = Readings(levels.gains[known], (after.mean - before.mean)[known], deviation[known], error)
-        measured = np.where(self.measured_gains > 0, self.measured_gains, levels.gains)[known]
-        rarity = self._rarity(before, after, period_s, own_sensor)
-        causes = Causes(change, rarity, Measured(measured, self.transmitters["measured_switches"].copy()))
+        causes = Causes(change, self._hinted(rarity, before, after, own_sensor), self._measured(known))
         for (transmitter, direction), amount in zip(causes.best.moves, causes.best.amounts.tolist(), strict=True):
+            state = self.transmitters[transmitter]
+            state["proved_power"] = state["proof_due_at"] = 0
             self.habits["changes"][transmitter] += 1
-            self.transmitters["proved_power"][transmitter] = self.transmitters["proof_due_at"][transmitter] = 0
             low = now if direction == FALL else self._readings(before).shown_gain_error(self._gain_error)[1]
-            switched = low.evidence_above(transmitter, OFF_SHARE * amount)[0] < _STILL_ON_NATS
+            switched = amount > 0 and low.evidence_above(transmitter, OFF_SHARE * amount)[0] < _STILL_ON_NATS
             if switched and len(causes.best.moves) == 1:
                 self.measured_gains[known, transmitter] = causes.measured_gains()
-                state = self.transmitters[transmitter]
                 state["measured_switches"] = state["measured_switches"] * causes.best.measured + 1
             if direction == RISE:
                 sensed += self._rise(transmitter, amount, switched, causes)
             elif switched:
-                self._fall(transmitter, amount, causes, period_s)
+                self._fall(transmitter, amount, causes, rarity[transmitter])
         band["seen_at"] = band["due_at"] = 0
         return sensed
+
+    def _measured(self, sensors: np.ndarray) -> Measured:
+        gains = np.where(self.measured_gains > 0, self.measured_gains, self._levels.gains)
+        return Measured(gains[sensors], self.transmitters["measured_switches"].copy())
 
     def _readings(self, window: Window) -> Readings:
         deviation = self._levels.deviation(window)
         known = np.isfinite(deviation)
         return Readings(self._levels.gains[known], window.mean[known], deviation[known], self._gain_error)
 
-    def _rarity(self, before: Window, after: Window, period_s: float, own_sensor: np.ndarray) -> Floats:
+    def _hinted(self, rarity: Floats, before: Window, after: Window, own_sensor: np.ndarray) -> Floats:
         """A FAP that fails is likely to stop sensing too. That tells who changed, but never that anything did."""
-        rarity = np.repeat(habits.rarity(self.habits, self._steady_after_s, period_s)[:, None], 2, axis=1)
+        rarity = np.repeat(rarity[:, None], 2, axis=1)
         sensors = self._levels.sensors
         by_chance = (sensors["dropouts"] + 1) / (sensors["samples"] + 2)
         hint = np.log(0.5 / by_chance).clip(min=0)
@@ -179,15 +184,15 @@ class Watch(BandArrays):
             rarity[:, direction] = np.maximum(rarity[:, direction] - hints, 1)
         return rarity
 
-    def _fall(self, transmitter: int, amount: float, causes: Causes, period_s: float) -> None:
+    def _fall(self, transmitter: int, amount: float, causes: Causes, rarity: float) -> None:
         band, state = self.bands[0], self.transmitters[transmitter]
         habit, seen_at = self.habits[transmitter], float(band["seen_at"])
         if state["lost"]:  # the tail of a fall that was already seen, or else it came back unseen
             if amount > state["lost"] / 2 and habit["run_s"] > _LONGEST_WAIT_S:
                 habits.end_run(habit, seen_at, fault=False)
             return
-        # The odds hold the chance of an outage at this very step, which the MBS agent's threshold also allows for.
-        nats = math.log(habits.STEADY_CHANGE_S / period_s) - _FITTING_NATS
+        # The odds count in how rare a fall is, and a likelihood ratio must not: that is for the MBS agent's threshold.
+        nats = rarity - _FITTING_NATS
         steady = band["steady_since"] >= _WARM_UP_STEPS and habits.steady(habit, self._steady_after_s)
         fault = bool(steady and causes.clearness(transmitter) >= _CLEAR)
         if fault and (odds := causes.odds(transmitter)) > 0 and nats + odds >= _TOLD_NATS:

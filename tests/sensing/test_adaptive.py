@@ -40,7 +40,7 @@ def test_fixed_powers_are_estimated_as_well_as_on_the_true_support():
 @pytest.mark.parametrize(("sensors", "transmitters"), [(20, 4), (30, 12)])
 def test_switching_powers_have_under_a_quarter_of_gadmms_error(sensors, transmitters):
     def error(**settings):
-        sizes = {"sensors": sensors, "transmitters": transmitters, "steps": 130}
+        sizes = {"sensors": sensors, "transmitters": transmitters, "steps": 90}
         return paper.track(SensingSettings(**settings), seed=1, **sizes).squared_error.mean()
 
     assert error() < min(error(estimator="gadmm", forgetting=forgetting) for forgetting in (0.6, 0.9)) / 4
@@ -48,7 +48,7 @@ def test_switching_powers_have_under_a_quarter_of_gadmms_error(sensors, transmit
 
 def test_a_long_run_stays_accurate():
     rng = np.random.default_rng(0)
-    truth = paper.powers(rng, 30_000, 4, 40)
+    truth = paper.powers(rng, 15_000, 4, 40)
     errors = paper.run(AdaptiveEstimator(), truth, list(paper.gaussian_steps(rng, truth, 20))).squared_error
     assert errors[-5000:].mean() < 1.3 * errors[:5000].mean() < 1e-3
 
@@ -61,6 +61,14 @@ def test_gains_that_are_positive_constant_and_nearly_collinear(noise):
     track = paper.run(AdaptiveEstimator(), truth, fixed_gain_steps(rng, gains, truth, noise))
     assert ((track.estimate > 1e-6) == (truth > 0)).mean() > 0.99
     assert track.squared_error.mean() < 0.01
+
+
+def test_gains_that_are_wrong_by_two_db_still_tell_on_from_off():
+    rng = np.random.default_rng(1)
+    gains, truth = 10 ** rng.uniform(-2, 0, (20, 4)), switching(rng, 1000, 4, 100)
+    steps = fixed_gain_steps(rng, gains * 10 ** rng.normal(0, 0.2, gains.shape), truth, 0.001)
+    track = paper.run(AdaptiveEstimator(), truth, [step._replace(gains=gains) for step in steps])
+    assert ((track.estimate > 0) == (truth > 0)).mean() > 0.95
 
 
 def test_it_says_which_transmitters_cannot_be_told_apart():

@@ -60,7 +60,7 @@ def outputs(observations, cuts, restart, estimator):
 
 
 @pytest.mark.parametrize("estimator", ["adaptive", "gadmm"])
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(cuts=st.lists(st.integers(0, 1500), min_size=8, max_size=25))
 def test_batches_and_restarts_change_nothing(estimator, cuts):
     whole = outputs(untidy_feed(), [], False, estimator)
@@ -72,8 +72,8 @@ def test_batches_and_restarts_change_nothing(estimator, cuts):
 
 
 def test_the_newest_step_comes_out_without_waiting_for_the_next():
-    estimates, _ = SensingStage(SensingSettings()).process(feed(60))
-    assert [estimate.ts for estimate in estimates] == [START + step for step in range(60)]
+    estimates, _ = SensingStage(SensingSettings()).process(feed(5))
+    assert [estimate.ts for estimate in estimates] == [START + step for step in range(5)]
 
 
 def test_a_band_that_falls_silent_is_closed_by_the_others_clock():

@@ -1,0 +1,118 @@
+"""The default estimator beside GADMM and the limit: accuracy, speed, measured gains, and `femtowatch sense`."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from benchmarks.material import SHARED
+from benchmarks.timing import FEMTOWATCH, cpu_s, rate, run, table
+from femtowatch.processors.sensing.adaptive import AdaptiveEstimator
+from femtowatch.processors.sensing.consensus import Consensus
+from femtowatch.processors.sensing.published import PublishedEstimator
+from femtowatch.processors.sensing.settings import SensingSettings
+from femtowatch.processors.sensing.stage import SensingStage
+from femtowatch.simulator import sensing_paper as paper
+from femtowatch.simulator.sensing_band import as_array, observe, switching
+
+SIZES = (20, 4), (30, 12)
+MEASURED_GAINS = SHARED / "data" / "gains" / "means.txt"
+FIRST_SEED = 1000
+
+
+def mean_error(settings: SensingSettings, runs: int, **options: int | None) -> float:
+    tracks = (paper.track(settings, FIRST_SEED + seed, steps=200, **options) for seed in range(runs))
+    return float(np.mean([track.squared_error for track in tracks]))
+
+
+def fixed_powers() -> Iterator[list[str]]:
+    for sensors, transmitters in SIZES:
+        ours, best = [], []
+        for seed in range(200):
+            rng = np.random.default_rng(FIRST_SEED + seed)
+            truth = paper.powers(rng, 200, transmitters, None)
+            steps = list(paper.gaussian_steps(rng, truth, sensors))
+            ours.append(paper.run(AdaptiveEstimator(), truth, steps).squared_error)
+            best.append(paper.oracle_squared_error(truth[0], steps))
+        ratios = np.mean(ours) / np.mean(best), np.mean(ours, axis=0)[100:].mean() / np.mean(best, axis=0)[100:].mean()
+        yield [
+            f"{sensors}, {transmitters}",
+            f"{np.mean(ours):.1e}",
+            f"{np.mean(best):.1e}",
+            *map("{:.2f}".format, ratios),
+        ]
+
+
+def switching_powers() -> Iterator[list[str]]:
+    for sensors, transmitters in SIZES:
+        options = {"runs": 5, "sensors": sensors, "transmitters": transmitters}
+        ours = mean_error(SensingSettings(), **options)
+        gadmm = [mean_error(SensingSettings("gadmm", forgetting), **options) for forgetting in (0.6, 0.9)]
+        yield [f"{sensors}, {transmitters}", *(f"{error:.1e}" for error in (ours, *gadmm)), f"{ours / min(gadmm):.3f}"]
+
+
+def step_time(sensors: int, transmitters: int, count: int) -> list[str]:
+    """GADMM stops at 1e-6 here, sooner than it does by default, and averages in one pass over the sensors."""
+    rng = np.random.default_rng(FIRST_SEED)
+    truth = paper.powers(rng, count, transmitters, 40)
+    steps = list(paper.gaussian_steps(rng, truth, sensors))
+    gadmm = PublishedEstimator(SensingSettings("gadmm"), Consensus((), converged=True), tolerance=1e-6)
+    ours_s = cpu_s(lambda: paper.run(AdaptiveEstimator(), truth, steps), repeats=5) / count
+    gadmm_s = cpu_s(lambda: paper.run(gadmm, truth, steps), repeats=3) / count
+    iterations = paper.run(gadmm, truth, steps).iterations / count
+    times = f"{ours_s * 1e6:,.0f}", f"{gadmm_s * 1e6:,.0f}", f"{iterations:.0f}", f"{gadmm_s / ours_s:.0f}×"
+    return [f"{sensors}, {transmitters}", *times]
+
+
+def on_and_off(levels_db: np.ndarray, sensors: int, transmitters: int, snr_db: float, error_db: float) -> list[str]:
+    """Nodes are drawn at random for each run. The noise is `snr_db` under the median link at power 1."""
+    on, off, flagged = [], [], []
+    for seed in range(8):
+        rng = np.random.default_rng(FIRST_SEED + seed)
+        nodes = rng.permutation(len(levels_db))
+        gains = 10 ** (levels_db[np.ix_(nodes[:transmitters], nodes[-sensors:])].T / 10)
+        truth, stage = switching(rng, 400, transmitters, 100), SensingStage(SensingSettings(), fusion=False)
+        observations = observe(rng, gains, truth, np.median(gains) / 10 ** (snr_db / 10), error_db)
+        estimates = stage.process(observations)[0] + stage.finish()[0]
+        found = as_array([estimate.power for estimate in estimates], transmitters) > 0
+        on += found[truth > 0].tolist()
+        off += (~found[truth == 0]).tolist()
+        flagged += [bool(estimate.ambiguous) for estimate in estimates]
+    shares = (f"{np.mean(share):.1%}" for share in (on, off, flagged))
+    return [f"{sensors}, {transmitters}", f"{snr_db} dB", f"{error_db} dB", *shares]
+
+
+def measured_gains() -> None:
+    if not MEASURED_GAINS.exists():
+        print("\nMeasured gains: skipped, since Patwari et al.'s data is not in ../shared/data/gains.")
+        return
+    levels_db = np.loadtxt(MEASURED_GAINS)
+    cases = [(*size, *case) for size in SIZES for case in ((20, 0), (0, 0), (20, 1), (20, 3))]
+    header = "N, L", "Median link over noise", "Gain error", "On is right", "Off is right", "Steps with `ambiguous`"
+    table("Measured gains", header, [on_and_off(levels_db, *case) for case in cases])
+
+
+def command_speed(sensors: int, transmitters: int, steps: int) -> list[str]:
+    rng = np.random.default_rng(FIRST_SEED)
+    gains, truth = rng.uniform(0.01, 1, (sensors, transmitters)).round(4), paper.powers(rng, steps, transmitters, 40)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "observations.jsonl")
+        path.write_bytes(msgspec.json.Encoder().encode_lines(observe(rng, gains, truth, noise=0.01)))
+        used, size_mb = run([*FEMTOWATCH, "sense", path]), path.stat().st_size / 1e6
+    count = sensors * steps
+    return [f"{sensors}, {transmitters}", f"{count:,}", f"{size_mb:.0f}", f"{used.cpu_s:.1f}", rate(count, used.cpu_s)]
+
+
+def main() -> None:
+    header = "N, L", "Default", "Least squares on the true support", "Ratio", "Ratio in steps 100 to 200"
+    table("MSE with θ fixed", header, fixed_powers())
+    table("MSE with θ switching", ("N, L", "Default", "GADMM, β = 0.6", "GADMM, β = 0.9", "Ratio"), switching_powers())
+    header = "N, L", "Default (µs)", "GADMM (µs)", "Its iterations", "Ratio"
+    table("CPU per step", header, [step_time(20, 4, 1000), step_time(200, 50, 20)])
+    measured_gains()
+    header = "N, L", "Observations", "MB", "CPU s, with start-up", "Observations per CPU second"
+    table(
+        "femtowatch sense", header, [command_speed(*case) for case in ((20, 4, 100), (20, 4, 25_000), (200, 50, 400))]
+    )
