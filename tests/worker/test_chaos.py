@@ -3,6 +3,7 @@
 All but the first run under `make chaos` only.
 """
 
+import functools
 import random
 import signal
 import time
@@ -123,16 +124,26 @@ def test_a_worker_frozen_past_its_session_timeout_and_thawed(kafka):
     verify(feed)
 
 
+def is_compacted(kafka, topic, partitions):
+    """Only a write closes a segment, and only a closed one is compacted."""
+    for partition in range(partitions):
+        kafka.produce(kafka.name(topic), [None], [b"roll"], partition)
+    keys = [record.key for record in kafka.records(topic) if record.key != b"roll"]
+    return len(keys) == len(set(keys))
+
+
 @chaos
 def test_recovery_from_a_compacted_changelog_that_a_frozen_worker_wrote_to(kafka):
     feed = shared_feed(kafka)
     eager = {"segment.ms": "500", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "100"}
-    for topic, count in ((CHANGELOG, feed.partitions), (catalog.changelog("mbs"), feed.shards)):
+    changelogs = (CHANGELOG, feed.partitions), (catalog.changelog("mbs"), feed.shards)
+    for topic, count in changelogs:
         kafka.create(kafka.name(topic), count, topic.config() | eager)
     for worker in freeze_and_thaw(feed):
         worker.kill()
-    written = sum(ends(kafka, CHANGELOG).values())
-    wait_until(lambda: len(kafka.records(CHANGELOG)) < written / 2, "compaction")
+    for topic, count in changelogs:
+        wait_until(functools.partial(is_compacted, kafka, topic, count), "compaction")
+        assert len(kafka.records(topic)) < sum(ends(kafka, topic).values())
     start(kafka)
     verify(feed)
 

@@ -53,27 +53,33 @@ def test_a_replay_gives_the_alarms_of_detect_and_the_matching_counts(kafka, tmp_
     assert not [phone for phone in phones if phone in worker.output()]
 
 
-def test_estimates_and_fused_alarms_survive_a_restart(kafka, tmp_path):
+def test_estimates_and_fused_alarms_are_those_from_files_across_a_restart(kafka, tmp_path):
     town = PRESETS["tiny"].but(faps=8, hours=1.5, learn_hours=1, outages=2, fault_s=400, sensing_period_s=20)
     stretches = list(simulate(town, seed=1))
-    observations = [msgspec.json.encode(sample) for stretch in stretches for sample in stretch.observations]
-    reports = [line for stretch in stretches for line in report_lines(stretch.reports)]
-    files = write(tmp_path / "observations.jsonl", observations), write(tmp_path / "reports.jsonl", reports)
-    half = len(observations) // 2 + 1
-    kafka.produce(catalog.OBSERVATIONS, observations[:half])
-    worker = start(kafka, "--checkpoint-interval-s", "3600")
-    wait_until(lambda: metric(worker, "messages_total", stage="sensing") == half, "the first half")
-    assert worker.stop() == 0
-    assert committed(kafka, catalog.OBSERVATIONS) == {0: half}, "SIGTERM checkpoints"
+    observations, reports = [], []
 
-    kafka.produce(catalog.OBSERVATIONS, observations[half:])
-    checkpointed_worker = start(kafka)
-    checkpointed(kafka, catalog.OBSERVATIONS)
-    assert metric(checkpointed_worker, "messages_total", stage="sensing") == len(observations) - half
+    def send(part):
+        reports.extend(lines := [line for stretch in part for line in report_lines(stretch.reports)])
+        kafka.produce(catalog.REPORTS, lines)
+        observations.extend(lines := [msgspec.json.encode(one) for stretch in part for one in stretch.observations])
+        kafka.produce(catalog.OBSERVATIONS, lines)
+
+    send(stretches[:-4])
+    worker, before = start(kafka, "--checkpoint-interval-s", "3600"), len(observations)
+    wait_until(lambda: metric(worker, "messages_total", stage="sensing") == before, "the first part")
+    assert worker.stop() == 0
+    assert committed(kafka, catalog.OBSERVATIONS) == {0: before}, "SIGTERM checkpoints"
+    send(stretches[-4:])
+    worker = start(kafka)
+    events = settled(kafka, catalog.REPORTS, catalog.OBSERVATIONS)
+    assert metric(worker, "messages_total", stage="sensing") == len(observations) - before
+
+    files = write(tmp_path / "observations.jsonl", observations), write(tmp_path / "reports.jsonl", reports)
     estimates, expected = kafka.read(catalog.ESTIMATES), printed(kafka, "sense", files[0])
     # A file's end closes the steps that still wait for a sensor; a topic has no end.
     assert estimates == expected[: len(estimates)]
     assert {estimate["ts"] for estimate in expected[len(estimates) :]} <= {expected[-1]["ts"]}
+    assert alarms(events) == alarms(printed(kafka, "detect", *files)) != {}
 
 
 def test_the_method_of_the_paper(kafka, tmp_path):
