@@ -83,7 +83,7 @@ CELL = record(
     # How well it is watched.
     watched_from="f8",
     watch_told="f8",
-    watch_visits="f4",  # phones that came to a place where they hear it
+    watch_visits="f4",  # phones that began to hear it
     watch_samples="f4",
     watch_nats="f4",  # what a miss would have been worth, in the sampled visits
     expected_dbm="f4",

@@ -58,7 +58,7 @@ def _learn_track(pool: Record, work: Record, benchmark: Benchmark, phone: Record
         weakness.learn_step(pool, work, track)
     if track.hits > 0 or track.looked:
         nats = chance.learn(pool, work, phone, track, cell, weight)
-        if weight > 0 and position >= 0 and track.place_hits == 0:
+        if weight > 0 and position >= 0 and track.hits == 0:
             silence.note_witness(cell, nats, phones.expected_dbm(track), np.float64(work.level_dbm[position]))
     if hide:
         track.looked = False

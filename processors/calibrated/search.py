@@ -164,7 +164,8 @@ def search(pool: Record, work: Record, benchmark: Benchmark, hidden: int) -> Non
     """Tally the rows like the report at hand, as if the cell at position `hidden` (or none, -1) were not in it."""
     for number in range(1, work.tallies + 1):
         work.tally_of[work.tally_cell[number]] = 0
-    work.tallies = work.matches = size = 0
+    work.tallies = work.matches = 0
+    size = np.int64(0)  # a literal would compile everything below twice
     work.all_wide = work.all_narrow = work.all_tight = work.newest_match = 0.0
     work.role[EMPTY] = _IGNORED
     for position in range(work.listed):

@@ -21,7 +21,7 @@ _ALONE_S = 20.0
 _WATCH_EVERY_S = 600.0
 _LEARNING_S = 6 * 3600.0  # after this, a cell with too few witnesses is called a blind spot
 _WATCH_MEMORY_S = 2 * 86_400.0
-_NOTICE_NATS = 14.0  # a typical threshold, after a silence of a minute or so
+_NOTICE_NATS = 18.0  # about the default threshold
 
 
 @kernel

@@ -36,5 +36,5 @@ def alias(work: Record, cell: int) -> int:
 def sign(work: Record, row: Record, expected_dbm: float) -> None:
     """Name the report at hand as the row's witness."""
     row.witness = work.witness
-    row.fap = alias(work, work.serving)
+    row.fap = alias(work, np.int64(work.serving))
     row.expected = round(expected_dbm)

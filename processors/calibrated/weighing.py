@@ -71,7 +71,7 @@ def weigh_levels(pool: Record, work: Record, out: np.ndarray, benchmark: Benchma
         weakness.end_silence(work, cell)
         if work.track[position] >= 0:
             track = tracks[work.track[position]]
-            cell.watch_visits += track.place_hits == 0
+            cell.watch_visits += track.hits == 0
             stepped = track.place_hits > 0 and abs(work.level_dbm[position] - track.level_dbm) > phones.STEP_DB
             if stepped or (cell.weakness > 0 and work.ts >= cell.weak_since):
                 _weigh_level(pool, work, benchmark, track, stepped)
