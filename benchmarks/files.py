@@ -3,7 +3,7 @@
 import csv
 import gzip
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -36,28 +36,24 @@ def main() -> None:
     )
 
 
-def _cases(folder: Path) -> Iterator[Case]:
-    batch, _ = towns.town(SEED, "busy", hours=2.5, learn_hours=1.5, outages=5)
-    reports = writers.as_dicts(towns.by_pci(batch, {name: pci for pci, name in enumerate(batch.names)}, 1000))
-    plain = FeedSettings()
-    if REAL_MRO.is_dir():
-        yield "MRO XML, 192 real Nokia files", REAL_MRO, _bare_xml, plain
-    else:
+def _cases(folder: Path) -> list[Case]:
+    batch, _ = towns.town(SEED, "busy", hours=2, learn_hours=1, outages=5)
+    reports, plain = writers.as_dicts(batch), FeedSettings()
+    by_pci = writers.as_dicts(towns.by_pci(batch, {name: pci for pci, name in enumerate(batch.names)}, 1000))
+    written = [
+        ("MRO XML, simulated", writers.mro(by_pci, "huawei"), _bare_xml, plain),
+        ("CSV, a row per cell", writers.long_csv(reports), _bare_csv, plain),
+        ("CSV, European", writers.european_csv(reports), partial(_bare_csv, mark=";"), plain),
+        ("CSV, wide", writers.wide_csv(reports), _bare_csv, plain),
+        ("O-RAN JSON", writers.json_lines(map(writers.oran, reports)), _bare_json, FeedSettings(preset="oran")),
+    ]
+    cases: list[Case] = [("MRO XML, 192 real Nokia files", REAL_MRO, _bare_xml, plain)] * REAL_MRO.is_dir()
+    if not cases:
         print(f"No real MRO files in {REAL_MRO}, so they are left out.")
-    written = {
-        "MRO XML, simulated": (lambda: writers.mro(reports, "huawei"), _bare_xml, plain),
-        "CSV, a row per cell": (lambda: writers.long_csv(writers.as_dicts(batch)), _bare_csv, plain),
-        "CSV, European": (lambda: writers.european_csv(writers.as_dicts(batch)), partial(_bare_csv, mark=";"), plain),
-        "CSV, wide": (lambda: writers.wide_csv(writers.as_dicts(batch)), _bare_csv, plain),
-        "O-RAN JSON": (
-            lambda: writers.json_lines(map(writers.oran, writers.as_dicts(batch))),
-            _bare_json,
-            FeedSettings(preset="oran"),
-        ),
-    }
-    for name, (content, bare, settings) in written.items():
-        (path := folder / "feed").write_bytes(content())
-        yield name, path, bare, settings
+    for name, content, bare, settings in written:
+        (path := folder / name).write_bytes(content)
+        cases.append((name, path, bare, settings))
+    return cases
 
 
 def _row(name: str, path: Path, bare: Callable[[Path], None], settings: FeedSettings, start_up_s: float) -> list:

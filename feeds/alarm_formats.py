@@ -55,7 +55,7 @@ def ves(event: Event, inventory: Inventory | None = None) -> dict[str, Any] | No
         "priority": "Normal" if cleared else "High" if event["kind"] == "outage" else "Medium",
         "reportingEntityName": _SYSTEM,
         "sourceName": event["cell"],
-        "startEpochMicrosec": round(event.get("raised_at", event["ts"]) * 1e6),
+        "startEpochMicrosec": round(event["raised_at" if cleared else "ts"] * 1e6),
         "lastEpochMicrosec": round(event["ts"] * 1e6),
     }
     fields = {

@@ -152,7 +152,7 @@ def find(paths: Iterable[str | Path], leave_out: Iterable[str | Path] = ()) -> l
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder")
         elif not (path.is_dir() or path.is_file()):
-            sources.append(Source(str(path), partial(path.open, "rb"), live=True))
+            sources.append(Source(str(path), partial(cast(Any, path.open), "rb"), live=True))
         else:
             for file in _files_in(path) if path.is_dir() else [path]:
                 if (real := file.resolve()) not in seen:

@@ -80,7 +80,11 @@ class CellIdentity:
                 numbers[pci] = meant[pci]
                 continue
             numbers[pci] = self._answers.number(cell := self._meaning(site, home, pci, pci == serving, anew=False))
-            if site and (pci in site.means or cell is None):
+            if site and pci in site.fading:
+                self._packed = None
+                if (old := site.old_name(pci)) and not self._inventory.named(pci):
+                    numbers[pci] = self._answers.number(old)
+            elif site and (pci in site.means or cell is None):
                 if site.settled and site.name == serving:
                     self._answers.put(site.number, pci, cell)
                 meant[pci] = numbers[pci]
@@ -118,6 +122,8 @@ class CellIdentity:
             cell = self._map.choose(site, pci, unlisted, among=lambda cell: cell.startswith(unlisted))
         else:
             cell = self._map.choose(site, pci, f"{pci}{TWIN_MARK}", among=lambda cell: True)
+        if before and cell != before and not serves:
+            site.fade(pci, before)
         return cell if self._record(site, pci, cell) else pci
 
     def _record(self, site: Site, pci: str, cell: str) -> bool:
@@ -177,10 +183,8 @@ class _Answers:
     def get(self, sites: NDArray[np.int64], pcis: NDArray[np.int32]) -> NDArray[np.int32]:
         if self._new:
             keys, cells = np.array(sorted(self._new.items())).T
-            at = np.searchsorted(self._keys, keys)
-            fresh = self._keys[at] != keys
-            self._keys = np.insert(self._keys, at[fresh], keys[fresh])
-            self._cells = np.insert(self._cells, at[fresh], cells[fresh])
+            places = np.searchsorted(self._keys, keys)
+            self._keys, self._cells = np.insert(self._keys, places, keys), np.insert(self._cells, places, cells)
             self._new.clear()
         wanted = sites << 32 | pcis
         at = np.searchsorted(self._keys, wanted)

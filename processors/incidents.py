@@ -49,7 +49,7 @@ class Incidents:
         ]
 
     def _raised(self, event: Event) -> Iterator[Event]:
-        alarm = {name: event[name] for name in ("id", "ts", "cell", "kind")} | {
+        alarm: Event = {name: event[name] for name in ("id", "ts", "cell", "kind")} | {
             "since": event["ts"] if event.get("last_heard") is None else event["last_heard"],
             "witnesses": [event["cell"], *event.get("evidence", {}).get("faps", ())],
             "incident": None,

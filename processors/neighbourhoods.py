@@ -4,7 +4,7 @@ Each serving cell has a profile: the PCIs that its reports list most. Two are li
 chance would give. Those that hear one PCI and are joined by a chain of links hear one cell. A group that no chain
 reaches hears a twin, which gets a name of its own.
 
-Names are reviewed while a profile grows, and never once it is complete: to the detector a renamed cell is a dead one.
+Names are reviewed while a profile grows, and never once it is complete. An old name fades out slowly.
 """
 
 import itertools
@@ -23,6 +23,8 @@ MAX_PAIRS = 4_000_000
 
 _PROFILE_SIZE = 24
 _EARLY_REVIEWS = (4, 24)  # reports after which first guesses are made again
+_SELDOM = 4
+_LONGEST_FADE = 600
 _PCIS = 504
 _STRONG_STEPS = 3
 _MAX_CHAINED = 32
@@ -42,6 +44,19 @@ class Site(msgspec.Struct, array_like=True, eq=False):
     first_second: int = -1
     last_second: int = -1
     settled: bool = False
+    fading: dict[str, tuple[str, int, int]] = {}  # by PCI: its old name, hearings since, and hearings in all
+
+    def fade(self, pci: str, old: str) -> None:
+        """To the detector, a cell that was heard here and suddenly never is has died."""
+        if (heard := self.profile.get(pci, 0)) >= _SELDOM:
+            self.fading[pci] = old, 0, min(4 * heard, _LONGEST_FADE)
+
+    def old_name(self, pci: str) -> str | None:
+        """Count a hearing of a fading PCI. Its old name comes back at ever longer gaps, and then no more."""
+        old, since, length = self.fading.pop(pci)
+        if since < length:
+            self.fading[pci] = old, since + 1, length
+        return old if math.isqrt(2 * since) != math.isqrt(2 * since + 2) else None
 
 
 class Neighbourhoods:

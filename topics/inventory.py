@@ -86,7 +86,10 @@ class Inventory:
 
     def __post_init__(self) -> None:
         self._plans = {cell: plans for cell, info in self.cells.items() if (plans := self._checked(info))}
-        self._forget_lists()
+        # Each is made when it is first asked for.
+        self._aliases: dict[str, list[CellInfo]] | None = None
+        self._retirements: dict[str, float] | None = None
+        self._power_changes: list[tuple[float, str]] | None = None
 
     def update(self, changes: Mapping[str, CellInfo | None]) -> None:
         """Set each cell's row, or delete it for None. All of the changes are made, or none."""
@@ -103,7 +106,7 @@ class Inventory:
                 self._plans.pop(cell, None)
         if changed:
             self.revision += 1
-            self._forget_lists()
+            self._aliases = self._retirements = self._power_changes = None
 
     def apply(self, key: bytes | None, value: bytes | None) -> None:
         """Take a record of the compacted topic. A tombstone deletes the cell that its key names."""
@@ -165,11 +168,6 @@ class Inventory:
         if self._power_changes is None:
             self._power_changes = sorted((ts, cell) for cell, plan in self._plans.items() for ts in plan.power_changes)
         return self._power_changes
-
-    def _forget_lists(self) -> None:
-        self._aliases: dict[str, list[CellInfo]] | None = None
-        self._retirements: dict[str, float] | None = None
-        self._power_changes: list[tuple[float, str]] | None = None
 
     def _checked(self, info: CellInfo) -> Plans | None:
         try:

@@ -95,11 +95,12 @@ def test_sites_that_hear_one_cell_pool_their_evidence_under_its_plain_name():
 
 
 def test_two_sites_that_use_the_same_pcis_throughout_stay_apart():
-    reports = [("1-1", enb * 256, "1-5", "1-6", "1-7") for enb in (10, 20)] * 500
-    assert names(CellIdentity(Inventory()), *reports)[-2:] == [
-        ["1-1", "1-5", "1-6", "1-7"],
-        ["1-1@5120", "1-5@5120", "1-6@5120", "1-7@5120"],
-    ]
+    reports = [("1-1", enb * 256, "1-5", "1-6", "1-7") for enb in (10, 20)] * 1100
+    found = names(CellIdentity(Inventory()), *reports)
+    assert found[-2:] == [["1-1", "1-5", "1-6", "1-7"], ["1-1@5120", "1-5@5120", "1-6@5120", "1-7@5120"]]
+    # The name that the second site used at first comes ever more seldom, so that it is not taken for dead.
+    gaps = np.diff([at for at, (_, cell, *_) in enumerate(found[1::2]) if cell == "1-5"])
+    assert gaps[0] == 1 and gaps[-1] > 20 and np.diff(gaps).max() <= 2
 
 
 def test_the_serving_cell_resolves_a_pci_and_a_doubtful_one_is_counted():
