@@ -116,3 +116,21 @@ def main() -> None:
     table(
         "femtowatch sense", header, [command_speed(*case) for case in ((20, 4, 100), (20, 4, 25_000), (200, 50, 400))]
     )
+
+
+def million_steps() -> None:
+    """Too long for `make bench`: `python -m benchmarks.sensing` runs it."""
+    rng, estimator, errors = np.random.default_rng(FIRST_SEED), AdaptiveEstimator(), []
+    estimator.grow(20, 4)
+    for truth in np.split(paper.powers(rng, 1_000_000, 4, 40), 10):
+        fits = np.array([estimator.step(step).power for step in paper.gaussian_steps(rng, truth, 20)])
+        errors.append(((fits - truth) ** 2).sum(axis=1).mean())
+    finite = all(
+        np.isfinite(array.view(np.float64)).all() for array in estimator.snapshot().values() if array.dtype != bool
+    )
+    header = "MSE in the first tenth", "In the last", "In the worst", "State is finite"
+    table("A million steps", header, [[*(f"{error:.1e}" for error in (errors[0], errors[-1], max(errors))), finite]])
+
+
+if __name__ == "__main__":
+    million_steps()

@@ -35,9 +35,11 @@ def powers(rng: np.random.Generator, steps: int, transmitters: int, switch_every
     truth = np.tile(rng.uniform(1, 2, transmitters) * (np.arange(transmitters) % 2 == 0), (steps, 1))
     if switch_every:
         gaps = rng.uniform(0.5, 1.5, math.ceil(2 * steps / switch_every)) * switch_every
-        for turn, step in enumerate(np.cumsum(gaps).astype(int)):
-            if step < steps:
-                truth[step:, turn % transmitters] = 0 if truth[step, turn % transmitters] else rng.uniform(1, 2)
+        starts = np.minimum(np.cumsum(gaps).astype(int), steps)
+        for turn, step in enumerate(starts[starts < steps]):
+            # Up to the step after this transmitter's next turn, so that the work is linear in the steps.
+            end = starts[turn + transmitters] + 1 if turn + transmitters < len(starts) else steps
+            truth[step:end, turn % transmitters] = 0 if truth[step, turn % transmitters] else rng.uniform(1, 2)
     return truth
 
 

@@ -60,12 +60,13 @@ class Causes:
         spare = max(len(self._change.value) - len(self.best.moves), 0)
         return (rival - self.best.cost) / max(1.0, (2 + 2 * self.best.misfit) / (2 + spare))
 
-    def clearness(self, transmitter: int) -> float:
-        """The χ² by which a transmitter of the best cause stands out of the noise."""
+    def clearness(self, transmitter: int, sensors: np.ndarray) -> float:
+        """The χ² by which a transmitter of the best cause stands out of the noise of some sensors."""
         part = [moved for moved, _ in self.best.moves].index(transmitter)
         parts = _columns(self._gains, self.best.moves) * self.best.amounts
-        left = (self._change.value - parts.sum(axis=1) + parts[:, part]) / self._change.deviation
-        return float(min(left @ left - len(left), 4 * ((parts[:, part] / self._change.deviation) ** 2).sum()))
+        left = ((self._change.value - parts.sum(axis=1) + parts[:, part]) / self._change.deviation)[sensors]
+        fitted = (parts[:, part] / self._change.deviation)[sensors]
+        return float(min(left @ left - len(left), 4 * fitted @ fitted))
 
     def _possible_moves(self) -> list[Move]:
         """Those for which some sensor that hears the transmitter moved the same way."""

@@ -18,6 +18,8 @@ _LONGEST_AFTER = 24
 _BEFORE_STEPS, _BEFORE_PER_AFTER = 8, 4
 _WARM_UP = 8
 _MEMORY = 200.0
+_REVIEW_STEPS = 32
+_MOST_OVER_MEDIAN = 7.0  # normal noise has 2.2
 _WANDER_LAG = 4
 _RESOLUTION = 0.005  # of a level: no link is steadier than 0.02 dB
 _CHANGE_NATS = 9.0
@@ -59,8 +61,27 @@ class Levels(BandArrays):
     def add(self, number: int, ts: float, step: Step, estimate: Floats, steady_since: int) -> int:
         """Take the band's step of that number. Gives the step at which the levels changed, or `steady_since`."""
         self.times[number % KEPT_STEPS] = ts
+        if number % _REVIEW_STEPS == 0 and number:
+            self._review_noise()
         arrays = self.sensors, self.gains, self.readings, self.present
         return _add(*arrays, number, steady_since, step.sensor, step.gains, step.power, estimate)
+
+    def _review_noise(self) -> None:
+        """Switches that were once learned as noise would hide all later ones, so a median, which they miss, caps it.
+
+        It is taken where the level is high, since that is where fading is largest.
+        """
+        squares = self.readings**2 * self.present
+        high = self.present & (squares >= (squares.sum(axis=1) / self.present.sum(axis=1).clip(min=1))[:, None] / 4)
+        paired = high[:, 1:] & high[:, :-1]
+        pairs = paired.sum(axis=1)
+        samples = np.sort(np.where(paired, np.diff(self.readings) ** 2 / 2, np.inf))
+        most = _MOST_OVER_MEDIAN * samples[np.arange(len(pairs)), pairs // 2]
+        capped = np.flatnonzero((pairs >= _WARM_UP) & (self.sensors["noise_var"] > most))
+        square = (squares * high).sum(axis=1)[capped] / high.sum(axis=1)[capped]
+        self.sensors["square"][capped] = np.minimum(self.sensors["square"][capped], square)
+        self.sensors["wander_var"][capped] *= most[capped] / self.sensors["noise_var"][capped]
+        self.sensors["noise_var"][capped] = most[capped]
 
     def ts(self, number: int) -> float:
         return float(self.times[number % KEPT_STEPS])

@@ -11,6 +11,7 @@ MAX_OPEN_STEPS = 1024
 MAX_ROWS_PER_SENSOR = 16  # in one step
 _AWAITED_ROUNDS = 4
 _ALIKE_STEPS = 3
+_REGULAR_STEPS = 16
 _STALLED_S = 120.0
 _DISORDER_MEMORY_S = 600.0
 
@@ -39,6 +40,7 @@ class Steps(msgspec.Struct, array_like=True):
     stragglers: list[Observation] = []
     awaited: dict[str, float] = {}  # sensor: the round in which it was last seen
     count: int = 0  # closed so far
+    whole: int = 0  # steps in a row that lacked no sensor
     rounds: float = 0.0  # a round is as many sensors as are awaited
 
     def add(self, observation: Observation, clock: float) -> str | None:
@@ -88,8 +90,12 @@ class Steps(msgspec.Struct, array_like=True):
         self.count += 1
         self.rounds += len(step.rows) / max(len(step.rows), len(self.awaited))
         self.awaited.update(dict.fromkeys(step.rows, self.rounds))
+        self.whole += 1
         if len(self.awaited) > len(step.rows):
-            self.awaited = {name: seen for name, seen in self.awaited.items() if self.rounds - seen < _AWAITED_ROUNDS}
+            # Where sensors do not skip steps, one that is missing has stopped, and must not hold up news of its outage.
+            rounds = 0 if self.whole > _REGULAR_STEPS else _AWAITED_ROUNDS
+            self.awaited = {name: seen for name, seen in self.awaited.items() if self.rounds - seen <= rounds}
+            self.whole = 0
         rows, self.stragglers = self.stragglers, []
         for sensor in sorted(step.rows):
             rows += step.rows[sensor]

@@ -160,7 +160,8 @@ class Watch(BandArrays):
             if direction == RISE:
                 sensed += self._rise(transmitter, amount, switched, causes)
             elif switched:
-                self._fall(transmitter, amount, causes, rarity[transmitter])
+                seasoned = levels.sensors["samples"][known] * period_s >= self._steady_after_s / 2
+                self._fall(transmitter, amount, causes, rarity[transmitter], seasoned)
         band["seen_at"] = band["due_at"] = 0
         return sensed
 
@@ -184,7 +185,8 @@ class Watch(BandArrays):
             rarity[:, direction] = np.maximum(rarity[:, direction] - hints, 1)
         return rarity
 
-    def _fall(self, transmitter: int, amount: float, causes: Causes, rarity: float) -> None:
+    def _fall(self, transmitter: int, amount: float, causes: Causes, rarity: float, seasoned: np.ndarray) -> None:
+        """Only the `seasoned` sensors have watched for long enough to say that it is a first."""
         band, state = self.bands[0], self.transmitters[transmitter]
         habit, seen_at = self.habits[transmitter], float(band["seen_at"])
         if state["lost"]:  # the tail of a fall that was already seen, or else it came back unseen
@@ -194,7 +196,7 @@ class Watch(BandArrays):
         # The odds count in how rare a fall is, and a likelihood ratio must not: that is for the MBS agent's threshold.
         nats = rarity - _FITTING_NATS
         steady = band["steady_since"] >= _WARM_UP_STEPS and habits.steady(habit, self._steady_after_s)
-        fault = bool(steady and causes.clearness(transmitter) >= _CLEAR)
+        fault = bool(steady and causes.clearness(transmitter, seasoned) >= _CLEAR)
         if fault and (odds := causes.odds(transmitter)) > 0 and nats + odds >= _TOLD_NATS:
             state["owed_nats"], state["owed_step"] = min(nats + odds, MAX_NATS), band["steady_since"]
             state["last_on_ts"], state["off_ts"], band["owing"] = band["before_ts"], seen_at, True

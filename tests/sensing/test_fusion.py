@@ -62,6 +62,22 @@ def test_transmitters_that_go_on_and_off_raise_nothing_from_a_cold_start(mean_ru
         assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == []
 
 
+def test_switches_in_the_first_steps_are_not_learned_as_noise():
+    rng, gains, truth = band()
+    truth[:, 4] = np.arange(STEPS) // 7 % 2
+    truth[:6, 4], truth[FALL - 10 :, 4], truth[BACK:, 4] = [0, 1, 0, 1, 0, 1], 1, 0
+    gains[:, 4] = np.where(np.arange(10) == 0, 10, 1e-5)
+    assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == []
+
+
+def test_a_new_sensor_does_not_take_a_habit_for_an_outage():
+    rng, gains, truth = band()
+    truth[:, 4] = np.arange(STEPS) // 30 % 2 == 0
+    gains[:, 4] = np.where(np.arange(10) == 0, 1, 1e-6)
+    joined = [each for each in feed(rng, gains, truth) if each.sensor != "s0" or each.ts >= START + FALL * PERIOD_S]
+    assert told(joined, Kind.SENSED_OFF) == []
+
+
 def test_a_slow_habit_is_learned_from_two_falls():
     rng, gains, truth = band(steps=1100)
     truth[np.arange(1100) % 220 >= FALL, 1] = 0

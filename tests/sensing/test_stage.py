@@ -76,6 +76,11 @@ def test_the_newest_step_comes_out_without_waiting_for_the_next():
     assert [estimate.ts for estimate in estimates] == [START + step for step in range(5)]
 
 
+def test_a_sensor_that_stops_holds_up_only_one_step():
+    observations = [each for each in feed(102) if each.sensor != "s2" or each.ts < START + 100]
+    assert len(SensingStage(SensingSettings()).process(observations)[0]) == 102
+
+
 def test_a_band_that_falls_silent_is_closed_by_the_others_clock():
     silent, going = feed(50, band="silent")[:-1], feed(90)
     estimates, _ = SensingStage(SensingSettings()).process(sorted(silent + going, key=lambda each: each.ts))
