@@ -120,6 +120,7 @@ class _WatchedPipeline:
     def push(self, stretch: Stretch) -> list[Event]:
         pipeline = self._pipeline
         events = pipeline.push(stretch.reports, stretch.observations)
+        events += pipeline.release(pipeline.newest)  # the town sends in order, so neither kind need wait for the other
         self._fap.consumed(len(stretch.reports), clock=pipeline.fap.clock)
         if stretch.observations:
             self._sensing.consumed(len(stretch.observations), clock=stretch.observations[-1].ts)
