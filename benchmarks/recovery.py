@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from benchmarks import kafka_rig as rig
 from benchmarks import timing
-from femtowatch.simulator.town import PRESETS
+from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.topics import catalog
 from tests.kafka import Kafka, wait_until
 from tests.worker import harness
@@ -39,7 +39,7 @@ def checkpoint(kafka: Kafka, worker, run: list) -> list[str]:
 def main() -> None:
     with rig.broker() as place, rig.topics(*place) as kafka:
         kafka.configure(report_partitions=1)
-        runs = learn(kafka, rig.feed(TOWN))
+        runs = learn(kafka, rig.feed(simulate(TOWN, rig.SEED)))
         worker = harness.running(kafka.start_worker("--checkpoint-interval-s", 3))
         rows = [
             [name, *checkpoint(kafka, worker, run)]

@@ -4,8 +4,7 @@ kill:STEP:STAGE   kill -9 itself at that step of one of the stage's checkpoints
 short-chains      small pieces and frequent full snapshots, so that every step has something to be cut short
 crash-on:TEXT     a bug in the FAP stage, met on the message that holds this text
 hang              the FAP stage never returns
-no-output-wait    a safeguard off: checkpoints do not wait for the output before them
-no-row-numbers    a safeguard off: the MBS agent does not drop repeated rows
+ignore-rejects    the safeguard off: checkpoints go on past output that Kafka rejected
 """
 
 import asyncio
@@ -14,9 +13,7 @@ import signal
 import time
 
 from femtowatch.cli import main
-from femtowatch.processors.merge import Merge
 from femtowatch.streams.worker import chains, outbox, partition, stages
-from femtowatch.topics import wire
 
 STEPS = ["cut", "output", "some-pieces", "pieces", "some-deletions", "deletions", "commit"]
 
@@ -77,8 +74,8 @@ def hang():
     stages.FapRunner.consume = lambda *_: time.sleep(3600)
 
 
-def no_output_wait():
-    """As with Faust's own commits: a write that fails is only logged."""
+def ignore_rejects():
+    """As with Faust's own commits: a write that fails counts as done."""
     send = outbox.Outbox._send_batch
 
     async def sending(self, target, lane):
@@ -89,10 +86,6 @@ def no_output_wait():
             await asyncio.sleep(0)
 
     outbox.Outbox._send_batch = sending
-
-
-def no_row_numbers():
-    Merge._fresh = lambda self, source, message: wire.rounded(message.triggers)
 
 
 if __name__ == "__main__":

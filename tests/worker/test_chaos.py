@@ -186,9 +186,9 @@ def test_a_rejected_write(kafka, topic):
 
 
 @chaos
-def test_control_without_the_wait_for_output_a_rejected_write_loses_alarms(kafka):
+def test_control_with_the_safeguard_off_a_rejected_write_loses_alarms(kafka):
     feed = shared_feed(kafka)
-    reject_writes(feed, catalog.ALARMS, fault="no-output-wait")
+    reject_writes(feed, catalog.ALARMS, fault="ignore-rejects")
     settled(kafka)
     reconfigure(kafka, catalog.ALARMS)
     with pytest.raises(AssertionError, match=r"assert \{.*\} == \{"):
@@ -196,18 +196,17 @@ def test_control_without_the_wait_for_output_a_rejected_write_loses_alarms(kafka
 
 
 @chaos
-@pytest.mark.parametrize("fault", [None, "no-row-numbers"])
-def test_control_without_row_numbers_a_replay_changes_alarms(kafka, fault):
+def test_a_replay_repeats_alarms_with_the_same_id_and_content(kafka):
     feed = shared_feed(kafka)
     feed.send(0.8)
     worker = start(kafka, *NEVER)
-    kafka.read(catalog.ALARMS, until=lambda events: len(events) >= 6)
+    kafka.read(catalog.ALARMS, until=lambda events: len(alarms(events)) >= 6)
     worker.kill()
-    assert not committed(kafka, catalog.REPORTS)
-    start(kafka, fault=fault)
-    feed.send()
-    found, expected = settled(kafka), list(alarms(feed.undisturbed()).values())
-    assert all(event in expected for event in found if "cell" in event) == (fault is None)
+    assert not committed(kafka, catalog.REPORTS), "Faust must commit nothing by itself"
+    start(kafka)
+    verify(feed)
+    found = kafka.read(catalog.ALARMS)
+    assert sum("cell" in event for event in found) >= len(alarms(found)) + 6
 
 
 @chaos
@@ -215,11 +214,11 @@ def test_a_partition_with_no_worker_is_left_behind_and_no_alarm_is_lost_or_false
     """The group waits 25 s for the dead worker, and the MBS agent only 3."""
     feed = Feed(kafka, town_lines(), partitions=2)
     flags = ("--session-timeout-s", "25", "--partition-timeout-s", "3")
-    first = running(start(kafka, *flags))
+    feed.send(0.5)
+    first = start(kafka, *flags)
+    settled(kafka)
     second = running(start(kafka, *flags))
     wait_until(lambda: owned(second, "fap") and owned(first, "mbs") and first.get("/ready"), "a partition each")
-    feed.send(0.5)
-    checkpointed(kafka, catalog.REPORTS)
     second.kill()
     with feed.sending(0.52, over_s=8):
         wait_until(lambda: "going on without it" in first.output(), "the partition to be left behind")
