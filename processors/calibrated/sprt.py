@@ -21,6 +21,8 @@ _DISSENT_NATS = 3.0
 _WARY_NATS = 6.0
 _DISSENT_AFTER_S = 60.0
 SLOW_S = 120.0
+_YOUNG_NATS = 3.0
+_YOUNG_S = 4 * 3600.0
 _STALE_READING_S = 3.0
 NO_WITNESS = -1
 
@@ -108,6 +110,12 @@ def _sensed(case: Record) -> bool:
 
 
 @kernel
+def _young_nats(case: Record, now: float) -> float:
+    """A few hours of benchmark have seen only some of the places from which a cell is missed."""
+    return _YOUNG_NATS * (max(1 - (now - case.watched_from) / _YOUNG_S, 0.0) if case.watched else 1.0)
+
+
+@kernel
 def _chronic_nats(case: Record, now: float) -> float:
     """Some cells come and go with their few witnesses. One that has looked dead more than chance allows pays for it."""
     return 1.5 * max(case.worst_peak - np.log(max(now - case.watched_from, 3600.0)), 0.0)
@@ -126,6 +134,8 @@ def assess(
     if sensed > 0:
         window_s = max(window_s, min(max(case.sensed_ts - case.last_heard, 1.0), MAX_WINDOW_S))
     score = nats + sensed + np.log(window_s + 1e-9) - wary * _WARY_NATS
+    if sensed == 0:
+        score -= _young_nats(case, now)
     if now - since > SLOW_S:
         score -= _chronic_nats(case, now)
     doubted = np.int64(case.heard_by)

@@ -25,7 +25,8 @@ class Suspicion(msgspec.Struct):
 
     @property
     def nats(self) -> float:
-        return sum(self.by_source.values())
+        """Not the sum: a source tells only of its highs, and each has a head start after an outage."""
+        return max(self.by_source.values(), default=0.0)
 
     @property
     def score(self) -> float:

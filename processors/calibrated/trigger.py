@@ -32,6 +32,7 @@ from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.triggers import ROW, Triggers
 
 MAX_PHONES = 131_072
+_FIRST_ROWS = 100_000
 _PHONES_PER_CELL = 16
 _CHORES_EVERY_S = 300.0
 _EVICT_EVERY_REPORTS = 20_000
@@ -74,26 +75,31 @@ class CalibratedTrigger:
         self._rebuild_phone_index()
 
     def process(self, batch: ReportBatch, stamps: NDArray[np.float64]) -> Triggers:
+        parts, done = [], 0
+        while done < len(batch):
+            part, done = self._process_from(done, batch, stamps)
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else Triggers.concatenate(parts)
+
+    def _process_from(self, done: int, batch: ReportBatch, stamps: NDArray[np.float64]) -> tuple[Triggers, int]:
+        """To the end of the batch, or until cells are forgotten and their numbers mean something else."""
         numbers = self._directory.look_up(batch.names)
         reports = Reports(
             stamps, batch.ts, batch.phone, batch.serving, batch.start, batch.cell, batch.rsrp_dbm, numbers
         )
         names: list[str] = []
-        out = np.zeros(len(batch) + ROWS_PER_REPORT, ROW)
-        work = self.work[0]
-        work["rows"] = work["aliases"] = done = 0
+        out = np.zeros(min(len(batch), _FIRST_ROWS) + ROWS_PER_REPORT, ROW)
+        work, unknown = self.work[0], np.flatnonzero(numbers == UNKNOWN)
+        work["rows"] = work["aliases"] = 0
         while True:
-            unknown = np.flatnonzero(numbers == UNKNOWN)
             done = self._scan(reports, done, out)
-            self._directory.enrol(batch.names, numbers, unknown)
+            unknown = self._directory.enrol(batch.names, numbers, unknown)
             names += map(self._directory.names.__getitem__, work["aliased"][len(names) : work["aliases"]].tolist())
-            if done == len(batch):
+            if done == len(batch) or self._make_room(float(stamps[done]), batch.start[done + 1] - batch.start[done]):
                 work["alias_of"][work["aliased"][: len(names)]] = 0
-                return Triggers(names, out[: work["rows"]])
+                return Triggers(names, out[: work["rows"]]), done
             if work["rows"] + ROWS_PER_REPORT > len(out):
                 out = grown(out, 2 * len(out))
-            if self._make_room(float(stamps[done]), int(batch.start[done + 1] - batch.start[done])):
-                numbers[:] = self._directory.look_up(batch.names)
 
     def _scan(self, reports: Reports, first: int, out: np.ndarray) -> int:
         benchmark = Benchmark(self.cells, self.blocks, self._sketches, self.free_blocks)
@@ -153,7 +159,6 @@ class CalibratedTrigger:
         self.pool["block_allowance"] += len(freed) - BLOCKS_PER_CELL * len(numbers)
         self._drop_tracks(is_gone[self.tracks["cell"]])
         self.cells[numbers] = _NEW_CELL
-        self.work[0]["alias_of"][numbers] = 0
         self.pool["free_cells"] = self._directory.resize(len(self.cells), numbers)
 
     def _grow_blocks(self) -> None:

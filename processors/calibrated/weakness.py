@@ -22,7 +22,8 @@ _TRIGGER_NATS = 9.0
 _ON_AIR_NATS = 1.5
 _CEILING_NATS = 36.0
 _MOST_NATS = 7.0
-_TEMPER = 0.56  # errors of the benchmark repeat from phone to phone, so evidence for a change is discounted
+_MATURE_SIGHTINGS = 500  # before this, a few places stand for all in the benchmark
+_TEMPER = 0.58  # errors of the benchmark repeat from phone to phone, so evidence for a change is discounted
 
 
 @kernel
@@ -134,7 +135,10 @@ def _add(work: Record, cell: Record, nats: float) -> None:
         cell.weak_hearer = 0
         cell.was_silent = False
         cell.weak_levels = cell.weak_expected_dbm = 0.0
-    nats *= _TEMPER if nats > 0 or cell.told_weakness > 0 else 1.0
+    if nats > 0:
+        nats *= _TEMPER * min(cell.sightings / _MATURE_SIGHTINGS, 1.0)
+    elif cell.told_weakness > 0:
+        nats *= _TEMPER
     cell.weakness = min(max(cell.weakness + nats, 0.0), _CEILING_NATS)
 
 

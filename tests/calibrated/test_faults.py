@@ -125,3 +125,13 @@ def test_stale_readings_are_no_new_evidence():
         return [report | {"ts": report["ts"] + 0.01 * copy} for copy in range(5)]
 
     assert alarms(*map(repeated, street(0, HOUR))) == []
+
+
+def test_a_flood_of_new_cells_in_one_batch_leaves_known_cells_watched():
+    flood = [
+        {"ts": START + HOUR + at / 100, "ue": f"u{at}", "serving": f"x{at}", "rsrp": {f"x{at}": -80, f"y{at}": -90}}
+        for at in range(40_000)
+    ]
+    detector = Detector(max_cells=2000)
+    assert story(alarms(street(0, END, dead("fap-3", *FAULT)), flood, detector=detector)) == once("outage")
+    assert len(detector.cells()) <= 2000
