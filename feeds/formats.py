@@ -15,7 +15,7 @@ from femtowatch.feeds.sources import Unreadable
 
 _XML = re.compile(rb"\s*<(?:\?xml|!DOCTYPE|!--|" + mro.ROOT.encode() + b")")
 _JSON = re.compile(rb'\s*\{\s*"')
-_JSON_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{\s*"|\{\s*\n)')
+_JSON_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{\s*"|\{\s*\n\s*")')
 _NO_FEED = "not JSON Lines, MRO XML or a CSV file of reports"
 
 
@@ -38,9 +38,12 @@ class Readers:
             raise Unreadable("UTF-16 text: save it as UTF-8")
         if _XML.match(head):
             return "MRO XML", mro.pieces(chain([head.lstrip()], blocks), self.mro_decoder)
-        if _JSON_DOCUMENT.match(head):
-            raise Unreadable("one JSON document: write one object per line, as `jq -c` does")
-        return self._open_lines(line_blocks(chain([head], blocks)))
+        try:
+            return self._open_lines(line_blocks(chain([head], blocks)))
+        except Unreadable:
+            if _JSON_DOCUMENT.match(head):
+                raise Unreadable("one JSON document: write one object per line, as `jq -c` does") from None
+            raise
 
     def _open_lines(self, blocks: Iterator[Lines]) -> tuple[str, Iterator[Piece]]:
         above: list[tuple[int, str]] = []

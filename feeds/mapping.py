@@ -62,18 +62,12 @@ class _Path:
 
 
 class MappedDecoder(ReportDecoder):
-    """Reads foreign messages. A bad report costs only itself, and its message is refused once."""
+    """Reads foreign messages, with `piece`. A bad report costs only itself, and its message is refused once."""
 
     def __init__(self, mapping: Mapping, key: bytes, settings: FeedSettings) -> None:
         super().__init__(key, values.time_parser(settings), settings.unit)
-        self.areas: Sequence[str | None] = ()  # of the last batch's reports
         fields = {field: getattr(mapping, field) for field in mapping.__struct_fields__}
         self._paths = {field: _Path(field, expression) for field, expression in fields.items() if expression}
-
-    def decode(self, payloads: Sequence[bytes | None]) -> tuple[ReportBatch, list[Refusal]]:
-        piece, refusals = self.piece(payloads)
-        self.areas = piece.areas
-        return piece.reports, refusals
 
     def piece(self, payloads: Sequence[bytes | None]) -> tuple[Piece, list[Refusal]]:
         reports: list[Report] = []
@@ -193,15 +187,17 @@ class StreamDecoder:
     def __init__(self, settings: FeedSettings, key: bytes = UNSTORED_KEY) -> None:
         self._decoder = plain_decoder(settings, key)
         self._check = UnitCheck(self._decoder, settings.unit)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._decoder, name)
+        self.areas: Sequence[str | None] = ()  # of the last batch's reports, if a mapping read them
 
     def decode(self, payloads: Sequence[bytes | None]) -> tuple[ReportBatch, list[Refusal]]:
         self._check.begin()
-        decoded = self._decoder.decode(payloads)
+        if isinstance(self._decoder, MappedDecoder):
+            piece, refusals = self._decoder.piece(payloads)
+            batch, self.areas = piece.reports, piece.areas
+        else:
+            batch, refusals = self._decoder.decode(payloads)
         self._check.end()
-        return decoded
+        return batch, refusals
 
 
 def decoder(settings: FeedSettings, key: bytes = UNSTORED_KEY) -> StreamDecoder:

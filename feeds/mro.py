@@ -21,6 +21,8 @@ MAX_OBJECT_BYTES = 16 << 20
 
 _SERVING = ("LteScEarfcn", "LteScPci", "LteScRSRP")
 _NEIGHBOUR = ("LteNcEarfcn", "LteNcPci", "LteNcRSRP")
+# Some files of dual-mode networks list further neighbours in columns of their own.
+_MORE_NEIGHBOURS = [(f"Lte{mode}NcEarfcn", f"Lte{mode}NcPci", f"Lte{mode}NcRSRP") for mode in ("Fdd", "Tdd")]
 # Marks in a block's text for where each element starts. XML cannot hold them.
 _ROW, _OBJECT = "\0", "\1"
 _CELLS_PER_ENB = 256
@@ -142,7 +144,8 @@ def _piece(block: _Block, decoder: ReportDecoder) -> Piece:
     marks = np.frombuffer(data, np.uint8)
     marks = marks[marks <= ord(_OBJECT)]
     owner = (np.cumsum(marks) - 1)[marks == ord(_ROW)]
-    wanted = [block.columns.index(_plain(name)) for name in (*_SERVING, *_NEIGHBOUR)]
+    cells = [cell for cell in (_SERVING, _NEIGHBOUR, *_MORE_NEIGHBOURS) if set(map(_plain, cell)) <= set(block.columns)]
+    wanted = [block.columns.index(_plain(name)) for cell in cells for name in cell]
     columns, fits = split(
         (data + _ROW.encode()).partition(_ROW.encode())[2], _ROW.encode(), WHITESPACE, len(block.columns), wanted
     )
@@ -167,9 +170,10 @@ def _rows(block: _Block, owner: NDArray[np.intp], columns: list[Column], decoder
     rows.phone = rows.labels(Column(phones, connections.rows[owner]))
     ids = Column.of(attribute("id", "objectid")).take(owner)
     rows.eci = np.array([_eci(block.enb, written) for written in ids.texts], np.int64)[ids.rows]
-    rows.serving = rows.physical_cells(*map(rows.whole_numbers, columns[:2]))
-    rows.serving_level = rows.levels(columns[2])
-    rows.heard = [(rows.physical_cells(*map(rows.whole_numbers, columns[3:5])), rows.levels(columns[5]))]
+    (rows.serving, rows.serving_level), *rows.heard = (
+        (rows.physical_cells(rows.whole_numbers(earfcn), rows.whole_numbers(pci)), rows.levels(rsrp))
+        for earfcn, pci, rsrp in zip(columns[::3], columns[1::3], columns[2::3], strict=True)
+    )
     return rows
 
 

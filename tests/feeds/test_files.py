@@ -114,6 +114,11 @@ def test_a_bad_line_costs_only_that_line(tmp_path, write, bad):
     assert (found.reports, found.refused_lines) == (plain(sample(6)), [4])
 
 
+def test_a_bad_first_line_does_not_hide_the_format(tmp_path):
+    found = whole(saved(tmp_path, b'[{"ts": 1}]\n' + writers.json_lines(sample(3))))
+    assert (found.reports, found.refused_lines) == (plain(sample(3)), [1])
+
+
 def test_a_file_that_cannot_be_used_is_named_and_the_others_go_on(tmp_path):
     saved(tmp_path, writers.json_lines(sample(5)), "good")
     saved(tmp_path, "Dear reader", "notes.txt")

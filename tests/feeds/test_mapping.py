@@ -54,6 +54,13 @@ def test_numbers_are_ids_and_an_object_is_a_list_of_cells():
     assert decode([message], mapping=own) == ([(T, "17", {"17": -81.5})], [])
 
 
+def test_the_decoder_tells_the_area_of_each_report_that_it_took():
+    decoder = mapping.decoder(FeedSettings(mapping=Mapping(ts="t", serving="s", serving_rsrp="r", area="a")))
+    messages = [{"t": ts, "s": "x", "r": -80, "a": area} for ts, area in ((T, "n"), ("soon", "w"), (T, None))]
+    decoder.decode(list(map(orjson.dumps, messages)))
+    assert decoder.areas == ["n", None]
+
+
 def test_a_topic_of_indices_stops_with_the_question():
     with pytest.raises(InputError, match="Are they indices"):
         decode([{"ts": T, "serving": "a", "rsrp": {"a": 60}}] * 300)

@@ -15,6 +15,18 @@ def test_each_vendor_gives_the_same_reports(tmp_path, vendor, squeeze):
     assert set(found.batch.eci) == {87301 * 256 + 1} and len(set(found.batch.phone)) == 3
 
 
+def test_fdd_neighbours_in_columns_of_their_own_and_an_id_of_enb_and_cell(tmp_path):
+    columns = " ".join(f"MR.Lte{cell}{name}" for cell in ("Sc", "Nc", "FddNc") for name in ("Earfcn", "Pci", "RSRP"))
+    content = (
+        f'<bulkPmMrDataFile><eNB id="9"><measurement><smr>{columns}</smr><object id="9-50" TimeStamp="{T}">'
+        "<v>1 2 60 1 3 50 100 4 40</v><v>1 2 60 NIL NIL NIL 100 5 30</v></object>"
+        "</measurement></eNB></bulkPmMrDataFile>"
+    )
+    found = whole(saved(tmp_path, content))
+    assert found.reports == [(T, "1-2", {"1-2": -81, "1-3": -91, "100-4": -101, "100-5": -111})]
+    assert found.batch.eci.tolist() == [9 * 256 + 50]
+
+
 def test_index_zero_is_a_level_and_times_are_local(tmp_path):
     report = {"ts": T, "ue": "NIL", "serving": "1-0", "rsrp": {"1-0": -141, "1-2": -44}}
     found = whole(saved(tmp_path, writers.mro([report])), zone="Asia/Shanghai")
