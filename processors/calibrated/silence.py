@@ -16,6 +16,7 @@ _ONE_PHONE_NATS = 11.5
 _ONE_FAINT_PHONE_NATS = 9.0
 _CLEAR_MARGIN_DB = 5.0
 _CERTAIN_NATS = 40.0
+_LASTING_S = 900.0
 _LEASE_S = 15.0
 _ALONE_S = 20.0
 _WATCH_EVERY_S = 600.0
@@ -26,7 +27,9 @@ _NOTICE_NATS = 18.0  # about the default threshold
 
 @kernel
 def is_known(cell: Record) -> bool:
-    return cell.sightings >= LEARNING_SIGHTINGS
+    """One burst of sightings may be a freak of propagation, so few must also be spread over time."""
+    lasting = cell.last_heard - cell.watched_from > _LASTING_S
+    return cell.sightings >= (LEARNING_SIGHTINGS if lasting else 8 * LEARNING_SIGHTINGS)
 
 
 @kernel
