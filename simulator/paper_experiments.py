@@ -30,7 +30,7 @@ DEFAULT_GIVEN_LONGER = "femtowatch's default, on longer outages"
 
 OUTAGE_ROUNDS = 10  # an outage is missed if it is not found in this many
 LONG_OUTAGE_ROUNDS = 50
-_COD_LEARNING_ROUNDS = 15  # its benchmarks are full by then, and triggers keep them from rolling
+_COD_LEARNING_ROUNDS = 15  # most of its benchmarks are full by then, and triggers keep them from rolling
 _DEFAULT_LEARNING_ROUNDS = 60
 _WAVES = 3
 _STRUCK_AT_ONCE = 10
