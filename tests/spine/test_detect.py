@@ -9,6 +9,7 @@ import orjson
 import pytest
 from click.testing import CliRunner
 
+from femtowatch import Detector
 from femtowatch.cli import cli
 from femtowatch.processors import state_codec
 from femtowatch.topics.decode import ReportDecoder
@@ -93,12 +94,13 @@ def test_input_that_cannot_be_used_exits_with_2_and_says_why(feed, tmp_path):
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
-    feed, config = write(tmp_path / "f.jsonl", town()[0][:2000]), tmp_path / "settings.toml"
-    config.write_text("max_cells = 16")
-    environment = {"FEMTOWATCH_MAX_CELLS": "17"}
-    assert "Cells: 16 " in detect(feed, "--config", config).stderr
-    assert "Cells: 17 " in detect(feed, "--config", config, env=environment).stderr
-    assert "Cells: 18 " in detect(feed, "--config", config, "--max-cells", 18, env=environment).stderr
+    feed, config = tmp_path / "f.jsonl", tmp_path / "settings.toml"
+    feed.write_text('{"ts": "2026-01-01T12:00:00", "serving": "a", "rsrp": {"a": -80}}')
+    config.write_text('zone = "+01:00"')
+    environment = {"FEMTOWATCH_ZONE": "+02:00"}
+    assert "11:00:00 UTC" in detect(feed, "--config", config).stderr
+    assert "10:00:00 UTC" in detect(feed, "--config", config, env=environment).stderr
+    assert "09:00:00 UTC" in detect(feed, "--config", config, "--zone", "+03:00", env=environment).stderr
 
 
 def test_saved_state_goes_on_with_the_next_files_and_holds_no_phone_id(tmp_path):
@@ -121,7 +123,12 @@ def test_saved_state_goes_on_with_the_next_files_and_holds_no_phone_id(tmp_path)
 
 def test_a_live_pipe_gets_its_alarm_at_once_and_ctrl_c_saves_quietly(tmp_path):
     lines, pipe = town()[0], subprocess.PIPE
-    enough = next(at for at, line in enumerate(lines) if orjson.loads(line)["ts"] >= expected()[0]["ts"]) + 1
+    # The deciding report may be a late one, behind the one that set the clock.
+    enough = next(at for at, line in enumerate(lines) if orjson.loads(line)["ts"] >= expected()[0]["ts"])
+    detector = Detector()
+    decided = detector.process(lines[:enough])
+    while not decided:
+        decided, enough = detector.process(lines[enough]), enough + 1
     with subprocess.Popen(
         [*DETECT, "-", "--state", tmp_path / "state"], stdin=pipe, stdout=pipe, stderr=pipe
     ) as process:
