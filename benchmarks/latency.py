@@ -39,7 +39,7 @@ def learned_worker(kafka: Kafka, history: Sequence[Message]) -> tuple[Process, f
 
 
 def play(kafka: Kafka, worker: Process, before: int, live: Sequence[Message], speed: float) -> list[str]:
-    """Publish `live` at this speed, and give the rate reached, the number of alarms and their latencies."""
+    """Publish `live` at this speed, and give the rate reached, the alarms' number and latencies, and the traffic."""
     sent = []  # a chunk's newest report, and when the chunk was handed over
 
     def chunks() -> Iterator[Sequence[Message]]:
@@ -56,7 +56,10 @@ def play(kafka: Kafka, worker: Process, before: int, live: Sequence[Message], sp
         if "cell" in (event := orjson.loads(record.value)) and first_ts <= event["ts"] <= last_ts
     ]
     figures = [f"{seconds:.2f} s" for seconds in np.percentile(latencies_s, [50, 99, 100])]
-    return [timing.rate(len(live), sent[-1][1] - sent[0][1]), str(len(latencies_s)), *figures]
+    began, ended = sent[0][1], sent[-1][1]
+    triggers = [record.value for record in kafka.records(catalog.TRIGGERS) if began <= record.timestamp / 1000 <= ended]
+    share = sum(map(len, triggers)) / sum(len(key) + len(value) for _, _, key, value in live)
+    return [timing.rate(len(live), ended - began), str(len(latencies_s)), *figures, f"{share:.1%}"]
 
 
 def at_half_load(kafka: Kafka) -> list[str]:
@@ -83,5 +86,5 @@ def main() -> None:
         for measure in (in_real_time, at_half_load):  # in this order, so that compiling cannot lower the full load
             with rig.topics(*place) as kafka:
                 rows.append(measure(kafka))
-    header = ["Feed", "Reports a second", "Alarms and clears", "Median", "p99", "Worst"]
+    header = ["Feed", "Reports a second", "Alarms and clears", "Median", "p99", "Worst", "Triggers, of input"]
     timing.table(f"Deciding report in to alarm out, on {rig.PARTITIONS} partitions", header, rows)
