@@ -18,7 +18,7 @@ lint: $(READY)
 	@rm -rf $(LINKED) && mkdir -p $(LINKED)/femtowatch
 	@ln -s $(abspath $(wildcard app/*) feeds processors simulator streams topics) $(LINKED)/femtowatch
 	MYPYPATH=$(LINKED) $(BIN)/mypy -p femtowatch
-	PYTHONPATH=$(LINKED) $(BIN)/lint-imports --no-cache
+	PYTHONPATH=$(LINKED) $(BIN)/lint-imports --no-cache --no-logo
 
 kafka: $(READY)
 	$(BIN)/python -m tests.broker

@@ -7,7 +7,7 @@ feed, pessimistically, so that confidence has to be earned and a cold start clai
 import numpy as np
 
 from femtowatch.processors.calibrated import network
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 from femtowatch.processors.calibrated.features import describe, learn_miss_rate
 from femtowatch.processors.calibrated.layout import FAULT_NATS, FEATURES, LESSONS, ODDS_BINS
 
@@ -124,7 +124,7 @@ def release(pool: Record, work: Record, cell: Record) -> None:
     """At a sighting, learn the misses that were held, unless the silence looks like a fault."""
     for lesson in range(cell.lessons if cell.evidence < FAULT_NATS else 0):
         chance = np.float64(cell.lesson_chance[lesson])
-        _count(pool, np.int64(cell.lesson_bin[lesson]), np.bool_(False), chance or 1.0, 1.0)
+        _count(pool, whole(cell.lesson_bin[lesson]), False, chance or 1.0, 1.0)
         if chance > 0:
             for at in range(FEATURES):
                 work.features[at] = cell.lesson_features[lesson, at] / _LESSON_SCALE

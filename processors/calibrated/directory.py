@@ -1,6 +1,7 @@
 """Gives cells numbers, so that their state can live in arrays."""
 
 from itertools import repeat
+from typing import cast
 
 import numpy as np
 
@@ -20,6 +21,9 @@ class Directory:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def named(self, numbers: np.ndarray) -> list[str]:
+        return cast(list[str], [self.names[number] for number in numbers.tolist()])
 
     def look_up(self, names: list[str]) -> np.ndarray:
         return np.fromiter(map(self.numbers.get, names, repeat(UNKNOWN)), np.int64, len(names))

@@ -1,10 +1,11 @@
 """What the network is told of a report and a cell. None of it shows whether the report lists the cell."""
 
 from collections import namedtuple
+from typing import Any
 
 import numpy as np
 
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 from femtowatch.processors.calibrated.lanes import load, store
 from femtowatch.processors.calibrated.layout import FEATURES, ROW_WIDTH
 from femtowatch.processors.calibrated.phones import expected_dbm, is_current
@@ -18,7 +19,7 @@ _NAMES = """
     looked with_wide without_wide with_narrow without_narrow with_tight without_tight odds share lately
     since_wide since_narrow usual_above_floor usual_above_best usual_margin
 """
-AT = namedtuple("AT", _NAMES)(*range(FEATURES))  # type: ignore[misc]
+AT: Any = namedtuple("AT", _NAMES)(*range(FEATURES))
 _LOG_COUNT = np.log1p(np.arange(1024)).astype(np.float32)
 
 
@@ -52,11 +53,11 @@ def describe(pool: Record, work: Record, phone: Record, track: Record) -> None:
     x[AT.others] = others * 0.25 - 1
     x[AT.best] = _squash(best_dbm - pool.floor_dbm - 25, 15.0)
     x[AT.worst] = _squash(worst_dbm - pool.floor_dbm, 8.0)
-    x[AT.reports] = 0.4 * _log_count(np.int64(phone.reports))
-    x[AT.place_reports] = 0.5 * _log_count(np.int64(phone.place_reports))
+    x[AT.reports] = 0.4 * _log_count(whole(phone.reports))
+    x[AT.place_reports] = 0.5 * _log_count(whole(phone.place_reports))
     x[AT.mobility] = phone.mobility
-    x[AT.run] = 0.7 * _log_count(np.int64(track.run))
-    x[AT.place_misses] = 0.7 * _log_count(np.int64(track.place_misses))
+    x[AT.run] = 0.7 * _log_count(whole(track.run))
+    x[AT.place_misses] = 0.7 * _log_count(whole(track.place_misses))
     x[AT.expected_hits] = _squash(np.float64(track.expected_hits), 0.7)
     x[AT.spent] = 0.2 * min(track.spent, 14.0)
     change_db2 = _describe_change(work, track) if phone.reports else 0.0
@@ -83,7 +84,7 @@ def _describe_change(work: Record, track: Record) -> float:
     x[AT.gap] = _squash(np.sqrt(np.float64(work.gap_s)), 3.0)
     x[AT.change] = _squash(np.sqrt(change_db2), 2.5) if common else 1.5
     x[AT.shift] = _squash(np.float64(shift / (common + 1)), 3.0)
-    x[AT.common] = 0.5 * _log_count(np.int64(common))
+    x[AT.common] = 0.5 * _log_count(whole(common))
     x[AT.gone] = _squash(gone / (1 + 0.1 * common), 1.5)
     x[AT.new] = _squash(new / (1 + 0.1 * common), 1.5)
     return change_db2
@@ -95,8 +96,8 @@ def _describe_past(
 ) -> None:
     x = work.features
     x[AT.just_heard] = track.run == 0
-    x[AT.hits] = 0.5 * _log_count(np.int64(track.hits))
-    x[AT.place_hits] = 0.5 * _log_count(np.int64(track.place_hits))
+    x[AT.hits] = 0.5 * _log_count(whole(track.hits))
+    x[AT.place_hits] = 0.5 * _log_count(whole(track.place_hits))
     x[AT.presence] = 1 / (1 + track.mean_run)
     x[AT.trend] = _squash(np.float64(track.last_dbm - track.level_dbm), 2.0)
     x[AT.above_floor] = _squash(track.level_dbm - pool.floor_dbm - 2, 4.0)

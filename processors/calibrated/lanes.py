@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba import extending, types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+intrinsic: Callable[[Any], Any] = extending.intrinsic  # callers leave out its first parameter
 _FUSE = ("contract",)
 
 

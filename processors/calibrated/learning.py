@@ -4,7 +4,7 @@ import numpy as np
 
 from femtowatch.processors.calibrated import chance, phones, search, silence, weakness
 from femtowatch.processors.calibrated.benchmark import Benchmark
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 
 _FULLY_SAMPLED_REPORTS = 2_000
 _SILENT_NATS = 3.5
@@ -46,12 +46,12 @@ def learn(pool: Record, work: Record, benchmark: Benchmark, phone: Record, track
 
 @kernel
 def _learn_track(pool: Record, work: Record, benchmark: Benchmark, phone: Record, track: Record, weight: float) -> None:
-    cell, position = benchmark.cells[track.cell], np.int64(track.listed_at)
+    cell, position = benchmark.cells[track.cell], whole(track.listed_at)
     # The benchmark is asked as if the cell were not in the report, which is how it will be asked after an outage.
     hide = position >= 0 and work.searched and (track.run > 0 or track.hits == 0)
     if hide:
         search.search(pool, work, benchmark, position)
-        if track.hits > 0 or search.is_promising(work, np.int64(track.cell)):
+        if track.hits > 0 or search.is_promising(work, whole(track.cell)):
             search.read_opinion(work, cell, track)
             weakness.learn_benchmark_error(pool, work, track)
     if weight > 0 and position >= 0 and phones.is_current(track):

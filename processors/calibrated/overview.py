@@ -53,6 +53,6 @@ def overview(
 
     shown = np.flatnonzero((cases["last_heard"] > NEVER) | cases["alarmed"])
     last_heard = np.where(cases["last_heard"] > NEVER, cases["last_heard"], np.nan)
-    names = [str(docket.directory.names[number]) for number in shown.tolist()]
-    columns = (state, last_heard, nats, needed, expected_dbm, heard_dbm, notice_s)
-    return CellTable(names, *(column[shown] for column in columns))
+    names = docket.directory.named(shown)
+    figures = (column[shown] for column in (last_heard, nats, needed, expected_dbm, heard_dbm, notice_s))
+    return CellTable(names, state[shown], *figures)

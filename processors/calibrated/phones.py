@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.calibrated.compiled import Record, entry, kernel
+from femtowatch.processors.calibrated.compiled import Record, entry, kernel, whole
 from femtowatch.processors.calibrated.layout import NEVER, TRACKS
 
 STEP_DB = 7.0  # a level that changes by more starts a new average
@@ -25,7 +25,7 @@ class Crowd(NamedTuple):
 
 @kernel
 def _probe(index: np.ndarray, phones: np.ndarray, pseudonym: np.uint64) -> int:
-    at = np.int64((pseudonym * _SPREAD) >> np.uint64(40)) & (len(index) - 1)
+    at = whole((pseudonym * _SPREAD) >> np.uint64(40)) & (len(index) - 1)
     while index[at] >= 0 and phones[index[at]].pseudonym != pseudonym:
         at = (at + 1) & (len(index) - 1)
     return at
@@ -116,7 +116,7 @@ def compare(pool: Record, work: Record, phone: Record, tracks: np.ndarray) -> No
         work.track[position] = -1
     for number in range(phone.tracks):
         track = tracks[number]
-        position = track.listed_at = np.int64(work.position[track.cell]) - 1
+        position = track.listed_at = whole(work.position[track.cell]) - 1
         if position < 0:
             gone += np.float32(track.hits > 0 and track.run == 0)
             continue
@@ -129,7 +129,7 @@ def compare(pool: Record, work: Record, phone: Record, tracks: np.ndarray) -> No
             largest = max(largest, step * step)
     for position in range(work.listed):
         if work.track[position] < 0:
-            work.track[position] = follow(phone, tracks, np.int64(work.cell[position]))
+            work.track[position] = follow(phone, tracks, whole(work.cell[position]))
         if work.track[position] >= 0:
             track = tracks[work.track[position]]
             track.listed_at = position

@@ -6,7 +6,7 @@ import numpy as np
 
 from femtowatch.processors.calibrated import chance, learning, phones, silence, weighing
 from femtowatch.processors.calibrated.benchmark import Benchmark, file_place
-from femtowatch.processors.calibrated.compiled import Record, entry, kernel
+from femtowatch.processors.calibrated.compiled import Record, entry, kernel, whole
 from femtowatch.processors.calibrated.directory import UNKNOWN
 from femtowatch.processors.calibrated.layout import TRACKS
 from femtowatch.processors.calibrated.phones import Crowd
@@ -105,7 +105,7 @@ def scan(
         work.stamp, work.ts = reports.stamp[index], reports.ts[index]
         if np.floor(work.stamp) > pool.second:
             pool.second = np.floor(work.stamp)
-            tell(work, out, Kind.TICK, np.int64(NO_CELL), work.stamp, 0.0)
+            tell(work, out, Kind.TICK, whole(NO_CELL), work.stamp, 0.0)
         _read(pool, work, reports, index, free_cells)
         if work.listed == 0:
             continue
@@ -135,7 +135,7 @@ def scan(
         phone.ts = work.ts
 
         for position in range(work.listed):
-            cell = np.int64(work.cell[position])
+            cell = whole(work.cell[position])
             if cells[cell].lessons:
                 chance.release(pool, work, cells[cell])
             silence.sighted(work, out, cells[cell], cell)

@@ -6,7 +6,7 @@ Rows are weighed by how well they match the report, at three kernel widths, and 
 import numpy as np
 
 from femtowatch.processors.calibrated.benchmark import Benchmark
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 from femtowatch.processors.calibrated.lanes import load, maximum, minimum, store, widen
 from femtowatch.processors.calibrated.layout import BLOCK_ROWS, BUCKETS, EMPTY, LEVEL_ZERO_DBM, ROW_WIDTH
 
@@ -49,7 +49,7 @@ def _count_within(work: Record, reach: int) -> int:
     count = np.uint16(0)
     for lane in range(BLOCK_ROWS):
         count = np.uint16(count + (work.nearest[lane] < np.uint16(reach << 8)))
-    return count
+    return whole(count)
 
 
 @kernel
@@ -58,7 +58,7 @@ def _reach(work: Record, size: int) -> int:
     least = np.uint16(0xFFFF)
     for lane in range(BLOCK_ROWS):
         least = min(least, work.nearest[lane])
-    low = (least >> 8) + 1
+    low = whole(least >> 8) + 1
     high = low + _SHORTLIST_SLACK_DB
     while low < high:
         middle = (low + high) // 2
@@ -165,7 +165,7 @@ def search(pool: Record, work: Record, benchmark: Benchmark, hidden: int) -> Non
     for number in range(1, work.tallies + 1):
         work.tally_of[work.tally_cell[number]] = 0
     work.tallies = work.matches = 0
-    size = np.int64(0)  # a literal would compile everything below twice
+    size = whole(0)  # a literal would compile everything below twice
     work.all_wide = work.all_narrow = work.all_tight = work.newest_match = 0.0
     work.role[EMPTY] = _IGNORED
     for position in range(work.listed):

@@ -6,7 +6,7 @@ what refusals are for cells with the same record, at the same margin, as learned
 
 import numpy as np
 
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 from femtowatch.processors.calibrated.layout import MARGIN_BINS, RECORD_BINS
 from femtowatch.processors.calibrated.telling import sign, tell
 from femtowatch.topics.triggers import Kind
@@ -55,7 +55,7 @@ def _refusal_nats(pool: Record, number: int) -> float:
 def weigh_service(
     pool: Record, work: Record, out: np.ndarray, cells: np.ndarray, phone: Record, tracks: np.ndarray
 ) -> None:
-    serving_at = np.int64(work.position[work.serving]) - 1 if work.serving >= 0 else -1
+    serving_at = whole(work.position[work.serving]) - 1 if work.serving >= 0 else -1
     if serving_at < 0:
         return
     if work.listed > 1 and work.track[0] >= 0:
@@ -106,7 +106,7 @@ def _shunned(pool: Record, work: Record, out: np.ndarray, cell: Record, track: R
     cell.shunned_by = work.witness
     cell.shunning += nats
     if cell.shunning >= _TRIGGER_NATS:
-        row = tell(work, out, Kind.SHUNNED, np.int64(track.cell), cell.last_served, np.float64(cell.shunning))
+        row = tell(work, out, Kind.SHUNNED, whole(track.cell), cell.last_served, np.float64(cell.shunning))
         sign(work, row, np.float64(work.level_dbm[0]))
         row.observed = work.level_dbm[0]
 
@@ -120,7 +120,7 @@ def _served(work: Record, out: np.ndarray, cell: Record, new_place: bool) -> Non
         return
     cell.last_served = work.ts
     if cell.shunning >= _TRIGGER_NATS:
-        tell(work, out, Kind.SERVED, np.int64(work.serving), work.ts, 0.0)
+        tell(work, out, Kind.SERVED, whole(work.serving), work.ts, 0.0)
     fading = np.float32(0.5 if cell.served > 2000 else 1)
     cell.served *= fading
     for margin in range(MARGIN_BINS):

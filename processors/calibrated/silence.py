@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 from femtowatch.processors.calibrated.layout import FAULT_NATS
 from femtowatch.processors.calibrated.phones import expected_dbm
 from femtowatch.processors.calibrated.telling import sign, tell
@@ -111,7 +111,7 @@ def missed(pool: Record, work: Record, out: np.ndarray, cell: Record, track: Rec
         cell.dissent += nats
     triggered = cell.evidence >= _TRIGGER_NATS or cell.dissent >= _DISSENT_NATS
     if triggered and cell.untold >= (0.5 if cell.evidence < _CERTAIN_NATS else 2.0):
-        _tell_misses(work, out, cell, np.int64(track.cell), expected_dbm(track))
+        _tell_misses(work, out, cell, whole(track.cell), expected_dbm(track))
 
 
 @kernel

@@ -7,7 +7,7 @@ healthy cell that sum grows by one each second on average, so it passes `T` at m
 
 import numpy as np
 
-from femtowatch.processors.calibrated.compiled import Record, entry, kernel
+from femtowatch.processors.calibrated.compiled import Record, entry, kernel, whole
 from femtowatch.processors.calibrated.directory import UNKNOWN
 from femtowatch.processors.calibrated.layout import record
 from femtowatch.processors.calibrated.silence import MAX_WINDOW_S
@@ -138,7 +138,7 @@ def assess(
         score -= _young_nats(case, now)
     if now - since > SLOW_S:
         score -= _chronic_nats(case, now)
-    doubted = np.int64(case.heard_by)
+    doubted = whole(case.heard_by)
     if doubted != SEVERAL:
         # One phone must not keep a dead cell alive: run the test again without it.
         alone_since = _silent_since(case, links, doubted)
@@ -181,7 +181,7 @@ def _hear(court: Record, case: Record, link: Record, ts: float, lease_s: float, 
 def _file_miss(case: Record, misses: np.ndarray, links: np.ndarray) -> Record:
     """Room for one more miss: the refuted ones go, or else the two oldest become one."""
     # A lease may yet be cut short, so only what precedes a known sighting is refuted for good.
-    refuted = case.last_heard if case.heard_by == SEVERAL else _silent_since(case, links, np.int64(case.heard_by))
+    refuted = case.last_heard if case.heard_by == SEVERAL else _silent_since(case, links, whole(case.heard_by))
     refuted = max(min(refuted, case.last_heard), case.excused_until)
     kept = 0
     for at in range(case.misses):
@@ -230,11 +230,11 @@ def weigh(
         court.rows += 1
         court.watched_s += court.watched * min(row.stamp - court.clock, MAX_WINDOW_S)
         court.clock = row.stamp
-        cell = _number(court, numbers, free_cells, np.int64(row.cell))
+        cell = _number(court, numbers, free_cells, whole(row.cell))
         if cell == UNKNOWN:
             continue
         case, link = cases[cell], links[cell, row.source]
-        witness = witness_of(np.int64(row.source), np.int64(row.witness))
+        witness = witness_of(whole(row.source), whole(row.witness))
         if row.kind == Kind.HEARD or row.kind == Kind.SENSED_ON:
             lease_s = np.float64(row.value) if row.kind == Kind.HEARD else 0.0
             _hear(court, case, link, row.ts, lease_s, witness)
@@ -245,7 +245,7 @@ def weigh(
         elif row.kind == Kind.MISSED:
             miss = _file_miss(case, misses[cell], links[cell])
             miss.ts, miss.nats, miss.expected_dbm, miss.witness, miss.rows = row.ts, row.value, row.expected, witness, 1
-            miss.fap = _number(court, numbers, free_cells, np.int64(row.fap))
+            miss.fap = _number(court, numbers, free_cells, whole(row.fap))
         elif row.kind == Kind.SENSED_OFF:
             case.sensed_nats = row.value + case.sensed_nats * _sensed(case)
             case.sensed_ts, case.sensed_power = row.ts, row.expected

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 from femtowatch.topics.triggers import NO_CELL
 
 
@@ -36,5 +36,5 @@ def alias(work: Record, cell: int) -> int:
 def sign(work: Record, row: Record, expected_dbm: float) -> None:
     """Name the report at hand as the row's witness."""
     row.witness = work.witness
-    row.fap = alias(work, np.int64(work.serving))
+    row.fap = alias(work, whole(work.serving))
     row.expected = round(expected_dbm)

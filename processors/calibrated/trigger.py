@@ -94,7 +94,7 @@ class CalibratedTrigger:
         while True:
             done = self._scan(reports, done, out)
             unknown = self._directory.enrol(batch.names, numbers, unknown)
-            names += map(self._directory.names.__getitem__, work["aliased"][len(names) : work["aliases"]].tolist())
+            names += self._directory.named(work["aliased"][len(names) : work["aliases"]])
             if done == len(batch) or self._make_room(float(stamps[done]), batch.start[done + 1] - batch.start[done]):
                 work["alias_of"][work["aliased"][: len(names)]] = 0
                 return Triggers(names, out[: work["rows"]]), done
@@ -164,7 +164,7 @@ class CalibratedTrigger:
     def _grow_blocks(self) -> None:
         before = len(self.blocks)
         self.blocks = grown(self.blocks, before + max(before // 8, 64), _NEW_BLOCK)
-        self._sketches = grown(self._sketches, len(self.blocks))
+        self._sketches: np.ndarray = grown(self._sketches, len(self.blocks))
         self.free_blocks = grown(self.free_blocks, len(self.blocks))
         self._release_blocks(np.arange(before, len(self.blocks))[::-1])
 

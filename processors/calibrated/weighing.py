@@ -4,7 +4,7 @@ import numpy as np
 
 from femtowatch.processors.calibrated import chance, phones, search, silence, weakness
 from femtowatch.processors.calibrated.benchmark import Benchmark
-from femtowatch.processors.calibrated.compiled import Record, kernel
+from femtowatch.processors.calibrated.compiled import Record, kernel, whole
 
 _FAINT_NATS = 0.15
 
@@ -12,7 +12,7 @@ _FAINT_NATS = 0.15
 @kernel
 def consult_benchmark(pool: Record, work: Record, benchmark: Benchmark, phone: Record, tracks: np.ndarray) -> None:
     """At a new place, note what the benchmark says of the absent cells, and follow any that it makes likely."""
-    search.search(pool, work, benchmark, np.int64(-1))
+    search.search(pool, work, benchmark, whole(-1))
     for number in range(phone.tracks):
         track = tracks[number]
         if track.looked:
@@ -20,11 +20,11 @@ def consult_benchmark(pool: Record, work: Record, benchmark: Benchmark, phone: R
         track.looked = False
         if track.listed_at < 0:
             track.chance = max(track.chance, phones.UNSCORED_NATS)
-            if track.hits > 0 or search.is_promising(work, np.int64(track.cell)):
+            if track.hits > 0 or search.is_promising(work, whole(track.cell)):
                 search.read_opinion(work, benchmark.cells[track.cell], track)
             work.followed[work.tally_of[track.cell]] = True
     for tally in range(1, work.tallies + 1):
-        cell = np.int64(work.tally_cell[tally])
+        cell = whole(work.tally_cell[tally])
         if not work.followed[tally] and search.is_promising(work, cell):
             number = phones.follow(phone, tracks, cell)
             if number >= 0:
@@ -76,7 +76,7 @@ def weigh_levels(pool: Record, work: Record, out: np.ndarray, benchmark: Benchma
             if stepped or (cell.weakness > 0 and work.ts >= cell.weak_since):
                 _weigh_level(pool, work, benchmark, track, stepped)
         if cell.is_weak or cell.weakness > 0 or cell.told_weakness > 0:
-            weakness.review(work, out, cell, np.int64(work.cell[position]))
+            weakness.review(work, out, cell, whole(work.cell[position]))
 
 
 @kernel
@@ -89,7 +89,7 @@ def _weigh_level(pool: Record, work: Record, benchmark: Benchmark, track: Record
         cell.weakness = 0.0
     elif track.judged_run != cell.weak_run:
         looked = track.looked
-        search.search(pool, work, benchmark, np.int64(track.listed_at))
+        search.search(pool, work, benchmark, whole(track.listed_at))
         search.read_opinion(work, cell, track)
         track.looked = looked
         weakness.weigh_against_benchmark(pool, work, cell, track)
