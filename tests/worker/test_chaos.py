@@ -211,9 +211,9 @@ def test_a_replay_repeats_alarms_with_the_same_id_and_content(kafka):
 
 @chaos
 def test_a_partition_with_no_worker_is_left_behind_and_no_alarm_is_lost_or_false(kafka):
-    """The group waits 25 s for the dead worker, and the MBS agent only 3."""
+    """The group waits 25 s for the dead worker, and the MBS agent only 6."""
     feed = Feed(kafka, town_lines(), partitions=2)
-    flags = ("--session-timeout-s", "25", "--partition-timeout-s", "3")
+    flags = ("--session-timeout-s", "25", "--partition-timeout-s", "6")
     feed.send(0.5)
     first = start(kafka, *flags)
     settled(kafka)
