@@ -37,6 +37,7 @@ _FORGETTING = 1 - 1e-4
 # Where errors last, one step says as much as many do: the memory, and the squared z-score in one step that is on.
 _LASTING_STEPS = 20.0
 _LASTING_ON = 3.0
+_NEVER = 1e-9
 _NONE = -1
 
 TRANSMITTER = np.dtype([("age_steps", np.float64), ("rising", np.float64, 2), ("falling", np.float64, 2)])
@@ -61,7 +62,7 @@ class AdaptiveEstimator(Estimator):
     def step(self, step: Step) -> Fit:
         state = self.noise, self.sensors, self.transmitters, self.information, self.mean, self.active
         power, group, grouped = _step(*state, *step)
-        if not math.isfinite(self.noise["scale"][0] + power.sum()):  # numbers that span more than floats can
+        if not math.isfinite(self.noise["scale"][0] + power.sum()):  # what it learned is of no use
             self.clear()
             return Fit(np.zeros(len(power)), [])
         if not grouped:
@@ -98,6 +99,8 @@ def _step(
         level += weight[row] * power[row] ** 2 / len(power)
     forgetting = _FORGETTING - lasting(band) / _LASTING_STEPS
     kept = forgetting / learn(band, sensors, sensor, residual, freedom, switches, level)
+    if 0 < level * kept < min(_NEVER ** (2 / len(power)), 1e-4):
+        band.scale = np.nan  # the readings lie far under their supposed noise, so that was learned from a wild one
     for first in range(len(mean)):
         mean[first] += shift[first]
         transmitters[first].age_steps = forgetting * transmitters[first].age_steps + (gram[first, first] > 0)

@@ -140,7 +140,9 @@ class Band:
         with np.errstate(over="ignore"):
             noise_var = step.noise_var / power_unit / power_unit
         noise_var[(noise_var < RANGE**-2) | (noise_var > RANGE**2)] = 0
-        return Step(step.sensor, step.gains / gain_unit, step.power / power_unit, noise_var)
+        gains = step.gains / gain_unit
+        gains[np.abs(gains) < 1 / RANGE] = 0
+        return Step(step.sensor, gains, step.power / power_unit, noise_var)
 
     def _choose_units(self, gain: float, power: float) -> None:
         units = self._units

@@ -83,7 +83,7 @@ class Causes:
                 taken = {barred, *(transmitter for transmitter, _ in best.moves)}
                 options += [(*best.moves, move) for move in self._candidates if move[0] not in taken]
             better = min(map(self._cause, options), key=lambda cause: cause.cost, default=best)
-            if better.cost >= best.cost:
+            if not better.cost < best.cost:  # which NaN is not either
                 return best
             best = better
 

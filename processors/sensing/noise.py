@@ -31,6 +31,7 @@ SENSOR_NOISE = np.dtype(
 
 _FINEST = 1e-11  # variance over squared power; data with no noise at all still has rounding
 _CLIP = 9.0
+_NEVER = 1e-6  # about the chance of residuals so small
 _MEMORY_STEPS = 100.0
 _GAIN_RATE = 0.15
 _SEED_SHARE = 0.03  # of the variance, from which `gain_var` can grow
@@ -92,11 +93,11 @@ def learn(
     `level` is the mean squared power, in variances.
     """
     total, ratio, gain_total, gain_ratio = 0.0, 0.0, 0.0, 0.0
-    noise = np.zeros(len(sensor))
+    noise, misfit = np.zeros(len(sensor)), 0.0
     for row in range(len(sensor)):
         state = sensors[sensor[row]]
         noise[row] = _noise_sample(state, residual[row], lasting(band)) if band.freedom > 0 else residual[row] ** 2
-        share = freedom[row] * state.from_gains
+        share, misfit = freedom[row] * state.from_gains, misfit + freedom[row] * residual[row] ** 2
         total, ratio = total + freedom[row] - share, ratio + (freedom[row] - share) * noise[row]
         gain_total, gain_ratio = gain_total + share, gain_ratio + share * min(residual[row] ** 2, _CLIP)
     if total + gain_total + switches < 0.5 or level == 0:
@@ -110,7 +111,10 @@ def learn(
     total, ratio = total + switches + 1e-9, ratio + _SWITCH_RATIO * switches
     band.freedom = min(band.freedom + total + gain_total, 2 * _MEMORY_STEPS * len(sensors))
     rate = total / band.freedom * (2 - total / band.freedom)
-    factor = max(1 - rate + rate * ratio / total, _FINEST * level if rate == 1 else min(_FINEST * level, 1.0))
+    factor = 1 - rate + rate * ratio / total
+    if total > 0.9 and 0 < misfit < total * min(_NEVER ** (2 / total), 0.001):  # overrated, as by a wild first step
+        factor = min(factor, 50 * misfit / total)
+    factor = max(factor, _FINEST * level if rate == 1 else min(_FINEST * level, 1.0))
     band.scale *= factor
     return (total * factor + gain_total * gain_factor) / (total + gain_total)
 

@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -158,6 +158,8 @@ NUMBERS = st.floats(allow_nan=False, allow_infinity=False) | st.sampled_from([0.
 
 @pytest.mark.parametrize("estimator", ["adaptive", "ladmm"])
 @settings(max_examples=20)
+@example(faults=[(0, 0.0, 0.0, 1e25)])
+@example(faults=[(0, 1e6, 1e-25, None)])
 @given(st.lists(st.tuples(st.integers(0, 299), NUMBERS, NUMBERS, st.none() | NUMBERS.map(abs)), min_size=1, max_size=9))
 def test_any_finite_numbers_leave_it_finite_and_it_recovers(estimator, faults):
     observations = feed(130)
