@@ -27,6 +27,7 @@ _PROBATION_S = 300.0
 _DISSENT_NATS = 2.5
 _DEGRADED_FOR_S = 20.0  # time for other phones to contradict a level
 _CLEARLY_WEAK_DB = 8.0
+_IN_FLIGHT_NATS = 3.0
 _WARY_S = 1800.0
 _MEMORY_S = 14 * 86_400.0  # of refuted peaks
 _SUSPICION_KINDS: dict[int, FaultKind] = {
@@ -137,6 +138,9 @@ class CalibratedDecider:
             court["peaks"] /= 2
             ledger.peaks = {kind: [count / 2 for count in peaks] for kind, peaks in ledger.peaks.items()}
         court["threshold"] = [tails.threshold(self._budget, peaks, court["watched_s"]) for peaks in court["peaks"]]
+        # On a feed that is out of order, the sighting that refutes a young suspicion may still be on its way.
+        court["threshold"][0] += _IN_FLIGHT_NATS * court["lateness_s"] / sprt.LATE_S
+        court["lateness_s"] /= 2
         for cell in due_power_changes(self._inventory, now, ledger.power_changed):
             ledger.suspicions["degraded"].pop(cell, None)
             self._clear(cell, "degraded", now, "its power was changed on purpose")

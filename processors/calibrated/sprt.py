@@ -21,6 +21,7 @@ _DISSENT_NATS = 3.0
 _WARY_NATS = 6.0
 _DISSENT_AFTER_S = 60.0
 SLOW_S = 120.0
+LATE_S = 20.0
 _YOUNG_NATS = 3.0
 _YOUNG_S = 4 * 3600.0
 _STALE_READING_S = 3.0
@@ -62,6 +63,7 @@ COURT = record(
     threshold=("f8", 2),  # for fast and for slow suspicions, whose tails differ
     watched="i8",
     watched_s="f8",
+    lateness_s="f8",  # of recent sightings
     peaks=("f8", (2, PEAK_BINS)),
     rows="i8",
     admit_from="i8",
@@ -237,6 +239,8 @@ def weigh(
         witness = witness_of(whole(row.source), whole(row.witness))
         if row.kind == Kind.HEARD or row.kind == Kind.SENSED_ON:
             lease_s = np.float64(row.value) if row.kind == Kind.HEARD else 0.0
+            if lease_s > 0:
+                court.lateness_s = max(court.lateness_s, min(row.stamp - row.ts, LATE_S))
             _hear(court, case, link, row.ts, lease_s, witness)
             if case.alarmed:
                 return ATTEND, index
