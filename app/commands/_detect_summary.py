@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from femtowatch.cell_status import CellStatus, StateName
-from femtowatch.commands.output import Refusals, note
+from femtowatch.commands.output import DROP_REASONS, Refusals, note
 from femtowatch.feeds.files import Chunk
 from femtowatch.report_model import duration, utc
 from femtowatch.streams.local import Pipeline
@@ -15,12 +15,6 @@ from femtowatch.topics.messages import Event
 
 _MOST_NAMED = 8
 _WATCHED = ("healthy", "suspect")
-_DROPS = {
-    "ahead": "reports with a clock that the feed did not follow",
-    "late": "reports over an hour late",
-    "ambiguous_neighbour": "neighbours with an ambiguous PCI",
-    "ambiguous_serving": "reports whose serving cell has an ambiguous PCI",
-}
 
 
 @dataclass
@@ -60,7 +54,9 @@ def summarise(tally: Tally, pipeline: Pipeline, cells: list[CellStatus]) -> None
 
 def _dropped(tally: Tally, pipeline: Pipeline) -> None:
     counts = Counter(pipeline.counts()) - tally.before
-    words = _DROPS | {name: name.replace("_", ": ", 1).replace("_", " ") for name in counts if "observations_" in name}
+    words = DROP_REASONS | {
+        name: name.replace("_", ": ", 1).replace("_", " ") for name in counts if "observations_" in name
+    }
     dropped = tally.dropped + Counter({words[name]: counts[name] for name in words})
     if dropped:
         note("Dropped: " + "; ".join(f"{count:,} × {reason}" for reason, count in dropped.most_common()) + ".")

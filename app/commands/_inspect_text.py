@@ -4,19 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from femtowatch.commands._inspect_run import MOST_PHONES_COUNTED, Cell, Findings
-from femtowatch.commands.output import Table
+from femtowatch.commands.output import DROP_REASONS, Table
 from femtowatch.feeds.files import NO_MEASUREMENT
 from femtowatch.report_model import duration, printable, utc
 
 _MOST_CELLS = 20
 _MOST_NAMED = 8
-_DROPS = {
-    NO_MEASUREMENT: "levels that are no measurement",
-    "ahead": "reports with a clock that the feed did not follow",
-    "late": "reports over an hour late",
-    "ambiguous_neighbour": "neighbours with an ambiguous PCI",
-    "ambiguous_serving": "reports whose serving cell has an ambiguous PCI",
-}
+_DROPS = {NO_MEASUREMENT: "levels that are no measurement"} | DROP_REASONS
 
 
 def show(found: Findings, every_cell: bool) -> None:

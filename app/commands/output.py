@@ -18,6 +18,12 @@ from femtowatch.topics.messages import Event
 MOST_REFUSALS_SHOWN = 20
 _MOST_REASONS = 100
 _EVENT_COLOURS = {"raised": "red", "cleared": "green"}
+DROP_REASONS = {
+    "ahead": "reports with a clock that the feed did not follow",
+    "late": "reports over an hour late",
+    "ambiguous_neighbour": "neighbours with an ambiguous PCI",
+    "ambiguous_serving": "reports whose serving cell has an ambiguous PCI",
+}
 
 
 def note(text: str) -> None:

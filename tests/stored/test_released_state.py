@@ -1,0 +1,45 @@
+"""State that a released version wrote must open in every later one. Never write these files again: add new ones."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from femtowatch import Detector
+from femtowatch.processors import state_codec
+from tests.calibrated.street import HOUR, START, alarms, dead, story, street
+
+HERE = Path(__file__).parent
+OUTAGE = dead("fap-3", HOUR, 1.2 * HOUR)
+SAVED_AT = 1.1 * HOUR
+
+
+def before_saving():
+    """The detector that `v1.state` holds: it has an open alarm, and a band of sensors."""
+    detector = Detector()
+    observations = [
+        {"ts": START + step, "sensor": f"s{n}", "band": "b", "power": n + 0.01 * (step % 3), "gains": {"t": n}}
+        for step in range(20)
+        for n in (1, 2)
+    ]
+    detector.process(street(0, SAVED_AT, OUTAGE), observations)
+    return detector
+
+
+def test_version_1_opens_with_its_alarm_and_goes_on(tmp_path):
+    for name in ("v1.state", "v1.state.key"):
+        shutil.copy(HERE / name, tmp_path)
+    detector = Detector.load(tmp_path / "v1.state")
+    [alarm] = detector.open_alarms()
+    events = alarms(street(SAVED_AT, 1.5 * HOUR, OUTAGE), detector=detector)
+    assert story(events) == [("cleared", "outage", "fap-3")]
+    assert events[0]["id"] == alarm["id"]
+
+
+def test_a_change_of_layout_comes_with_a_new_version(tmp_path):
+    def layout(path):
+        state = state_codec.loads(path.read_bytes())
+        return {name: array.dtype if array.dtype.names else np.dtype(array.dtype.char) for name, array in state.items()}
+
+    before_saving().save(tmp_path / "now.state")
+    assert layout(tmp_path / "now.state") == layout(HERE / f"v{state_codec.VERSION}.state")
