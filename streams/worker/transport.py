@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
-from faust.app.base import BootStrategy
+from faust.app import base
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -54,7 +54,7 @@ class App(faust.App):
     consumer: "Consumer"
     tables: TableManager
 
-    class BootStrategy(BootStrategy):
+    class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False
 
     def __init__(self, kafka: KafkaSettings, session_timeout_s: float, inputs: Collection[str], owner: Owner) -> None:
