@@ -97,8 +97,6 @@ def learn(pool: Record, work: Record, phone: Record, track: Record, cell: Record
         work.journal_room -= 1
         for at in range(FEATURES + 1):
             work.journal[work.journal_room, at] = work.features[at] if at < FEATURES else heard
-    pool.samples += 1
-    pool.loss -= np.log(chance if heard else 1 - chance)
     if _is_bold(track, log_odds):
         if heard and work.ts > cell.last_heard:
             _count(pool, number, heard, chance, weight)

@@ -41,7 +41,6 @@ CASE = record(
     watched_from="f8",
     sensed_ts="f8",
     sensed_nats="f4",
-    sensed_power="f4",
     expected_dbm="f4",
     heard_dbm="f4",
     watched="?",
@@ -252,7 +251,7 @@ def weigh(
             miss.fap = _number(court, numbers, free_cells, whole(row.fap))
         elif row.kind == Kind.SENSED_OFF:
             case.sensed_nats = row.value + case.sensed_nats * _sensed(case)
-            case.sensed_ts, case.sensed_power = row.ts, row.expected
+            case.sensed_ts = row.ts
         elif row.kind == Kind.WATCHED:
             if not case.watched:
                 court.watched += 1
