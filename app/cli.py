@@ -4,6 +4,7 @@ import atexit
 import functools
 import gc
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -54,4 +55,6 @@ def main() -> None:
     # Looking for cycles among numba's objects, while it loads and again at exit, is a third of a short run.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, where the locale is ASCII
     cli()

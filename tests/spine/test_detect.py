@@ -161,3 +161,12 @@ def test_help_loads_nothing_heavy():
     heavy = "{'numpy', 'numba', 'scipy', 'faust', 'aiokafka', 'rich', 'matplotlib'}"
     code = f"import sys, femtowatch.cli; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_an_ascii_locale_costs_only_the_spelling(tmp_path):
+    path = tmp_path / "reports.jsonl"
+    path.write_bytes(orjson.dumps({"ts": 1767272400, "serving": "café", "rsrp": {"café": -80}}))
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = subprocess.run([sys.executable, "-m", "femtowatch", "inspect", path], env=ascii_only, capture_output=True)
+    assert run.returncode == 0
+    assert rb"caf\xe9" in run.stdout
