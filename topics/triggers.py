@@ -19,11 +19,11 @@ class Kind(IntEnum):
     HEARD = 1  # heard at `ts`; the next `value` seconds of sightings go untold; `witness` if one phone alone hears it
     MISSED = 2  # phone `witness` on `fap` missed it at `ts`, where it expected `expected` dBm; `value` nats
     WEAK = 3  # `value` nats that it is degraded since `ts`: `observed` dBm against `expected`; 0 withdraws
-    SHUNNED = 4  # `value` nats that it has not been serving since `ts`; 0 withdraws
+    SHUNNED = 4  # `value` nats that it has not been serving since `ts`
     SERVED = 5  # it served a phone at `ts`
     SENSED_ON = 6  # sensors are sure that it was transmitting at `ts`, with power `observed`
     SENSED_OFF = 7  # `value` more nats at `ts` that its power is zero, not the `expected` of a healthy cell
-    WATCHED = 8  # an outage would be noticed in about `value` seconds; 0 while learning
+    WATCHED = 8  # an outage would be noticed in about `value` seconds; `observed` dBm against `expected`
     COD_TRIGGER = 9  # rows of the paper's method, described in `processors.cod`
     COD_SAMPLE = 10
 

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from femtowatch.processors.calibrated.compiled import Record, kernel
 from femtowatch.processors.calibrated.layout import NEVER
 
 UNKNOWN = -1
@@ -47,6 +48,15 @@ class Directory:
         self.names += [None] * (capacity - len(self.names))
         self.free, count = free_stack(np.array([name is None for name in self.names]))
         return count
+
+
+@kernel
+def number_of(owner: Record, numbers: np.ndarray, free: np.ndarray, name: int) -> int:
+    """The name's number, which it is given on first sight if there is room. `owner` counts the free ones."""
+    if numbers[name] == UNKNOWN and owner.free_cells > 0:
+        owner.free_cells -= 1
+        numbers[name] = free[owner.free_cells]
+    return numbers[name]
 
 
 def free_stack(is_free: np.ndarray) -> tuple[np.ndarray, int]:

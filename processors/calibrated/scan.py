@@ -7,7 +7,7 @@ import numpy as np
 from femtowatch.processors.calibrated import chance, learning, phones, silence, weighing
 from femtowatch.processors.calibrated.benchmark import Benchmark, file_place
 from femtowatch.processors.calibrated.compiled import Record, entry, kernel, whole
-from femtowatch.processors.calibrated.directory import UNKNOWN
+from femtowatch.processors.calibrated.directory import UNKNOWN, number_of
 from femtowatch.processors.calibrated.layout import TRACKS
 from femtowatch.processors.calibrated.phones import Crowd
 from femtowatch.processors.calibrated.service import weigh_service
@@ -36,16 +36,6 @@ class Reports(NamedTuple):
 
 
 @kernel
-def _number(pool: Record, numbers: np.ndarray, free_cells: np.ndarray, name: int) -> int:
-    """The cell's number, which it is given on first sight if there is room."""
-    if numbers[name] == UNKNOWN and pool.free_cells > 0:
-        pool.free_cells -= 1
-        pool.block_allowance += BLOCKS_PER_CELL
-        numbers[name] = free_cells[pool.free_cells]
-    return numbers[name]
-
-
-@kernel
 def _list_cell(work: Record, cell: int, level_dbm: np.float32) -> None:
     at = work.listed
     work.listed += 1
@@ -69,12 +59,13 @@ def _learn_floor(pool: Record, work: Record) -> None:
 def _read(pool: Record, work: Record, reports: Reports, index: int, free_cells: np.ndarray) -> None:
     """Make a report the one at hand, strongest cell first."""
     work.listed = 0
-    begin = reports.start[index]
+    begin, were_free = reports.start[index], pool.free_cells
     for at in range(begin, min(reports.start[index + 1], begin + MAX_CELLS_PER_REPORT)):
-        cell = _number(pool, reports.numbers, free_cells, reports.cell[at])
+        cell = number_of(pool, reports.numbers, free_cells, reports.cell[at])
         if cell != UNKNOWN:
             _list_cell(work, cell, reports.rsrp_dbm[at])
-    work.serving = _number(pool, reports.numbers, free_cells, reports.serving[index])
+    work.serving = number_of(pool, reports.numbers, free_cells, reports.serving[index])
+    pool.block_allowance += BLOCKS_PER_CELL * (were_free - pool.free_cells)
     for position in range(work.listed):
         work.position[work.cell[position]] = position + 1
 

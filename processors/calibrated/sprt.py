@@ -8,7 +8,7 @@ healthy cell that sum grows by one each second on average, so it passes `T` at m
 import numpy as np
 
 from femtowatch.processors.calibrated.compiled import Record, entry, kernel, whole
-from femtowatch.processors.calibrated.directory import UNKNOWN
+from femtowatch.processors.calibrated.directory import UNKNOWN, number_of
 from femtowatch.processors.calibrated.layout import record
 from femtowatch.processors.calibrated.silence import MAX_WINDOW_S
 from femtowatch.processors.calibrated.tails import PEAK_BINS, peak_bin
@@ -201,12 +201,7 @@ def _file_miss(case: Record, misses: np.ndarray, links: np.ndarray) -> Record:
 
 @kernel
 def _number(court: Record, numbers: np.ndarray, free_cells: np.ndarray, name: int) -> int:
-    if name == NO_CELL:
-        return UNKNOWN
-    if numbers[name] == UNKNOWN and court.free_cells > 0:
-        court.free_cells -= 1
-        numbers[name] = free_cells[court.free_cells]
-    return numbers[name]
+    return UNKNOWN if name == NO_CELL else number_of(court, numbers, free_cells, name)
 
 
 @entry
