@@ -141,7 +141,12 @@ def verify(feed):
     feed.send()
     expected = alarms(feed.undisturbed())
     assert len(expected) >= 10
-    assert alarms(settled(feed.kafka)) == expected
+    assert alarms(settled(feed.kafka)) == expected, f"{late_rows(feed.kafka):g} triggers came late"
+
+
+def late_rows(kafka):
+    live = (process for process in kafka.processes if process.port and process.popen.poll() is None)
+    return sum(metric(worker, "ignored_total", reason="late_rows") for worker in live)
 
 
 def committed(kafka, topic):

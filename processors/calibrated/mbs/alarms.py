@@ -60,7 +60,6 @@ class Ledger(msgspec.Struct):
     outages: dict[str, Outage] = {}
     rechecks: dict[str, float] = {}
     power_changed: dict[str, float] = {}
-    lagging: list[int] = []  # sources that were left behind, until their rows are of the present again
     housekeeping_at: float = NEVER
 
 
@@ -74,19 +73,15 @@ class Alarms:
         self._max_cells = settings.max_cells
         self.problems = OpenProblems()
         self._events: list[Event] = []
-        self._caught_up_at: dict[int, float] = {}
+        self._missing: list[int] = []
 
     @property
     def clock(self) -> float:
         return float(self._cells.totals["clock"])
 
-    @property
-    def lagging(self) -> list[int]:
-        """The sources that were left behind and have not caught up. No outage is raised of a cell that they hear."""
-        return self._ledger.lagging
-
-    def decide(self, merged: Triggers, left_behind: frozenset[int]) -> list[Event]:
-        self._note_lagging(merged.rows, left_behind)
+    def decide(self, merged: Triggers, missing: frozenset[int]) -> list[Event]:
+        """No outage is raised of a cell that one of the `missing` sources hears."""
+        self._missing = sorted(missing)
         for reason, row in self._cells.update(merged):
             now = float(row["stamp"])
             if reason == loop.TIMER_DUE:
@@ -97,17 +92,26 @@ class Alarms:
                 self._judge_sighting(cell, row)
             else:
                 self._judge_outage(cell, now)
-        self._ledger.lagging = [source for source in self._ledger.lagging if source not in self._caught_up_at]
         return self._new_events()
 
-    def judge_now(self, cell: str) -> list[Event]:
-        """Decide on a cell's outage without waiting for its next row or timer."""
-        if cell in self._cells and cell not in self._ledger.outages:
-            self._judge_outage(cell, self.clock)
+    def hold_open(self, told: list[Event]) -> list[Event]:
+        """Make the alarms that users know to be open the open ones here. Clears those that the tests refute."""
+        ledger, now, known = self._ledger, self.clock, {(alarm["cell"], alarm["kind"]) for alarm in told}
+        for alarm in self.open_alarms():
+            if (alarm["cell"], alarm["kind"]) not in known:
+                self._clear(alarm["cell"], alarm["kind"], now, "")
+        self._events = []
+        for alarm in told:
+            cell, kind = alarm["cell"], alarm["kind"]
+            is_supported = cell in ledger.open[kind] or cell in ledger.suspicions.get(kind, ())
+            ledger.open[kind][cell] = alarm
+            if is_supported:
+                continue
+            if kind == "outage" and (self._cells.last_heard(cell) or math.inf) <= alarm["ts"]:
+                self._mark_outage(cell, Outage(alarm["last_heard"] or alarm["ts"], alarm["ts"]))
+            else:
+                self._clear(cell, kind, now, "reports that came late show no fault")
         return self._new_events()
-
-    def last_heard(self, cell: str) -> float | None:
-        return self._cells.last_heard(cell)
 
     def shift_times(self, by_s: float) -> None:
         ledger = self._ledger
@@ -141,14 +145,6 @@ class Alarms:
     def _new_events(self) -> list[Event]:
         events, self._events = self._events, []
         return events
-
-    def _note_lagging(self, rows: np.ndarray, left_behind: frozenset[int]) -> None:
-        self._ledger.lagging = sorted(left_behind.union(self._ledger.lagging))
-        self._caught_up_at = {}
-        for source in set(self._ledger.lagging) - left_behind:
-            current = (rows["source"] == source) & (rows["ts"] > rows["stamp"] - self._p.recheck_s)
-            if current.any():
-                self._caught_up_at[source] = float(rows["stamp"][current][0])
 
     def _run_timers(self, now: float) -> None:
         ledger = self._ledger
@@ -223,8 +219,7 @@ class Alarms:
         if excused_until > since or (sensed and now < excused_until + waking_s):
             test["excused_until"] = min(excused_until, now)
             return self._recheck(cell, now + p.recheck_s)
-        lagging = [source for source in self._ledger.lagging if now < self._caught_up_at.get(source, math.inf)]
-        if cells.is_heard_by(cell, lagging):
+        if cells.is_heard_by(cell, self._missing):
             return self._recheck(cell, now + p.recheck_s)
         if now < (grace_until := since + guards.grace(p, rests_on_sensors=score - sensed < limit)):
             return self._recheck(cell, grace_until)
@@ -239,9 +234,12 @@ class Alarms:
             misses, scanned, cells.faps(misses), nats, limit - (score - nats), sensed, now, doubted
         )
         missed_at = float(misses["ts"].max(initial=test["sensed_ts"] if sensed else NEVER))
-        self._ledger.outages[cell] = Outage(since, missed_at, contradicted=[left_out] * doubted)
-        test["alarmed"] = True
+        self._mark_outage(cell, Outage(since, missed_at, contradicted=[left_out] * doubted))
         self._raise(cell, "outage", now, found, since if doubted else None)
+
+    def _mark_outage(self, cell: str, outage: Outage) -> None:
+        self._ledger.outages[cell] = outage
+        self._cells[cell]["alarmed"] = True
 
     def _judge_sighting(self, cell: str, row: np.void) -> None:
         """A sighting clears an outage, but one phone's against many is first put on probation."""
@@ -320,7 +318,7 @@ class Alarms:
             self._cells[cell]["hold_down_until"] = (
                 math.inf if cell in self._ledger.open["degraded"] else now + self._p.hold_down_s
             )
-        if kind == "outage":
+        if kind == "outage" and cell in self._ledger.outages:
             del self._ledger.outages[cell]
             self._ledger.rechecks.pop(cell, None)
             self._cells.end_outage(cell)

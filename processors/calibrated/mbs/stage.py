@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from femtowatch.processors.calibrated.mbs.alarms import Alarms
 from femtowatch.processors.calibrated.mbs.history import History
 from femtowatch.processors.method import CellTable
@@ -19,16 +21,29 @@ class CalibratedDecider:
         self._history: History | None = None
 
     def decide(self, merged: Triggers, left_behind: frozenset[int]) -> list[Event]:
-        if left_behind and self._history is None:
-            self._history = History(self._new_alarms, self._alarms.snapshot())
-        lagging = left_behind.union(self._alarms.lagging)
-        events = self._alarms.decide(merged, left_behind)
-        if self._history is not None:
-            self._history.add(merged, lagging, events)
-            if len(self._alarms.lagging) < len(lagging):
-                events = sorted(self._history.missed_events(self._alarms) + events, key=lambda event: event["ts"])
-            if not self._alarms.lagging:
-                self._history = None
+        events = []
+        while len(merged) and (left_behind or self._history):
+            if self._history is None:
+                self._history = History(self._new_alarms, self._alarms.snapshot(), self.open_alarms())
+            history, stamps = self._history, merged.rows["stamp"]
+            late_until = history.late_until(float(stamps[0]), left_behind)
+            end = int(stamps.searchsorted(late_until, "right"))
+            events += self._decide_without_missing(history, merged[:end])
+            if len(merged := merged[end:]):
+                events += self._catch_up(history, late_until)
+        return events + self._alarms.decide(merged, frozenset()) if len(merged) else events
+
+    def _decide_without_missing(self, history: History, merged: Triggers) -> list[Event]:
+        punctual = merged[~np.isin(merged.rows["source"], list(history.missing))]
+        events = self._alarms.decide(punctual, history.missing)
+        history.add(merged, events)
+        return events
+
+    def _catch_up(self, history: History, stamp: float) -> list[Event]:
+        problems = self._alarms.problems
+        self._alarms, events = history.caught_up(stamp)
+        self._alarms.problems = problems
+        self._history = history if history.missing else None
         return events
 
     def shift_times(self, by_s: float) -> None:

@@ -16,8 +16,8 @@ from femtowatch.topics.triggers import Triggers
 from femtowatch.topics.wire import Message
 from tests.support.street import dead, story, street
 
-STEP_S, LEFT_S, BACK_S, END_S = 100, 4000, 5500, 6000
-FAULTS = {"fap-1": (4200, 4500), "fap-4": (4300, 4900), "fap-6": (5000, 5800)}
+STEP_S, LEFT_S, BACK_S, END_S = 100, 4000, 5500, 6400
+FAULTS = {"fap-1": (4200, 4500), "fap-4": (4300, 4900), "fap-6": (5000, 5800), "fap-3": (5700, 6100)}
 
 
 @cache
@@ -75,6 +75,16 @@ def test_each_outage_gets_one_alarm_when_the_partition_returns(absent):
         expected, found = ([event["ts"] for event in told if event["cell"] == cell] for told in (in_time, events))
         assert found == pytest.approx(expected, abs=10, rel=0)
     assert run(absent, restart=True) == events
+
+
+@pytest.mark.parametrize("absent", ["a", "b"])
+def test_late_rows_leave_later_alarms_as_they_would_have_been(absent):
+    in_time, events = (
+        [(event["id"], event["ts"], event["evidence"]) for event in run(away) if event["cell"] == "fap-3"]
+        for away in (None, absent)
+    )
+    assert len(events) == 2
+    assert events == in_time
 
 
 def test_a_history_that_overflows_raises_nothing_false_or_twice(monkeypatch):
