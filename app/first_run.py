@@ -1,18 +1,29 @@
-"""The first run on a machine compiles the kernels. It says so, and uses a second core for it."""
+"""Compiles the kernels, by running them on small samples in several processes at once.
 
+Installing runs this module. The first run compiles only if the installed code does not suit its machine.
+"""
+
+import gc
+import io
 import math
 import subprocess
 import sys
-from pathlib import Path
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import orjson
 
 from femtowatch.commands import output
+from femtowatch.feeds import files
+from femtowatch.feeds.byte_streams import Source
 from femtowatch.feeds.json_reports import ScanningDecoder
 from femtowatch.processors.calibrated.fap import loop
 from femtowatch.processors.calibrated.fap.stage import CalibratedTrigger
+from femtowatch.processors.calibrated.mbs.loop import phone_of
+from femtowatch.processors.impact.stage import Impact
+from femtowatch.processors.kernels.cache import is_missing
 from femtowatch.processors.kernels.compiler import PLAIN_PYTHON
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.stages import FapStage, MbsStage
@@ -22,23 +33,30 @@ from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.triggers import Triggers
 from femtowatch.topics.wire import Message
 
-_SAMPLE = [orjson.dumps({"ts": 1e9 + n, "ue": "u", "serving": "a", "rsrp": {"a": -80, "b": -90}}) for n in range(200)]
+# Long enough to end a period of traffic counts, and with an id that is no cell, so that a batch is repaired.
+_JSON = [
+    orjson.dumps({"ts": 1e9 + 10 * n, "ue": "u", "serving": "a", "rsrp": {"a": -80 - n % 3, "b": -90, "65535": -140}})
+    for n in range(200)
+]
+_MRO = b"""<bulkPmMrDataFile><eNB id="1"><measurement>
+<smr>MR.LteScEarfcn MR.LteScPci MR.LteScRSRP MR.LteNcEarfcn MR.LteNcPci MR.LteNcRSRP</smr>
+<object id="1" TimeStamp="2026-01-01T00:00:00.000"><v>100 1 50 100 2 40</v></object>
+</measurement></eNB></bulkPmMrDataFile>"""
+_CSV = b"ts,ue,serving,cell,rsrp\n1000000000,u,a,a,-80\n"
 
 
 def compile_kernels(settings: DetectorSettings) -> None:
-    """This process takes one half of the work, and another puts the other half in the cache meanwhile."""
-    if PLAIN_PYTHON or settings.method != "calibrated" or _is_cached(loop.run):
+    """This process takes one half of the detector, and another puts the other half in the cache meanwhile."""
+    if PLAIN_PYTHON or settings.method != "calibrated" or not is_missing(loop.run):
         return
-    output.note("Compiling for this machine. Only the first run does, and it takes about half a minute.")
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, "-m", __name__], stdin=quiet, stdout=quiet, stderr=quiet):
-        _compile_detector()
+    output.note("Compiling for this machine. Only the first run does, and it takes up to half a minute.")
+    with _start("feed", stderr=subprocess.DEVNULL):
+        _detector()
 
 
-def _is_cached(kernel: Any) -> bool:
-    """With no cache at all, another process could not help."""
-    folder = kernel.stats.cache_path
-    return not folder or any(Path(folder).glob(f"*.{kernel.py_func.__qualname__}-*.nbi"))
+def _start(part: str, **options: Any) -> subprocess.Popen:
+    command = [sys.executable, "-P", "-m", "femtowatch.first_run", part]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, **options)
 
 
 class _NoTriggers:
@@ -48,19 +66,42 @@ class _NoTriggers:
         return Triggers.empty()
 
 
-def _compile_detector() -> None:
-    batch = ScanningDecoder().decode(_SAMPLE)[0]
+def _detector() -> None:
+    batch = ScanningDecoder().decode(_JSON)[0]
     triggers = CalibratedTrigger(DetectorSettings(), Inventory()).process(batch, batch.ts)
     mbs = MbsStage(DetectorSettings(), Inventory())
     mbs.accept(Message("sample", 0, triggers))
     mbs.cells()
+    phone_of(0, 0)
 
 
-def _compile_the_rest() -> None:
+def _feed() -> None:
     fap = FapStage(DetectorSettings(), Inventory(), _NoTriggers())  # type: ignore[arg-type]
-    fap.process(ReportDecoder().decode(_SAMPLE)[0])
-    fap.idle(math.inf)
+    triggers = [fap.process(ReportDecoder().decode(_JSON)[0]), fap.idle(math.inf)]
+    list(Impact(1, Inventory()).learn_from(Triggers.concatenate(triggers)))
 
+
+def _readers() -> None:
+    for content in (_MRO, _CSV):
+        list(files.read([Source("sample", partial(io.BytesIO, content), len(content))]))
+
+
+def _sensing() -> None:
+    """With the simulator, which `demo` needs too."""
+    from femtowatch.processors.sensing.settings import SensingSettings
+    from femtowatch.processors.sensing.stage import SensingStage
+    from femtowatch.simulator.town import PRESETS, simulate
+
+    stage = SensingStage(SensingSettings())
+    for stretch in islice(simulate(PRESETS["demo"], 0), 2):
+        stage.process(stretch.observations)
+
+
+PARTS = {"detector": _detector, "feed": _feed, "readers": _readers, "sensing": _sensing}
 
 if __name__ == "__main__":
-    _compile_the_rest()
+    if len(sys.argv) > 1:
+        gc.disable()  # looking for cycles among numba's objects would double the time
+        PARTS[sys.argv[1]]()
+    elif not PLAIN_PYTHON:
+        sys.exit(max(abs(process.wait()) for process in list(map(_start, PARTS))))

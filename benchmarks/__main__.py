@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent
 # Idle BLAS threads spin, and their CPU time would be counted as work.
 ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
 # These take minutes each, and run only when named.
-ON_REQUEST = ("areas", "fusion", "gnmf_input", "large", "scale_out")
+ON_REQUEST = ("areas", "first_run", "fusion", "gnmf_input", "large", "scale_out")
 
 
 def available() -> list[str]:

@@ -62,19 +62,18 @@ def main() -> None:
     against = parser.parse_known_args()[0].against
     with tempfile.TemporaryDirectory() as folder:
         large, small = Path(folder, "large.jsonl"), Path(folder, "small.jsonl")
-        lines = _write(large, LINES)
-        _write(small, 1000)
+        lines = write_feed(large, LINES)
+        write_feed(small, 1000)
         run([*FEMTOWATCH, "detect", small])  # compiles, if this is the first run
         _throughput(large, lines)
         _start_up(small)
-        _first_run(small, against)
-        _write(large, FRAME_REPORTS)
+        write_feed(large, FRAME_REPORTS)
         _frames(large)
         _single_calls(large, against)
     _api()
 
 
-def _write(path: Path, lines: int) -> int:
+def write_feed(path: Path, lines: int) -> int:
     written = 0
     with path.open("wb") as file:
         for stretch in simulate(PRESETS["busy"].but(hours=48, outages=240), SEED):
@@ -112,20 +111,6 @@ def _start_up(small: Path) -> None:
         ["", "CPU, s", "Elapsed, s"],
         [["`--help`", *timed("--help")], ["`detect` on a small file", *timed("detect", small)]],
     )
-
-
-def _first_run(small: Path, against: Path | None) -> None:
-    """With an empty cache of compiled kernels. It needs two idle cores."""
-
-    def timed(**environment: str) -> list[str]:
-        with tempfile.TemporaryDirectory() as cache:
-            began, environment = time.monotonic(), os.environ | environment | {"NUMBA_CACHE_DIR": cache}
-            used = run([*FEMTOWATCH, "detect", small], env=environment)
-            return [f"{used.cpu_s:.1f}", f"{time.monotonic() - began:.1f}"]
-
-    rows = [["This version", *timed()]]
-    rows += [["The other", *timed(PYTHONPATH=str(against), PYTHONSAFEPATH="1")]] if against else []
-    table("The first run, of `detect` on a small file", ["", "CPU, s", "Elapsed, s"], rows)
 
 
 def _frames(path: Path) -> None:

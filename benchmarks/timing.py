@@ -1,5 +1,6 @@
 """CPU time, of a call or of a whole process, and Markdown tables."""
 
+import math
 import os
 import subprocess
 import sys
@@ -9,10 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 FEMTOWATCH = [sys.executable, "-m", "femtowatch"]
+AGAINST = "a checkout of another version, in which `make` has linked the `femtowatch` package"
 
 
 class Usage(NamedTuple):
     cpu_s: float  # user and system, of all threads
+    elapsed_s: float = math.nan
 
 
 def cpu_s(call: Callable[[], object], repeats: int = 1) -> float:
@@ -38,7 +41,14 @@ def usage(process: subprocess.Popen) -> Usage:
 def run(command: Sequence[object], **options: Any) -> Usage:
     """Run a command to its end. Its output is dropped, unless `options` for Popen say otherwise."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return usage(subprocess.Popen(list(map(str, command)), **quiet | options))
+    began = time.monotonic()
+    used = usage(subprocess.Popen(list(map(str, command)), **quiet | options))
+    return used._replace(elapsed_s=time.monotonic() - began)
+
+
+def using(folder: Path, **more: str) -> dict[str, str]:
+    """The environment in which Python imports the `femtowatch` package from this folder."""
+    return os.environ | {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"} | more
 
 
 def memory_mb(pid: int, field: str = "VmRSS") -> float:

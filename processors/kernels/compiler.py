@@ -20,7 +20,7 @@ import numba
 import numpy as np
 import xxhash
 
-from femtowatch.processors.kernels.cache import enable_caching
+from femtowatch.processors.kernels.cache import enable_caching, target
 from femtowatch.processors.kernels.linking import LinkOnlyCompiler
 from femtowatch.processors.kernels.records import Record, with_attributes
 
@@ -73,7 +73,8 @@ def entry(function: Any = None, /, **options: Any) -> Any:
     if PLAIN_PYTHON:
         return _plain(function)
     # Numba's cache notices edits to the function's own file only, so the name carries a hash of the others.
-    function.__qualname__ += f"_{source_digest(function.__module__)}{'_checked' * bool(_CONFIG.BOUNDSCHECK)}"
+    # With the target in it too, a file of that name always holds code that can be used.
+    function.__qualname__ += "_" + xxhash.xxh3_64_hexdigest((source_digest(function.__module__) + target()).encode())
     compiled: Any = _njit(function, **_OPTIONS | options)
     enable_caching(compiled)
     return compiled

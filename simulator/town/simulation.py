@@ -161,7 +161,7 @@ class Simulation:
         most = len(phones) * (math.ceil((until - self._now) / self.town.period_s) + 1)
         out = Reports.empty(most, self._lists.shape[1])
         count = report_until(
-            layout.constants, layout.cells, layout.nearby, phones, self._lists, self._links, until, out
+            layout.constants, layout.cells, layout.nearby, phones, self._lists, self._links, float(until), out
         )
         return Reports._make(column[:count] for column in out)
 
