@@ -1,4 +1,4 @@
-"""Compiles the kernels, by running them on small samples in several processes at once.
+"""Compiles the kernels, by running them on small samples in two processes at once.
 
 Installing runs this module. The first run compiles only if the installed code does not suit its machine.
 """
@@ -104,4 +104,7 @@ if __name__ == "__main__":
         gc.disable()  # looking for cycles among numba's objects would double the time
         PARTS[sys.argv[1]]()
     elif not PLAIN_PYTHON:
-        sys.exit(max(abs(process.wait()) for process in list(map(_start, PARTS))))
+        for pair in (("detector", "feed"), ("readers", "sensing")):  # sensing uses the first two
+            processes = list(map(_start, pair))
+            if any([process.wait() for process in processes]):
+                sys.exit(1)
