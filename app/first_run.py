@@ -105,6 +105,7 @@ if __name__ == "__main__":
         PARTS[sys.argv[1]]()
     elif not PLAIN_PYTHON:
         for pair in (("detector", "feed"), ("readers", "sensing")):  # sensing uses the first two
-            processes = list(map(_start, pair))
-            if any([process.wait() for process in processes]):
+            with _start(pair[0]) as one, _start(pair[1]) as other:
+                statuses = one.wait(), other.wait()
+            if any(statuses):
                 sys.exit(1)
