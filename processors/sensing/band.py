@@ -86,19 +86,22 @@ class Band:
         if self._own_sensor is None:
             self._make_room()
         step = self._in_units(self._step(rows))
-        corrected = step
-        if levels_of and not self._fixed_units and not self.name.endswith(TOTALS):
-            if self.steps.count % self._parameters.scans.gain_update_steps == 1:
-                self._scanned.update(self.sensors, self.transmitters, levels_of)
-            corrected = step._replace(gains=self._scanned.corrected(step.sensor, step.gains))
-        fit = self._estimator.step(corrected) if self.transmitters and len(step.power) else Fit(np.zeros(0), [])
-        sensed: list[Sensed] = []
         unit = (self._units.power or 1) / (self._units.gain or 1)
+        fit = self._fit(step, unit, levels_of) if self.transmitters and len(step.power) else Fit(np.zeros(0), [])
+        sensed: list[Sensed] = []
         if self._monitor and len(fit.power):
             assert self._own_sensor is not None
             sensed = self._monitor.step(ts, step, fit.power, self._own_sensor)
             sensed = [each._replace(power=each.power * unit) for each in sensed]
         return self._estimate(ts, fit, unit), fit, sensed, len(rows) - len(step.power)
+
+    def _fit(self, step: Step, unit: float, levels_of: LevelsOf | None) -> Fit:
+        """The powers, in multiples of `unit`."""
+        if levels_of and not self._fixed_units:
+            if self.steps.count % self._parameters.scans.gain_update_steps == 1:
+                self._scanned.update(self.sensors, self.transmitters, levels_of)
+            step = step._replace(gains=self._scanned.corrected(step.sensor, step.gains))
+        return self._estimator.step(step)
 
     def watched(self, now: float) -> list[tuple[str, float]]:
         """Each transmitter whose outage it would notice, and how soon."""

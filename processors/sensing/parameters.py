@@ -247,6 +247,11 @@ class TotalPowerParameters(NamedTuple):
     scale_quantile: float = 0.25
     least_rest_share: float = 0.02  # of the scanned levels: there is always a noise floor
     step_s: float = 20.0  # of the estimator, into which readings are gathered
+    # powers
+    power_spread: float = 0.2  # prior standard deviation of a cell's power over its usual one
+    power_iterations: int = 5
+    fading_db: float = 0.5  # of a total, since the scan to which it was fitted
+    off_nats: float = 8.0  # of missed scans, after which a cell's power is 0
     # likelihood
     gain_error_db: float = 3.0  # of a share's odds: two links' fading since they were scanned
     # monitor

@@ -21,6 +21,7 @@ from femtowatch.processors.sensing.scans.links import Links
 from femtowatch.processors.sensing.scans.trigger import ScanTrigger
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.total_power.monitor import TotalPowerMonitor
+from femtowatch.processors.sensing.total_power.powers import TotalsBand
 from femtowatch.processors.sensing.units import ADVICE, UnitCheck
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.codec import Parts
@@ -276,9 +277,9 @@ class SensingStage:
         return reason
 
     def _new_band(self, name: str) -> Band:
-        return Band(
-            name, self._settings, self._parameters, self._new_estimator(), self._fusion and not name.endswith(TOTALS)
-        )
+        if name.endswith(TOTALS):
+            return TotalsBand(name, self._settings, self._parameters, self._totals.is_on)
+        return Band(name, self._settings, self._parameters, self._new_estimator(), self._fusion)
 
     def _evict(self) -> bool:
         """Drop the idle bands, and say whether there is room now. A flood must not make every message search them."""

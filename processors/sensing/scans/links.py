@@ -1,6 +1,7 @@
 """Each sensor's links as its scans show them: how strong, and how often listed."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -60,6 +61,18 @@ class Links:
             links = [pair for pair in self.of[sensor].items() if pair[1].share >= self._params.least_link_share]
             self._usual_mw[sensor] = {cell: 10 ** (link.level_dbm / 10) for cell, link in links}
         return self._usual_mw.get(sensor, {})
+
+    def missed_nats(self, cell: str) -> float:
+        """How surprising it is that no scan has listed the cell since the last one that did."""
+        links = [(self.schedules.sensors[sensor], self.of[sensor][cell]) for sensor in self.heard_by.get(cell, ())]
+        heard_ts = max((link.heard_ts for _, link in links), default=0.0)
+        nats = 0.0
+        for schedule, link in links:
+            if link.run and schedule.ts > heard_ts:
+                misses = min(link.run, 1 + (schedule.ts - heard_ts) // max(schedule.period_s, 1))
+                share = link.hits / (link.scans - misses + 1)
+                nats -= misses * math.log1p(-share)
+        return nats
 
     def stops(self, now: float) -> Iterator[tuple[str, float, float]]:
         """Each cell whose own scans have just stopped, the nats that this is worth, and its usual level.

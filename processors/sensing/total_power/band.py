@@ -22,6 +22,7 @@ from femtowatch.topics.messages import Observation, TotalPower
 class MeteredBand:
     def __init__(self, parameters: SensingParameters, links: Links) -> None:
         self._params, self._links = parameters.total_power, links
+        self._memory_scans = parameters.scans.level_memory_scans
         self.schedules = Schedules(parameters.schedules)
         self.meters: dict[str, Meter] = {}
         self._best_meters: dict[str, list[str]] = {}  # a cache, good until the next message
@@ -79,13 +80,22 @@ class MeteredBand:
         if meter.fitted_ts < scanned_ts and (on_mw := sum(self.levels_mw(reading.sensor, down).values())):
             links = self._links.of[reading.sensor]
             if not any(links[cell].run for cell in levels_mw if cell not in down) or not meter.scale:
-                meter.scale = min(self._scale, total_mw / on_mw)
-                meter.rest_mw, meter.fitted_ts = total_mw - meter.scale * on_mw, scanned_ts
+                self._fit_meter(meter, total_mw, on_mw, sum(levels_mw.values()))
+                meter.fitted_ts = scanned_ts
         if not meter.scale:
             return None
         gains = {cell: meter.scale * level_mw for cell, level_mw in levels_mw.items()}
-        deviation_mw = (meter.rest_mw + sum(gains.values())) * self._params.gain_error_db * math.log(10) / 10
+        deviation_db = math.sqrt(meter.noise_db2(self._params) + self._params.fading_db**2)
+        deviation_mw = (meter.rest_mw + sum(gains.values())) * deviation_db * math.log(10) / 10
         return Observation(ts, reading.sensor, band, total_mw - meter.rest_mw, gains, deviation_mw**2)
+
+    def _fit_meter(self, meter: Meter, total_mw: float, on_mw: float, scanned_mw: float) -> None:
+        """The usual total is averaged over as many scans as the levels are, so one scan does not hide a change."""
+        total_mw += min(self._scale, total_mw / on_mw) * (scanned_mw - on_mw)  # as if no cell were down
+        meter.fits += 1
+        meter.usual_mw += (total_mw - meter.usual_mw) / min(meter.fits, self._memory_scans)
+        meter.scale = min(self._scale, meter.usual_mw / scanned_mw)
+        meter.rest_mw = meter.usual_mw - meter.scale * scanned_mw
 
     def remove(self, sensor: str) -> None:
         del self.meters[sensor]

@@ -27,6 +27,8 @@ class Meter(msgspec.Struct, array_like=True):
     scale: float = 0.0
     rest_mw: float = 0.0
     fitted_ts: float = 0.0  # of the scan at which those were set
+    usual_mw: float = 0.0  # a running mean of the totals at its scans
+    fits: int = 0
 
     def add(self, params: TotalPowerParameters, ts: float, level_dbm: float) -> float:
         """Take a reading, and give its z-score against the few before it; 0 while the noise is unknown."""

@@ -79,6 +79,10 @@ class TotalPowerMonitor:
         ts = reading.ts // self._params.step_s * self._params.step_s
         return self._bands[reading.band].observation(reading, ts, band, self._progress.down)
 
+    def is_on(self, cell: str) -> bool:
+        """Whether neither the totals nor the scans show the cell to be off the air."""
+        return cell not in self._progress.down and self._links.missed_nats(cell) < self._params.off_nats
+
     def scanned(self, scan: Scan) -> None:
         """A cell that a scan lists is on the air."""
         down = self._progress.down

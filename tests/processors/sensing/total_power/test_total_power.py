@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.stage import SensingStage
-from femtowatch.topics.messages import TotalPower
+from femtowatch.topics.messages import Scan, TotalPower
 from tests.support.scanned_street import BACK, FALL, alarms, feed
 
 
@@ -35,3 +35,23 @@ def test_the_estimator_takes_its_gains_from_the_scans():
     assert before.band == "b"
     assert all(0.5 < power < 2 for power in before.power.values()), before
     assert during.power["c2"] < 0.15 and min(power for cell, power in during.power.items() if cell != "c2") > 0.5
+
+
+def test_a_halving_shows_in_the_estimates():
+    during = power_at(feed(3, scan_s=900, total_s=20, silent=()), FALL + 60)
+    assert 0.35 < during["c2"] < 0.7 and min(power for cell, power in during.items() if cell != "c2") > 0.75
+
+
+def test_a_cell_too_faint_for_the_totals_has_its_usual_power_while_scans_list_it():
+    def with_faint_cell(each):
+        is_listed = isinstance(each, Scan) and each.ts < FALL
+        return replace(each, rsrp=each.rsrp | {"faint": -122.0}) if is_listed else each
+
+    messages = list(map(with_faint_cell, feed(0, scan_s=60, total_s=20, silent=())))
+    assert power_at(messages, FALL - 100)["faint"] == pytest.approx(1, abs=0.05)
+    assert power_at(messages, FALL + 100)["faint"] == 0
+
+
+def power_at(messages, ts):
+    estimates = SensingStage(SensingSettings(), fusion=False).process(messages)[0]
+    return next(each.power for each in estimates if each.ts > ts)
