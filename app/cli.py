@@ -44,6 +44,7 @@ def cli() -> None:
 for _module in pkgutil.iter_modules(commands.__path__):
     if _command := getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), "command", None):
         _command.format_options = functools.partial(options.format_by_section, _command)
+        _command.short_help = _command.help.partition("\n")[0]  # or click cuts it to fit one line
         cli.add_command(_command)
 
 

@@ -45,14 +45,14 @@ class Sheet:
         raise InputError(f"{path}: no header with a column {' and a column '.join(f'`{name}`' for name in needed)}")
 
     def records(self) -> Iterator[tuple[slice, list[str]]]:
-        """The lines and fields of everything that is not empty, from the header on."""
+        """The lines and fields of each row from the header on. An empty row, a rule or a Markdown fence is none."""
         above = start = self.header_line - 1
         reader = csv.reader(self.lines[above:], delimiter=self.separator, skipinitialspace=True, strict=True)
         try:
             for fields in reader:
                 if "".join(fields[len(self.names) :]).strip():
                     raise csv.Error(f"{len(fields)} fields, where the header has {len(self.names)}")
-                if "".join(fields).strip():
+                if any(map(str.isalnum, "".join(fields))):
                     yield slice(start, above + reader.line_num), fields
                 start = above + reader.line_num
         except csv.Error as error:

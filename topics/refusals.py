@@ -49,5 +49,6 @@ class BadFeedGuard:
         total = self._good + self._bad
         if self._bad > self._WORST_SHARE * total:
             raise InputError(
-                f"the feed is nearly all bad: {self._bad:,} of {total:,} messages refused ({self._reason})"
+                f"the feed is nearly all bad: {self._bad:,} of {total:,} messages refused ({self._reason}). "
+                "If they are in a format of their own, give --preset, or a [mapping] or [columns] in --config"
             )

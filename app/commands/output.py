@@ -22,16 +22,20 @@ MOST_REFUSALS_SHOWN = 20
 _MOST_REASONS = 100
 _EVENT_COLOURS = {"raised": "red", "cleared": "green"}
 DROP_REASONS = {
-    "ahead": "reports with a clock that the feed did not follow",
-    "late": "reports too far behind the rest of the feed",
-    "ambiguous_neighbour": "neighbours with an ambiguous PCI",
-    "ambiguous_serving": "reports whose serving cell has an ambiguous PCI",
+    "ahead": "report whose time is ahead of the rest of the feed",
+    "late": "report whose time is too far behind the rest of the feed",
+    "ambiguous_neighbour": "neighbour with an ambiguous PCI",
+    "ambiguous_serving": "report whose serving cell has an ambiguous PCI",
 }
 
 
 def note(text: str) -> None:
     """A line on standard error. It may quote the user's data, which must not steer their terminal."""
     print(printable(text), file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def write_lines(objects: Iterable[Any]) -> None:

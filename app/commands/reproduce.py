@@ -12,9 +12,14 @@ from femtowatch.processors.cod.settings import CodSettings
 @click.command("reproduce", context_settings={"show_default": True})
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder to write to.")
 @click.option(
-    "--topologies", type=click.IntRange(2, 100_000), default=30, help="Of COD's world. The paper's 5000 take hours."
+    "--topologies",
+    type=click.IntRange(2, 100_000),
+    default=30,
+    help="Random networks in each COD experiment. The paper's 5000 take hours.",
 )
-@click.option("--runs", type=click.IntRange(2, 100_000), default=100, help="Of each RLS experiment, as in its paper.")
+@click.option(
+    "--runs", type=click.IntRange(2, 100_000), default=100, help="Runs of each RLS experiment, as in its paper."
+)
 @click.option("--seed", type=click.IntRange(0), default=1, help="The same seed gives the same results.")
 @click.option(
     "--design-snr-db",

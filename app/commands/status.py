@@ -27,7 +27,7 @@ _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
     "--url",
     "urls",
     multiple=True,
-    help="Whom to ask. Give it once for each worker. [default: --metrics-host and --metrics-port]",
+    help="The address to ask; repeat it for each worker. [default: --metrics-host and --metrics-port]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @options.settings(metrics=MetricsSettings)

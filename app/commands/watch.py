@@ -24,7 +24,7 @@ from femtowatch.streams.watch.settings import WatchSettings
     type=click.Path(dir_okay=False, path_type=Path),
     help="Keeps what was learned, and which files were read.",
 )
-@click.option("--publish", is_flag=True, help="Publish the reports to Kafka, for workers to judge.")
+@click.option("--publish", is_flag=True, help="Publish the reports to Kafka, for workers to process.")
 @output.layout_option
 @options.settings(
     watch=WatchSettings,
@@ -46,7 +46,7 @@ def command(
     metrics: MetricsSettings,
     kafka: KafkaSettings,
 ) -> None:
-    """Follow a folder and its subfolders, until SIGTERM or Ctrl-C.
+    """Find faulty cells as files arrive in a folder, until SIGTERM or Ctrl-C.
 
     Reads what `detect` reads, each file once it is whole, and never changes one. Alarms go to standard output.
     A live page, the API, metrics and health are served on --metrics-port.

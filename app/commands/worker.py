@@ -41,7 +41,7 @@ def command(
     sensing: SensingSettings,
     metrics: MetricsSettings,
 ) -> None:
-    """Run the pipeline on Kafka, until SIGTERM or Ctrl-C.
+    """Find faulty cells in Kafka topics, until SIGTERM or Ctrl-C.
 
     Reads reports and observations, and writes alarms and estimates. Workers with the same prefix share the partitions.
     """

@@ -115,7 +115,7 @@ def network() -> dashboard.Dashboard:
         .span(3),
         number(
             "Behind by",
-            "How old this view is: the wall clock less the feed's time on the slowest partition.",
+            "How old this view is: the age of the newest report on the slowest partition.",
             'time() - min(femtowatch_event_timestamp_seconds{stage="mbs"})',
             "s",
         )
@@ -123,7 +123,7 @@ def network() -> dashboard.Dashboard:
         .span(3),
         number(
             "Time to alarm",
-            "From an outage's last sighting, or another fault's first evidence. The median in the range, roughly.",
+            "The approximate median, from when a dead cell was last heard or another fault first showed.",
             f"histogram_quantile(0.5, {delays}) >= 0",
             "s",
         )
@@ -197,7 +197,7 @@ def cell() -> dashboard.Dashboard:
     board = _board(
         "Cell",
         "One cell's evidence.",
-        number("State", "What femtowatch believes now.", _of_cell("state")).mappings(panels.STATES).span(3),
+        number("State", "The cell's state now.", _of_cell("state")).mappings(panels.STATES).span(3),
         number(
             "Last heard",
             "When a phone or a sensor last heard it.",
@@ -270,7 +270,7 @@ def _by_partition(title: str, description: str, unit: str, expr: str) -> Any:
 
 def _workers(status: str, colour: str) -> Any:
     expr = f'sum(femtowatch_worker_status{{status="{status}"}})'
-    count = number(f"Workers {status}", "As /health tells.", expr)
+    count = number(f"Workers {status}", "Workers whose /health gives this status.", expr)
     return count.thresholds(steps("text", (1, colour))).span(4)
 
 
@@ -282,7 +282,7 @@ def pipeline() -> dashboard.Dashboard:
         _workers("running", "green"),
         _workers("recovering", "yellow"),
         _workers("stuck", "red"),
-        number("Workers unreachable", "Scrapes that fail.", 'sum(1 - up{job="femtowatch"})')
+        number("Workers unreachable", "Workers that Prometheus cannot scrape.", 'sum(1 - up{job="femtowatch"})')
         .thresholds(steps("text", (1, "red")))
         .span(4),
         number(
@@ -299,19 +299,19 @@ def pipeline() -> dashboard.Dashboard:
         ).span(4),
         graph(
             "Messages accepted",
-            "Reports (fap), observations (sensing) and the first stage's messages (mbs).",
+            "Reports (fap), observations (sensing) and triggers (mbs).",
             per_second,
             {PARTITION: _rate("messages_total", "stage, partition")},
         ),
         graph(
             "Triggers",
-            "What the first stage tells the MBS agent.",
+            "Evidence that the first stages send to the stage that decides alarms.",
             per_second,
             {"{{kind}}": _rate("triggers_total", "kind")},
         ),
         graph(
             "Refused and ignored",
-            "A refused message has a dead letter. An ignored report was well formed, and of no use.",
+            "Refused messages are listed in the dead-letters topic. Ignored ones were well formed, but of no use.",
             per_second,
             {
                 "refused: {{reason}}": _rate("dead_letters_total", "reason"),
@@ -320,7 +320,7 @@ def pipeline() -> dashboard.Dashboard:
         ),
         _by_partition("Consumer lag", "Messages waiting on the broker.", "short", "femtowatch_consumer_lag_messages"),
         _by_partition(
-            "Event-time lag", "The wall clock less event time.", "s", "time() - femtowatch_event_timestamp_seconds"
+            "Event-time lag", "The age of the newest message used.", "s", "time() - femtowatch_event_timestamp_seconds"
         ),
         graph(
             "Alarm events",
@@ -329,9 +329,14 @@ def pipeline() -> dashboard.Dashboard:
             {"{{kind}} {{event}}": "round(sum by (event, kind) (increase(femtowatch_alarms_total[5m])))"},
         ),
         _by_partition(
-            "Checkpoint age", "What a crash would replay.", "s", "time() - femtowatch_checkpoint_timestamp_seconds"
+            "Checkpoint age",
+            "The input that a restart would read again.",
+            "s",
+            "time() - femtowatch_checkpoint_timestamp_seconds",
         ),
-        _by_partition("Checkpoint duration", "Of the last one.", "s", "femtowatch_checkpoint_duration_seconds"),
+        _by_partition(
+            "Checkpoint duration", "How long the last checkpoint took.", "s", "femtowatch_checkpoint_duration_seconds"
+        ),
         _by_partition("Checkpoint size", "What the last one wrote.", "bytes", "femtowatch_checkpoint_size_bytes"),
         graph(
             "CPU",
@@ -339,10 +344,12 @@ def pipeline() -> dashboard.Dashboard:
             "percentunit",
             {"{{instance}}": 'rate(process_cpu_seconds_total{job="femtowatch"}[$__rate_interval])'},
         ),
-        graph("Memory", "Resident.", "bytes", {"{{instance}}": 'process_resident_memory_bytes{job="femtowatch"}'}),
+        graph(
+            "Memory", "Resident memory.", "bytes", {"{{instance}}": 'process_resident_memory_bytes{job="femtowatch"}'}
+        ),
         listing(
             "Partitions",
-            "Which worker owns each.",
+            "Which worker processes each partition.",
             "count by (stage, partition, instance) (femtowatch_messages_total)",
             ["stage", "partition", "instance"],
         )

@@ -56,7 +56,7 @@ groups:
         expr: max without (partition) (femtowatch:alarm_raised:held{kind="degraded"})
         labels: {scope: cell}
         annotations:
-          summary: "{{ $labels.cell }} is heard well below its benchmark"
+          summary: "{{ $labels.cell }} is heard well below its usual level"
           description: *description
           runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=4'
 

@@ -34,7 +34,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, scope: cell, id: "2", cell: b, kind: degraded, why: Weak.}
             exp_annotations:
-              summary: b is heard well below its benchmark
+              summary: b is heard well below its usual level
               description: Raised 1970-01-01 00:02:00 +0000 UTC. Weak.
               runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=4"
       - eval_time: 2m

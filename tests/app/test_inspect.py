@@ -15,7 +15,7 @@ def test_it_says_what_was_understood_and_what_was_dropped(tmp_path):
         "1 with no `ue`",
         "1 × not a time",
         "reports.csv:11",
-        "1 levels that are no measurement",
+        "1 × level that is no measurement",
         "never heard: 1 (unheard); heard but not listed: 1; 1 with `sleep`",
     ):
         assert fact in text
@@ -23,6 +23,12 @@ def test_it_says_what_was_understood_and_what_was_dropped(tmp_path):
     first, second = orjson.loads(run("inspect", tmp_path, "--json").stdout)["cells"]
     assert (first["heard"], first["served"], first["phones"], first["median_dbm"]) == (6, 7, 3, -83)
     assert (second["heard"], second["served"], second["serving_cells"]) == (3, 0, 1)
+
+
+def test_it_counts_the_scans_that_list_a_cell(tmp_path):
+    scans = [{"ts": T + at, "sensor": sensor, "rsrp": {"a": -100 - at}} for at, sensor in enumerate("bcb")]
+    (cell,) = orjson.loads(run("inspect", saved(tmp_path, writers.json_lines(scans)), "--json").stdout)["cells"]
+    assert (cell["heard"], cell["served"], cell["serving_cells"], cell["median_dbm"]) == (3, 0, 2, -101)
 
 
 def test_it_tells_watched_cells_from_those_with_too_few_witnesses(tmp_path):

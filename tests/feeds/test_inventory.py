@@ -147,3 +147,8 @@ def test_names_made_from_a_listed_pci_are_out_of_service():
     assert "38400-0" in inventory.retirements() and "1-2" not in inventory.retirements()
     assert inventory.silence_excused_until("38400-0@7", T, T) == math.inf
     assert inventory.silence_excused_until("38400-0~7", T, T) is None
+
+
+@pytest.mark.parametrize("text", ["```csv\ncell,pci\na,1\n```\n", "cell,pci\n----,---\na,1\n====\n"])
+def test_a_fence_or_a_rule_is_no_cell(tmp_path, text):
+    assert cells.read(saved(tmp_path, text), UTC) == {"a": CellInfo("a", pci=1)}

@@ -17,7 +17,7 @@ from femtowatch.streams.metrics_settings import MetricsSettings
     show_default=True,
     help="Where the HTML page about the run goes.",
 )
-@click.option("--live", is_flag=True, help="Run in real time without end, and serve the worker's metrics. No report.")
+@click.option("--live", is_flag=True, help="Run in real time until Ctrl-C, with a live page in place of the report.")
 @options.settings(metrics=MetricsSettings)
 def command(seed: int, report: Path, live: bool, metrics: MetricsSettings) -> None:
     """Break some cells of a simulated town, and watch them be found. Needs no broker."""

@@ -26,13 +26,15 @@ from femtowatch.streams.metrics_server import serving
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.messages import Event, FaultKind
 
-_COLUMNS = {"CELL": 8, "INJECTED": 11, "AT (UTC)": 8, "ALARM": 11, "DELAY": 11, "LIMIT": 8, "CLEARED": 0}
+_COLUMNS = {"CELL": 8, "INJECTED": 11, "AT (UTC)": 8, "ALARM": 11, "DELAY": 11, "EARLIEST": 8, "CLEARED": 0}
 
 
 def once(seed: int, report: Path) -> None:
     output.check_writable(report)
     town = PRESETS["demo"]
-    output.note(f"Simulating {town.faps} small cells for {town.hours:g} hours, with faults after {town.learn_hours:g}.")
+    output.note(
+        f"Simulating {town.faps} small cells for {town.hours:g} hours. Faults begin in hour {town.learn_hours + 1:g}."
+    )
     with output.progress("Detecting") as show:
         show(None, "compiling")
         _compile_side_by_side(next(iter(simulate(town, seed))))
@@ -83,7 +85,8 @@ def _print_outcomes(result: Score) -> None:
         f"\nFound {sum(bool(outcome.alarm) for outcome in result.outcomes)} of {len(result.outcomes)} faults. "
         f"False alarms: {len(result.false_alarms)} in {result.cell_days:.0f} cell-days. "
         f"Alarms of the wrong kind: {len(result.wrong_kind)}.\n"
-        f"Median delay: {', '.join(delays) or 'none'}.\nLIMIT is the wait for the first phone that could have told.",
+        f"Median delay: {', '.join(delays) or 'none'}.\n"
+        "EARLIEST is the delay until the first report that could have shown the fault.",
         flush=True,
     )
 

@@ -23,8 +23,9 @@ def command(
 ) -> None:
     """Say what was understood of a feed, and which cells can be watched.
 
-    Shows the formats, the period, what was dropped and why, and each cell's witnesses. The detector is run over the
-    feed to learn how soon it would notice each cell's outage.
+    Shows the formats, the period, and what was dropped and why. A table then gives, for each cell, the reports and
+    scans that list it (HEARD), the reports that it served, how many phones heard it, from how many serving cells or
+    sensors (FROM CELLS), its median level, and how soon its outage would be noticed.
     """
     from femtowatch.commands import output
     from femtowatch.commands.inspect import run, text

@@ -17,6 +17,8 @@ from femtowatch.processors.settings import DetectorSettings
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics.batch import ANONYMOUS, ReportBatch
 from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Scan
+from femtowatch.topics.scans import batch_of
 
 MOST_PHONES_COUNTED = 100
 _MOST_REASONS = 50
@@ -27,10 +29,10 @@ _DROPS = ("ahead", "late", "ambiguous_neighbour", "ambiguous_serving")
 @dataclass
 class Cell:
     cell: str
-    heard: int  # in this many reports
+    heard: int  # in this many reports and scans
     served: int
     phones: int  # up to MOST_PHONES_COUNTED
-    serving_cells: int  # whose phones hear it
+    serving_cells: int  # whose phones or scans hear it
     median_dbm: int | None
     watched: str  # yes, no, learning, or forgotten if the detector has let go of it
     notice_within_s: float | None
@@ -72,16 +74,18 @@ class _Witnesses:
         self.phones: defaultdict[str, set[int]] = defaultdict(set)
         self.servers: defaultdict[str, set[str]] = defaultdict(set)
 
-    def add(self, batch: ReportBatch) -> None:
+    def add(self, batch: ReportBatch, are_scans: bool = False) -> None:
         report = np.repeat(np.arange(len(batch)), np.diff(batch.start))
         order = np.argsort(batch.cell, kind="stable")
         bounds = np.searchsorted(batch.cell[order], np.arange(len(batch.names) + 1))
         served = np.bincount(batch.serving, minlength=len(batch.names)).tolist()
         dbm = batch.rsrp_dbm.round().astype(np.int16)
         for cell, name in enumerate(batch.names):
+            entries = order[bounds[cell] : bounds[cell + 1]]
+            if are_scans and not len(entries):
+                continue
             if name in self.served or len(self.served) < self._max_cells:
-                entries = order[bounds[cell] : bounds[cell + 1]]
-                self.served[name] += served[cell]
+                self.served[name] += 0 if are_scans else served[cell]
                 self.levels[name].update(dbm[entries].tolist())
                 self.servers[name].update(batch.names[at] for at in set(batch.serving[report[entries]].tolist()))
                 if len(self.phones[name]) <= MOST_PHONES_COUNTED:
@@ -105,13 +109,16 @@ def examine(
     paths: Sequence[str], settings: FeedSettings, detector: DetectorSettings, sensing: SensingSettings
 ) -> Findings:
     inventory, feed = cells.load(settings, paths), files.Feed(paths, settings)
-    pipeline, identity = Pipeline(detector, sensing, inventory), CellIdentity(inventory)
+    pipeline = Pipeline(detector, sensing, inventory)
+    identity, scan_identity = CellIdentity(inventory), CellIdentity(inventory)
     found, witnesses = Findings(), _Witnesses(detector.max_cells)
     refused, dropped, sensors = dict[str, Refused](), Counter[str](), set[str]()
     with output.progress("Reading") as show:
         for chunk in feed.chunks():
             pipeline.push(chunk.reports, chunk.observations)
             witnesses.add(identity.process(chunk.reports))
+            if scans := [each for each in chunk.observations if isinstance(each, Scan)]:
+                witnesses.add(scan_identity.process(batch_of(scans)), are_scans=True)
             _count(found, chunk)
             _note_refusals(refused, chunk.refusals)
             dropped.update(chunk.dropped | chunk.skipped)

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from femtowatch.commands.inspect.run import MOST_PHONES_COUNTED, Cell, Findings
-from femtowatch.commands.output import DROP_REASONS, Table
+from femtowatch.commands.output import DROP_REASONS, Table, counted
 from femtowatch.feeds.files import NO_MEASUREMENT
 from femtowatch.report.model import duration, printable, utc
 
 _MOST_CELLS = 20
 _MOST_NAMED = 8
-_DROPS = {NO_MEASUREMENT: "levels that are no measurement"} | DROP_REASONS
+_DROPS = {NO_MEASUREMENT: "level that is no measurement"} | DROP_REASONS
 
 
 def show(found: Findings, every_cell: bool) -> None:
@@ -38,20 +38,20 @@ def _facts(found: Findings) -> Iterator[tuple[str, str]]:
         f"{found.reports:,}{detail}" + f"; {found.without_phone:,} with no `ue`" * bool(found.without_phone),
     )
     if found.observations:
-        yield "Observations", f"{found.observations:,}, from {found.sensors:,} sensors"
+        yield "Observations", f"{found.observations:,}, from {counted(found.sensors, 'sensor')}"
     for refused in found.refused:
         yield "Refused", f"{refused.count:,} × {refused.reason} (first at {refused.first_at})"
     for reason, count in found.dropped.items():
-        yield "Dropped", f"{count:,} {_DROPS.get(reason, f'× {reason}')}"
+        yield "Dropped", f"{count:,} × {_DROPS.get(reason, reason)}"
     if not found.refused and not found.dropped:
         yield "Dropped", "nothing"
     watched = Counter(cell.watched for cell in found.cells)
-    yield "Cells", f"{len(found.cells):,}, of which {sum(cell.served > 0 for cell in found.cells):,} serve"
+    yield "Cells", f"{len(found.cells):,}; seen as a serving cell: {sum(cell.served > 0 for cell in found.cells):,}"
     states = Counter(found.states)
     yield "Watched", f"{watched['yes']:,}; still learning: {states['learning']:,}"
-    yield "Blind spots", f"{states['unobserved']:,}, with too few witnesses at the end of the feed"
+    yield "Blind spots", f"{states['unobserved']:,} (heard too seldom for an outage to be noticed)"
     if watched["forgotten"]:
-        yield "Forgotten", f"{watched['forgotten']:,}, heard too seldom to be followed, or retired"
+        yield "Forgotten", f"{watched['forgotten']:,} (retired, or heard only a few times)"
     if found.listed:
         yield "Inventory", _inventory(found)
 
@@ -72,5 +72,5 @@ def _row(cell: Cell) -> list[str]:
         f"{cell.phones}{'+' * (cell.phones == MOST_PHONES_COUNTED)}",
         f"{cell.serving_cells:,}",
         str(cell.median_dbm or ""),
-        f"an outage shows in {duration(cell.notice_within_s)}" if cell.notice_within_s else cell.watched,
+        f"yes, an outage shows in {duration(cell.notice_within_s)}" if cell.notice_within_s else cell.watched,
     ]

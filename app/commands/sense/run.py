@@ -68,7 +68,8 @@ def _table_writer() -> Callable[[list[Estimate]], None]:
 def _summarise(stage: SensingStage) -> None:
     counts = stage.counts
     output.note(
-        f"{counts['observations']:,} observations, {len(stage.powers()):,} bands, {counts['steps']:,} estimates."
+        f"{output.counted(counts['observations'], 'observation')}, {output.counted(len(stage.powers()), 'band')}, "
+        f"{output.counted(counts['steps'], 'estimate')}."
     )
     if counts["iterations"]:
         output.note(
