@@ -5,7 +5,7 @@ on with what it believed of the others, and may never see them again. So their r
 
 | A partition | Would | So |
 |---|---|---|
-| No longer sees a cell serve | Add up its normal refusals | They count once it has seen the cell serve again |
+| Gets a cell late, as it stops serving | Be refuted by the old one's service | Routine SERVED rows count afterwards |
 | No longer hears a degraded cell | Hold its alarm open | The partition that has the cell withdraws for all |
 | Gets a degraded cell that it never knew | Take the low level as usual | The alarm ends, and says why |
 """
@@ -95,7 +95,7 @@ class _Vetting:
 
     def vetted(self) -> Triggers:
         rows, moved_from = self._merged.rows, self._first_moved_row()
-        self._kept[moved_from:] = ((rows["kind"] != Kind.NOT_SERVING) | (rows["ts"] >= self._settled_at))[moved_from:]
+        self._kept &= (rows["kind"] != Kind.SERVED) | (rows["observed"] != 0) | (rows["stamp"] >= self._settled_at)
         looked_at = rows["kind"] == Kind.DEGRADED
         if self._followed_at:
             alarmed = [number for number, name in enumerate(self._merged.names) if name in self._followed_at]

@@ -26,7 +26,9 @@ class Kind(IntEnum):
     # was low of late.
     DEGRADED = 3
     NOT_SERVING = 4  # `value` nats that it has not been serving since `ts`
-    SERVED = 5  # it served a phone at `ts`
+    # It served a phone at `ts`, which refutes every sender's NOT_SERVING of an earlier `ts`. `observed` is 1 if this
+    # sender has one to withdraw, and 0 in the row that comes every few minutes.
+    SERVED = 5
     SENSED_ON = 6  # sensors are sure that it was transmitting at `ts`, with power `observed`
     SENSED_OFF = 7  # `value` more nats at `ts` that its power is zero, not the `expected` of a healthy cell
     WATCHED = 8  # an outage would be noticed in about `value` seconds; `observed` dBm against `expected`

@@ -172,6 +172,7 @@ class Parameters(Fields):
     emit_every_nats: F64 = 0.25  # smaller misses travel together
     certain_nats: F64 = 40.0  # far past any threshold
     lease_s: F64 = 15.0  # one trigger stands for all sightings in this time
+    unused_lease_s: F64 = 6.0  # unheard for one usual report period, a cell's lease is ended
     alone_s: F64 = 20.0  # after this, a phone is named as the only one that hears the cell
     contradicted_nats: F64 = 8.0  # others' misses from which a phone's sightings are doubted
     power_cut_cells: I64 = 5  # that die in one minute under one umbrella, which is no coincidence
@@ -205,6 +206,7 @@ class Parameters(Fields):
     known_services: I64 = 3  # more than its refusals, for a cell that normally serves
     known_service_s: F64 = 2000.0  # longer than a stand-in for a neighbour that restarts
     service_memory_places: F64 = 2000.0  # of a cell's record
+    tell_served_s: F64 = 300.0  # too short for a healthy cell's refusals in another partition to add up
     served_every_reports: I64 = 4  # a phone that stays is by far the commonest case, so it is sampled
     refusal_memory_chances: F64 = 1e6  # of a bin
     least_refusal_nats: F64 = 2.5  # commoner refusals repeat too much to be added up

@@ -42,6 +42,7 @@ def triggers(listed):
     ):
         made[field] = values
     made["phone"], made["fap"], made["expected"], made["observed"] = made["stamp"] % 999 + 1, NO_CELL, -80, -100
+    made["observed"][made["kind"] == Kind.SERVED] = 0
     made["stamp"] += START
     made["ts"] += START
     return Triggers(["fap-1"], made)
@@ -51,10 +52,23 @@ DEGRADED = rows("old", Kind.DEGRADED, range(500, 1000, 20), 36, since=400)
 RAISED, CLEARED = ("raised", "degraded", None), ("cleared", "degraded", "back at its usual level")
 
 
-@pytest.mark.parametrize(("vetted", "expected"), [(True, []), (False, [("raised", "not_serving", None)])])
-def test_refusals_count_only_where_the_cell_has_served_since(vetted, expected):
-    assert story(rows("old", Kind.NOT_SERVING, range(2000, 2200, 20), 40, since=990), vetted=vetted) == expected
-    assert story(rows("new", Kind.NOT_SERVING, range(2000, 2200, 20), 40, since=1900), vetted=vetted) != []
+REFUSALS, ASLEEP = range(2000, 2200, 20), ("raised", "not_serving", None)
+
+
+@pytest.mark.parametrize("vetted", [True, False])
+def test_refusals_count_unless_another_partition_has_seen_the_cell_serve_since(vetted):
+    refused = rows("old", Kind.NOT_SERVING, REFUSALS, 40, since=990)
+    assert story(refused, vetted=vetted) == [ASLEEP]
+    assert story(refused, rows("new", Kind.SERVED, [1400]), vetted=vetted) == []
+    cleared = ("cleared", "not_serving", "serving phones again")
+    assert story(refused, rows("new", Kind.SERVED, [2110]), vetted=vetted) == [ASLEEP, cleared]
+    assert story(refused, rows("new", Kind.SERVED, [2110], since=900), vetted=vetted) == [ASLEEP]
+
+
+@pytest.mark.parametrize(("vetted", "expected"), [(True, [ASLEEP]), (False, [])])
+def test_a_cell_that_stops_serving_before_its_producer_has_moved_is_found(vetted, expected):
+    refused = rows("new", Kind.NOT_SERVING, REFUSALS, 40, since=990)
+    assert story(rows("old", Kind.SERVED, [1100]), refused, vetted=vetted) == expected
 
 
 @pytest.mark.parametrize(("vetted", "expected"), [(True, [RAISED, CLEARED]), (False, [RAISED])])

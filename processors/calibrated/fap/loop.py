@@ -21,8 +21,8 @@ from femtowatch.topics.batch import ANONYMOUS
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 from femtowatch.topics.triggers import FULL_EVERY_S, NO_CELL, Kind
 
-# Three rows for a listed cell, two for a missed one, and a few for the report itself.
-_MOST_ROWS_PER_REPORT = 3 * MAX_CELLS_PER_REPORT + 2 * TRACKS + 8
+# Three rows for a listed cell, two for a missed one, one for a lease, and a few for the report itself.
+_MOST_ROWS_PER_REPORT = 3 * MAX_CELLS_PER_REPORT + 2 * TRACKS + scoring.LEASES_PER_REPORT + 8
 _TICK, _FULL = as_int64(Kind.TICK), as_int64(Kind.FULL)
 
 
@@ -100,6 +100,7 @@ def run(
         phone.ts = report.ts
         scoring.score_sightings(p, model, cells, report, triggers)
         scoring.score_power_cut(p, cells, report, feed.reports % len(cells.status), triggers)
+        scoring.end_unused_leases(p, cells, report, feed.reports, triggers)
     return len(reports.ts)
 
 

@@ -19,6 +19,8 @@ from femtowatch.processors.calibrated.triggers import TriggerBuffer
 from femtowatch.processors.kernels.compiler import as_int64, hot_inline, hot_kernel
 from femtowatch.processors.kernels.records import Records
 
+LEASES_PER_REPORT = 4
+
 
 @hot_inline
 def score_misses(
@@ -185,3 +187,11 @@ def score_power_cut(p: Parameters, cells: Cells, report: Report, cell: int, trig
     if nats > p.emit_every_nats and status.silence_nats < p.certain_nats:
         umbrella = as_int64(cells.cover[cell].umbrella)
         outage.add_umbrella_misses(p, cells.silence[cell], status, report, cell, umbrella, nats, triggers)
+
+
+@hot_inline
+def end_unused_leases(p: Parameters, cells: Cells, report: Report, turn: int, triggers: TriggerBuffer) -> None:
+    """Look at a few cells for each report, which visits all of a busy feed's in seconds."""
+    first = turn % (len(cells.status) // LEASES_PER_REPORT + 1) * LEASES_PER_REPORT
+    for cell in range(first, min(first + LEASES_PER_REPORT, len(cells.status))):
+        outage.end_unused_lease(p, cells.silence[cell], cells.status[cell], report, cell, triggers)

@@ -5,7 +5,8 @@ refusals are for cells with the same record of service, at the same margin, as l
 
     nats = ln((chances to serve + 1) / (refusals + 1 + √refusals))
 
-These add up, one phone at a time, until the cell serves a phone.
+These add up, one phone at a time, until the cell serves a phone. A partition that the cell has left sees only its
+refusals, so the one that has the cell says every few minutes that it serves.
 """
 
 from typing import Annotated
@@ -19,7 +20,7 @@ from femtowatch.processors.calibrated.predict.report import Report
 from femtowatch.processors.calibrated.predict.tracks import Change, Track
 from femtowatch.processors.calibrated.triggers import TriggerBuffer, emit, set_reporter
 from femtowatch.processors.kernels.compiler import as_float32, as_int64, hot_kernel
-from femtowatch.processors.kernels.records import F32, I32, NEVER, U16, Fields, Records, Time
+from femtowatch.processors.kernels.records import F32, I32, U16, Fields, Records, Time
 from femtowatch.topics.triggers import Kind
 
 # The bins: by the phone's past with the cell, by log₂(served / refused), and by the cell's lead in dB.
@@ -38,6 +39,7 @@ class RefusalBin(Fields):
 class Service(Fields):
     first_served: Time = 0.0
     last_served: Time
+    told_served: Time  # of the last SERVED row
     last_refused: Time
     served: F32  # phones and places
     not_serving_nats: F32
@@ -94,9 +96,11 @@ def add_service(p: Parameters, service: Service, report: Report, new_place: bool
     service.served += new_place
     if report.ts < service.last_served:
         return
-    is_first, service.last_served = service.last_served == NEVER, report.ts  # another partition may hold an alarm
-    if is_first or service.not_serving_nats >= p.not_serving_trigger_nats:
-        emit(triggers, report, _SERVED, as_int64(report.serving), report.ts, 0.0)
+    service.last_served = report.ts
+    withdraws = service.not_serving_nats >= p.not_serving_trigger_nats
+    if withdraws or report.ts >= service.told_served + p.tell_served_s:
+        service.told_served = report.ts
+        emit(triggers, report, _SERVED, as_int64(report.serving), report.ts, 0.0).observed = withdraws
     fading = as_float32(0.5 if service.served > p.service_memory_places else 1)
     service.served *= fading
     service.first_served += (1 - fading) * (report.ts - service.first_served)

@@ -2,8 +2,8 @@
 
     silence_nats = Σ −ln(1 − p) over the misses since the last sighting
 
-Few rows are needed. One HEARD row holds a lease, in which further sightings are assumed, and misses are sent only once
-their sum is more than chance gives every minute.
+Few rows are needed. One HEARD row holds a lease, in which further sightings are assumed, until a row of no lease
+says when the last one was. Misses are sent only once their sum is more than chance gives every minute.
 """
 
 import numpy as np
@@ -103,6 +103,22 @@ def add_umbrella_misses(
 
 
 @hot_kernel
+def end_unused_lease(
+    p: Parameters, silence: Silence, status: Status, report: Report, cell: int, triggers: TriggerBuffer
+) -> None:
+    """Say when a cell that has fallen silent was last heard, or its lease would hide other partitions' misses."""
+    if report.ts - status.last_heard > p.unused_lease_s:
+        _end_lease(silence, status, report, cell, triggers)
+
+
+@hot_kernel
+def _end_lease(silence: Silence, status: Status, report: Report, cell: int, triggers: TriggerBuffer) -> None:
+    if silence.assumed_heard_until > status.last_heard:
+        silence.assumed_heard_until = status.last_heard
+        emit(triggers, report, _HEARD, cell, status.last_heard, 0.0).phone = silence.sent_phone
+
+
+@hot_kernel
 def _gather(p: Parameters, silence: Silence, status: Status, ts: float, nats: float) -> None:
     silence.unsent_window_s += added_window_s(p, ts - silence.last_miss, silence.unsent_nats)
     silence.last_miss = max(silence.last_miss, ts)
@@ -112,9 +128,7 @@ def _gather(p: Parameters, silence: Silence, status: Status, ts: float, nats: fl
 
 @hot_kernel
 def _emit_misses(silence: Silence, status: Status, report: Report, cell: int, triggers: TriggerBuffer) -> Record:
-    if silence.assumed_heard_until > status.last_heard:
-        silence.assumed_heard_until = status.last_heard
-        emit(triggers, report, _HEARD, cell, status.last_heard, 0.0).phone = silence.sent_phone
+    _end_lease(silence, status, report, cell, triggers)
     # Several misses travel as one, dated so as to give the same window.
     ts = silence.unsent_from + max(silence.unsent_window_s, _MILLISECOND)
     row = emit(triggers, report, _MISSED, cell, ts, np.float64(silence.unsent_nats))

@@ -9,7 +9,7 @@ from femtowatch.processors.calibrated.mbs.outage_test import CellTest, add_miss,
 from femtowatch.processors.calibrated.mbs.statistic import NO_PHONE
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.capacity import QUIET_S
-from femtowatch.processors.kernels.compiler import as_int64, hot_entry, hot_kernel
+from femtowatch.processors.kernels.compiler import Record, as_int64, hot_entry, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, number_of
 from femtowatch.processors.kernels.records import F64, I64, Fields, Records, Time
 from femtowatch.topics.triggers import BY_SENSORS, NO_CELL, SEVERAL, Kind
@@ -93,6 +93,8 @@ def update(
             if row.expected != 0:
                 test.expected_dbm, test.heard_dbm = row.expected, row.observed
             continue
+        elif (row.kind == Kind.SERVED or row.kind == Kind.NOT_SERVING) and not _note_service(test, row):
+            continue
         else:
             return NEEDS_DECISION, index
         if not test.alarmed:
@@ -102,6 +104,19 @@ def update(
             if score > test.peak and left_out == NO_PHONE and sensed_nats == 0:
                 test.peak, test.peak_since = score, since
     return DONE, len(rows)
+
+
+@hot_kernel
+def _note_service(test: CellTest, row: Record) -> bool:
+    """Whether the row bears on a suspicion. A source's refusals do not, if another has seen the cell serve since."""
+    if row.kind == Kind.SERVED:
+        test.last_served = max(test.last_served, row.ts)
+        is_news, unserved_since = row.ts >= test.unserved_since, np.inf
+    else:
+        is_news, unserved_since = row.ts >= test.last_served, row.ts
+    if is_news:
+        test.unserved_since = unserved_since
+    return is_news
 
 
 @hot_kernel

@@ -29,6 +29,8 @@ class CellTest(Fields):
     passed_at: Time  # when a score first passed the threshold, in the last silence in which one did
     sensed_ts: Time
     sensed_nats: F32
+    last_served: Time
+    unserved_since: Time = 0.0  # by the last refusals; inf once they are refuted
     expected_dbm: F32
     heard_dbm: F32
     watched: Flag
