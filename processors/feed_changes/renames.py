@@ -29,9 +29,9 @@ _MASS_RENAMES = 3
 
 
 def stem_of(name: str) -> int:
-    """Renaming tends to keep a cell's number. Returns a hash of the longest one in its id, or 0."""
+    """Renaming tends to keep a cell's number, if not its padding. Returns a hash of the longest one in its id, or 0."""
     number = max(re.findall(r"\d+", name), key=len, default="")
-    return xxhash.xxh3_64_intdigest(number.encode()) >> 1 if number else 0
+    return xxhash.xxh3_64_intdigest(number.lstrip("0").encode()) >> 1 if number else 0
 
 
 @hot_kernel

@@ -18,6 +18,7 @@ from femtowatch.processors.sensing.outage.monitor import Sensed
 from femtowatch.processors.sensing.parameters import DEFAULTS, SensingParameters
 from femtowatch.processors.sensing.scans.coverage import Coverage
 from femtowatch.processors.sensing.scans.links import Links
+from femtowatch.processors.sensing.scans.renames import Renames
 from femtowatch.processors.sensing.scans.trigger import ScanTrigger
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.total_power.monitor import TotalPowerMonitor
@@ -98,6 +99,7 @@ class SensingStage:
         self._rows: list[tuple[float, ...]] = []
         self._names: dict[str, int] = {}
         self._links = Links(parameters, MAX_SENSORS)
+        self._renames = Renames(parameters.scans, self._links)
         self._totals = TotalPowerMonitor(parameters, self._links, settings.steady_after_s, MAX_SENSORS)
         self._scans = ScanTrigger(detector or DetectorSettings(), inventory or Inventory())
         self._coverage = Coverage(parameters.scans)
@@ -105,6 +107,7 @@ class SensingStage:
         self._parts = Parts(
             watermark=self.watermark,
             links=self._links,
+            renames=self._renames,
             totals=self._totals,
             scans=self._scans,
             coverage=self._coverage,
@@ -131,10 +134,11 @@ class SensingStage:
 
     def notices(self) -> list[Event]:
         """The feed problems that have begun or ended since the last call."""
-        return sorted(self.watermark.problems.news() + self._units.problems.news(), key=lambda event: event["ts"])
+        news = self.watermark.problems.news() + self._units.problems.news() + self._renames.problems.news()
+        return sorted(news, key=lambda event: event["ts"])
 
     def open_problems(self) -> list[Event]:
-        return self.watermark.problems.open() + self._units.problems.open()
+        return self.watermark.problems.open() + self._units.problems.open() + self._renames.problems.open()
 
     def powers(self) -> dict[str, dict[str, float]]:
         """Each band's latest estimate."""
@@ -173,7 +177,7 @@ class SensingStage:
         progress.clock += by_s
         progress.evicted_at += by_s
         progress.deadlines, self._timed = [], set()
-        for part in self._links, self._totals, self._scans, self._coverage:
+        for part in self._links, self._renames, self._totals, self._scans, self._coverage:
             part.shift_times(by_s)
         for band in self._bands.values():
             if band.steps.newest > progress.clock:  # the others never reached the time that is given up
@@ -200,6 +204,7 @@ class SensingStage:
 
     def _keep_house(self, now: float) -> None:
         self._links.forget(now)
+        self._renames.keep_house(now)
         watched = chain(self._totals.keep_house(now), *(band.watched(now) for band in self._bands.values()))
         for cell, notice_s in self._coverage.changes(now, self._links, watched):
             self._write(Kind.WATCHED, cell, now, notice_s, phone=BY_SENSORS)
@@ -207,6 +212,7 @@ class SensingStage:
     def _add_scan(self, scan: Scan | None) -> str | None:
         if scan is None:
             return "ambiguous"
+        scan = self._renames.under_old_ids(scan, self._progress.clock)
         if reason := self._links.add(scan):
             return reason
         self._totals.scanned(scan)
@@ -216,6 +222,8 @@ class SensingStage:
 
     def _add_total(self, reading: TotalPower) -> str | None:
         """A reading that the estimator has no room for still counts as evidence, so it is not dropped."""
+        if (sensor := self._renames.old_id(reading.sensor)) != reading.sensor:
+            reading = msgspec.structs.replace(reading, sensor=sensor)
         reason = self._totals.add(reading)
         if not reason and self._estimates_totals:
             observation = self._totals.observation(reading, reading.band + TOTALS)

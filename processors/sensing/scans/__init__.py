@@ -2,4 +2,5 @@
 
 `trigger` gives scans to the detector's first stage. `links` learns each link's level from them,
 which is its gain, and `coverage` works out how soon sensors would notice each cell's outage.
+`renames` keeps a cell's history when its id changes.
 """

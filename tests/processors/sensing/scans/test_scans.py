@@ -34,6 +34,38 @@ def test_sensors_that_stop_raise_nothing(silent):
     assert alarms(feed(0, total_s=20, silent=silent)) == []
 
 
+def renamed(scans, since, by_db=0):
+    def name(cell, ts):
+        return "new" if cell == "c2" and ts > since else cell
+
+    def level(cell, ts, dbm):
+        return dbm + by_db * (name(cell, ts) == "new")
+
+    return [
+        Scan(s.ts, name(s.sensor, s.ts), {name(c, s.ts): level(c, s.ts, dbm) for c, dbm in s.rsrp.items()})
+        for s in scans
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_renamed_cell_raises_nothing_and_its_later_outage_has_the_old_id(seed):
+    scans, before, after = renamed(feed(seed=seed), FALL - 1800), Pipeline(), Pipeline()
+    events = before.push(None, [scan for scan in scans if scan.ts < FALL - 900])
+    after.restore(before.snapshot())
+    events += after.push(None, [scan for scan in scans if scan.ts >= FALL - 900]) + after.finish()
+    assert [(each["event"], each.get("cell") or each["source"]) for each in events] == [
+        ("feed_problem", "c2"),
+        ("raised", "c2"),
+        ("cleared", "c2"),
+    ]
+    assert events[0]["code"] == "renamed" and events[1]["ts"] > FALL
+
+
+def test_a_new_cell_at_another_level_hides_no_outage():
+    (raised,) = alarms(renamed(feed(0, silent=()), FALL, by_db=-15))
+    assert raised["cell"] == "c2"
+
+
 def test_an_empty_scan_is_evidence():
     scans = [replace(scan, rsrp={c: dbm for c, dbm in scan.rsrp.items() if c == "c2"}) for scan in feed(silent=())]
     assert [each["cell"] for each in alarms(scans)][:1] == ["c2"]
