@@ -5,13 +5,8 @@ RUN --mount=type=bind,target=/source,rw \
     pip install --no-cache-dir --constraint /source/constraints.txt /source
 
 # Inside a container, loopback would hide the metrics from Prometheus. No port is published unless you ask.
-ENV FEMTOWATCH_METRICS_HOST=0.0.0.0 NUMBA_CACHE_DIR=/opt/femtowatch/kernels MPLCONFIGDIR=/tmp/matplotlib
+ENV FEMTOWATCH_METRICS_HOST=0.0.0.0 MPLCONFIGDIR=/tmp/matplotlib
 EXPOSE 9610
-
-# Compiles the kernels now, so that a new container starts at once. Any user can read them, and none can change them.
-RUN femtowatch demo --report /tmp/report.html \
-    && femtowatch simulate --town tiny --out /tmp/town && femtowatch detect /tmp/town/reports.jsonl > /dev/null \
-    && chmod -R a+rX /opt/femtowatch && rm -rf /tmp/*
 
 # It also runs under any other user id, with only /tmp writable.
 RUN useradd --uid 10001 --create-home femtowatch && chmod 755 /home/femtowatch

@@ -46,12 +46,12 @@ def load(settings: FeedSettings, paths: Iterable[str | Path] = ()) -> Inventory:
 
 
 class CellsFile:
-    """Follows the `cells` file while a worker runs."""
+    """Follows the `cells` file while a worker or `watch` runs."""
 
     def __init__(self, settings: FeedSettings) -> None:
         self._path = Path(settings.cells) if settings.cells else None
         self._cells: dict[str, CellInfo] = {}
-        self._version: tuple[int, ...] | None = None
+        self._version: tuple[int, ...] = ()  # that of a file that is not there yet
 
     def refresh(self, inventory: Inventory) -> bool:
         """Whether the inventory changed. A version that cannot be read raises InputError once, and changes nothing."""

@@ -152,3 +152,10 @@ def test_names_made_from_a_listed_pci_are_out_of_service():
 @pytest.mark.parametrize("text", ["```csv\ncell,pci\na,1\n```\n", "cell,pci\n----,---\na,1\n====\n"])
 def test_a_fence_or_a_rule_is_no_cell(tmp_path, text):
     assert cells.read(saved(tmp_path, text), UTC) == {"a": CellInfo("a", pci=1)}
+
+
+def test_a_file_that_comes_later_is_followed(tmp_path):
+    inventory, file = Inventory(), cells.CellsFile(FeedSettings(cells=str(tmp_path / "cells.csv")))
+    assert not file.refresh(inventory)
+    saved(tmp_path, "cell\na\n", "cells.csv")
+    assert file.refresh(inventory) and set(inventory.cells) == {"a"}
