@@ -88,3 +88,11 @@ def test_an_alarm_that_no_partition_follows_ends_and_says_so():
     assert story(heard, before=DEGRADED) == [RAISED, given_up]
     assert story(heard, rows("new", Kind.DEGRADED, [3000], 36, since=400), before=DEGRADED) == [RAISED]
     assert story(rows("new", Kind.TICK, [9000]), before=DEGRADED) == [RAISED]
+
+
+def test_without_a_move_the_partition_that_hears_a_cell_most_clears_its_alarm_once():
+    seldom = rows("other", Kind.DEGRADED, [1100, 1500, 1520, 1540, 1560], 30, since=450)
+    recovers = rows("old", Kind.DEGRADED, [1200], 9, since=400) + rows("old", Kind.DEGRADED, [1210])
+    again = rows("other", Kind.DEGRADED, range(3000, 3100, 20), 30, since=2900)
+    assert story(seldom, recovers, before=DEGRADED, vetted=False) == [RAISED, CLEARED]
+    assert story(seldom, recovers, again, before=DEGRADED, vetted=False) == [RAISED, CLEARED, RAISED]

@@ -271,8 +271,10 @@ class Alarms:
         now, since, cell, fap, nats, expected_dbm, observed_dbm, serial, row_kind, source = row.item()
         kind, name = _SUSPICION_KINDS[row_kind], names[cell]
         if nats == 0:
-            return self._withdraw(name, kind, source, now)
+            return self._withdraw(name, kind, source, since, now)
         if self._excused_until(name, since, now) >= now:
+            return None
+        if kind == "degraded" and since < self._cells[name]["recovered_at"] and self._cells.of_phones([source]):
             return None
         # Refusals are seldom seen, so the fault may have begun at any time since the cell last served.
         window_s = min(max((now - since) / 2, 1.0), self._p.most_window_s) if kind == "not_serving" else 1.0
@@ -288,12 +290,16 @@ class Alarms:
             scanned = self._cells.are_sensors(np.array(suspicion.phones))
             self._raise(name, kind, now, explain.of_suspicion(kind, suspicion, scanned, needed))
 
-    def _withdraw(self, cell: str, kind: FaultKind, source: int, now: float) -> None:
+    def _withdraw(self, cell: str, kind: FaultKind, source: int, ts: float, now: float) -> None:
         suspicion = self._ledger.suspicions[kind].get(cell)
         if suspicion is None:
             return
-        # One served phone refutes every source; a usual level refutes only its own.
+        # One served phone refutes every source. A usual level refutes its own, and the partitions that hear the cell
+        # less: they could take hours to see that it has recovered.
         held = suspicion.by_source.pop(source, 0.0)
+        if kind == "degraded" and cell in self._ledger.open[kind] and self._cells.of_phones([source]):
+            if suspicion.overrule(source, self._cells.of_phones(list(suspicion.by_source))):
+                self._cells[cell]["recovered_at"] = ts
         if kind == "degraded" and suspicion.nats > max(held, self._p.fault_nats):
             return
         del self._ledger.suspicions[kind][cell]

@@ -82,6 +82,10 @@ class CellTests:
         """Which of these numbers from `loop.phone_of` are of a source that sends sensors' scans."""
         return self.views["by_sensors"].any(axis=0)[phones >> 16]
 
+    def of_phones(self, sources: list[int]) -> list[int]:
+        """Those of the sources that send phones' reports."""
+        return [source for source in sources if not self.views["by_sensors"][:, source].any()]
+
     def is_heard_by(self, cell: str, sources: list[int]) -> bool:
         """Whether any of the sources was among those that last heard the cell."""
         views = self.views[self.index.numbers[cell], [source for source in sources if source < self.views.shape[1]]]

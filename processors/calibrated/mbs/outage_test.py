@@ -29,6 +29,7 @@ class CellTest(Fields):
     passed_at: Time  # when a score first passed the threshold, in the last silence in which one did
     sensed_ts: Time
     sensed_nats: F32
+    recovered_at: Time  # from `degraded`, by the partition that hears it most
     last_served: Time
     unserved_since: Time = 0.0  # by the last refusals; inf once they are refuted
     expected_dbm: F32

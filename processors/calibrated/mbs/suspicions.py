@@ -17,6 +17,7 @@ class Suspicion(msgspec.Struct):
     expected_dbm: float = 0.0
     observed_dbm: float = 0.0
     by_source: dict[int, float] = {}
+    weights: dict[int, float] = {}  # by source: the sum of its rows' nats, which grows whenever it hears the cell
     phones: list[int] = []
     faps: list[str] = []
     trace: list[tuple[float, float]] = []
@@ -45,8 +46,17 @@ class Suspicion(msgspec.Struct):
         if nats != (before := self.by_source.get(source, 0.0)):
             self.falling = nats < before
         self.by_source[source] = nats
+        self.weights[source] = self.weights.get(source, 0.0) + nats
         self.rows += 1
         self.peak = max(self.peak, self.score)
         self.trace = [*self.trace[-_KEPT:], (now, self.nats)]
         self.phones = list(dict.fromkeys([*self.phones, phone]))[:_KEPT]
         self.faps = list(dict.fromkeys([*self.faps, fap]))[:_KEPT]
+
+    def overrule(self, source: int, others: list[int]) -> bool:
+        """Drop the evidence of `others`, if `source` has given more than each. Returns whether any was dropped."""
+        if not (others and all(self.weights.get(other, math.inf) < self.weights.get(source, 0.0) for other in others)):
+            return False
+        for other in others:
+            del self.by_source[other], self.weights[other]
+        return True
