@@ -297,9 +297,9 @@ class Alarms:
         # One served phone refutes every source. A usual level refutes its own, and the partitions that hear the cell
         # less: they could take hours to see that it has recovered.
         held = suspicion.by_source.pop(source, 0.0)
-        if kind == "degraded" and cell in self._ledger.open[kind] and self._cells.of_phones([source]):
-            if suspicion.overrule(source, self._cells.of_phones(list(suspicion.by_source))):
-                self._cells[cell]["recovered_at"] = ts
+        may_overrule = kind == "degraded" and cell in self._ledger.open[kind] and self._cells.of_phones([source])
+        if may_overrule and suspicion.overrule(source, self._cells.of_phones(list(suspicion.by_source))):
+            self._cells[cell]["recovered_at"] = ts
         if kind == "degraded" and suspicion.nats > max(held, self._p.fault_nats):
             return
         del self._ledger.suspicions[kind][cell]
