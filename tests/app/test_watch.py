@@ -19,7 +19,7 @@ from tests.support.mro_folder import files, start_of, town
 
 
 def test_the_guide_leads_to_an_alert_that_outlives_a_crash(tmp_path):
-    """Only the ports are changed, and Prometheus looks more often."""
+    """On MRO files. Only the ports are changed, and Prometheus looks more often."""
     ports = {usual: str(free_port()) for usual in ("9090", "9093", "9610")}
 
     def here(text):
@@ -32,7 +32,7 @@ def test_the_guide_leads_to_an_alert_that_outlives_a_crash(tmp_path):
         "femtowatch": shlex.join(FEMTOWATCH),
         "alertmanager": tools.program("prometheus-alertmanager", "alertmanager"),
     }
-    services, (status, alerts) = (
+    _, services, (status, alerts) = (
         [re.sub(r"^\S+", lambda name: programs.get(name[0]) or tools.program(name[0]), line) for line in lines]
         for block in re.findall(r"```sh\n(.*?)```", here((tools.ROOT / "docs/watch.md").read_text()), re.S)
         for lines in [block.splitlines()]
