@@ -3,10 +3,7 @@
 import argparse
 import csv
 import gzip
-import os
-import tarfile
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +11,7 @@ from xml.etree import ElementTree
 
 import orjson
 
-from benchmarks.timing import FEMTOWATCH, cpu_s, rate, run, table
+from benchmarks.timing import FEMTOWATCH, LTE_MRO, cpu_s, rate, run, table
 from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.streams.local import Pipeline
@@ -27,40 +24,18 @@ Case = tuple[str, Path, Callable[[Path], None], FeedSettings]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.reading", description=__doc__)
-    parser.add_argument("--lte-mro", type=Path, help="real MRO files, such as zhouhong0607/LteMrAnalysis on GitHub has")
-    parser.add_argument("--against", type=Path, help="the folder that holds another version's `femtowatch` package")
-    arguments = parser.parse_args()
-    real_mro = arguments.lte_mro
+    parser.add_argument("--lte-mro", type=Path, help=LTE_MRO)
+    real_mro = parser.parse_known_args()[0].lte_mro
     with tempfile.TemporaryDirectory() as folder:
         empty = Path(folder, "one.jsonl")
         empty.write_bytes(b'{"ts": 1, "serving": "a", "rsrp": {"a": -80}}')
         start_up_s = min(run([*FEMTOWATCH, "detect", empty]).cpu_s for _ in range(2))
         rows = [_row(*case, start_up_s) for case in _cases(Path(folder), real_mro)]
-        if real_mro:
-            _elapsed(real_mro, Path(folder, "bundle.tar.gz"), arguments.against)
     table(
         f"`detect` on operators' files, in CPU-seconds, less {start_up_s:.2f} s of start-up",
         ["", "Reports", "Bare parse", "Reading", "× bare parse", "Detection", "`detect`", "Read per second"],
         rows,
     )
-
-
-def _elapsed(files: Path, bundle: Path, against: Path | None) -> None:
-    """Reading and detection overlap, so this needs two idle cores."""
-    with tarfile.open(bundle, "w:gz") as archive:
-        archive.add(files, "day")
-    other = {"env": os.environ | {"PYTHONPATH": str(against), "PYTHONSAFEPATH": "1"}}
-    runs = {"A folder": (files, {}), "A tar.gz": (bundle, {})}
-    runs |= {"A folder, by the other version": (files, other)} if against else {}
-
-    def elapsed_s(path: Path, options: dict) -> float:
-        began = time.monotonic()
-        run([*FEMTOWATCH, "detect", path], **options)
-        return time.monotonic() - began
-
-    best_s = map(min, *([elapsed_s(*case) for case in runs.values()] for _ in range(3)))
-    rows = [[name, f"{s:.2f}"] for name, s in zip(runs, best_s, strict=True)]
-    table("`detect` on the real MRO files, start-up included", ["", "Elapsed, s"], rows)
 
 
 def _cases(folder: Path, real_mro: Path | None) -> list[Case]:

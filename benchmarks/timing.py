@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 FEMTOWATCH = [sys.executable, "-m", "femtowatch"]
 AGAINST = "a checkout of another version, in which `make` has linked the `femtowatch` package"
+LTE_MRO = "a day of real MRO files, such as zhouhong0607/LteMrAnalysis on GitHub has"
 
 
 class Usage(NamedTuple):

@@ -6,7 +6,9 @@ import pickle
 import signal
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from queue import Queue
 from threading import Thread
 from typing import Any, TypeVar
@@ -16,17 +18,21 @@ from femtowatch.topics.errors import InputError
 T = TypeVar("T")
 
 _MAX_WAITING = 16
+_MAX_FORKED_BYTES = 1 << 30
 _ITEM, _ERROR, _END = range(3)
 
 
-def has_spare_core() -> bool:
-    """Only on Linux, which is also where forking is safe."""
-    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
+def is_worth_forking() -> bool:
+    """Only with a spare core, and on Linux, where forking is safe. Memory that then changes is held twice."""
+    with suppress(OSError):
+        resident_bytes = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return len(os.sched_getaffinity(0)) > 1 and resident_bytes <= _MAX_FORKED_BYTES
+    return False
 
 
 def in_other_process(items: Callable[[], Iterator[T]]) -> Iterator[T]:
     """The same items, and the same exception after them. The other process ends when this one stops listening."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
+    receiver, sender = multiprocessing.Pipe()
     if not (child := os.fork()):
         try:
             _produce(items, receiver, sender)
@@ -64,6 +70,12 @@ def _produce(items: Callable[[], Iterator[Any]], receiver: Connection, sender: C
         finally:
             os._exit(0)
 
+    def end_with_parent() -> None:
+        """This process holds the parent's locks and ports, which a restart needs."""
+        sender.poll(None)
+        os._exit(0)
+
+    Thread(target=end_with_parent, daemon=True).start()
     (sending := Thread(target=send)).start()
     try:
         for item in items():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from femtowatch.feeds import merge, mro, second_pass, sources
-from femtowatch.feeds.ahead import has_spare_core, in_other_process
+from femtowatch.feeds.ahead import in_other_process, is_worth_forking
 from femtowatch.feeds.byte_streams import Damaged, Source, Stream, Unreadable
 from femtowatch.feeds.formats import HEAD_BYTES, MRO, Opened, Readers
 from femtowatch.feeds.outgoing import Message, outgoing
@@ -89,7 +89,7 @@ class Feed:
 
     def chunks(self, ahead: bool = False) -> Iterator[Chunk]:
         """With `ahead`, a forked process reads while the caller works, if that saves time."""
-        if not (ahead and has_spare_core() and self._is_slow_to_read()):
+        if not (ahead and is_worth_forking() and self._is_slow_to_read()):
             yield from self._chunks()
             return
         for item in in_other_process(self._chunks_and_findings):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 _MEDIAN_ROWS = 65
 _LEAP_S = 600.0
 _MAX_LOOKAHEAD_ROWS = 1 << 16  # to see whether a file comes back from a leap
-_MIN_ROUND_ROWS = 16_384
+_FIRST_ROUND_ROWS, _ROUND_ROWS = 1024, 16_384  # rounds grow, so that the caller need not wait long for the first
 # Rows of one time wait for each other, so that ties always fall in the files' order; but not without end.
 _MAX_TIED_ROWS = 1 << 20
 
@@ -90,10 +90,10 @@ def by_time(files: Sequence[tuple[float, Callable[[], Iterator[T]]]]) -> Iterato
     waiting = [(start, rank, _File(start, parts)) for rank, (start, parts) in enumerate(files)]
     heapq.heapify(waiting)
     held: list[tuple[T, NDArray[np.float64], NDArray[np.int64]]] = []
-    left_over = 0
+    left_over, round_rows = 0, _FIRST_ROUND_ROWS
     while waiting:
         # Reading as much as is held over keeps the sorting linear, however many files overlap.
-        wanted = max(_MIN_ROUND_ROWS, left_over)
+        wanted, round_rows = max(round_rows, left_over), min(2 * round_rows, _ROUND_ROWS)
         while waiting and wanted > 0:
             _, rank, file = heapq.heappop(waiting)
             if pulled := file.pull():
@@ -108,8 +108,8 @@ def by_time(files: Sequence[tuple[float, Callable[[], Iterator[T]]]]) -> Iterato
         order = np.lexsort((ranks, keys))
         horizon = waiting[0][0] if waiting else math.inf
         ready = int(np.searchsorted(keys[order], horizon, "right" if left_over > _MAX_TIED_ROWS else "left"))
-        for at in range(0, ready, _MIN_ROUND_ROWS):
-            yield pool.take(order[at : min(at + _MIN_ROUND_ROWS, ready)])
+        for at in range(0, ready, _ROUND_ROWS):
+            yield pool.take(order[at : min(at + _ROUND_ROWS, ready)])
         rest = order[ready:]
         left_over = len(rest)
         held = [(pool.take(rest), keys[rest], ranks[rest])] if left_over else []

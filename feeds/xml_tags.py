@@ -1,7 +1,7 @@
 """Finds the start tags of an XML stream, as arrays.
 
 Expat checks that the XML is well formed, with no callback into Python, and the kernels here find the tags. Most of a
-file is small elements of the plainest syntax. A kernel checks those itself, and expat sees blanks in their place.
+file is small elements of the plainest syntax. A kernel checks those itself, and expat sees a blank in place of each.
 Names are compared in any letter case, and without a prefix that ends in a dot.
 """
 
@@ -24,7 +24,8 @@ MAX_DEPTH = 32
 MAX_OBJECT_BYTES = 16 << 20
 
 # The columns of `Tags.found`. A tag's attributes begin where its name ends, and its text where they end.
-_NAME, _LINE, _ATTRIBUTES, _TEXT, _END = range(5)
+# The last is one past its whole element if that needs no further check, and otherwise 0.
+_NAME, _LINE, _BEGIN, _ATTRIBUTES, _TEXT, _END, _PLAIN_END = range(7)
 _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _DASH, _DOT, _EQUALS = b"<>/!?-.="
 _BRACKET, _END_BRACKET, _QUOTE, _APOSTROPHE, _BLANK, _NEWLINE = b"[]\"' \n"
 _CDATA = len("<![CDATA[")
@@ -58,9 +59,7 @@ class Tags(NamedTuple):
 
     def texts(self) -> bytes:
         """What follows each tag up to the next, and a zero byte, which XML cannot hold."""
-        joined = np.empty(int((self.found[:, _END] - self.found[:, _TEXT] + 1).sum()), np.uint8)
-        _join(self.text, self.found, joined)
-        data = joined.tobytes()
+        data = _joined(self.text, self.found[:, _TEXT], self.found[:, _END], 0).tobytes()
         return html.unescape(data.decode("latin-1")).encode() if b"&" in data else data
 
     def attributes(self, codes: NDArray[np.int64]) -> list[Column]:
@@ -88,15 +87,19 @@ def read(blocks: Iterable[bytes], codes: NDArray[np.int64], whole: int) -> Itera
     unread, passed, depth, line = bytearray(), 0, 0, 1
     for block in chain(blocks, [b""]):
         unread = unread + block
-        text, checked = np.frombuffer(unread, np.uint8), np.frombuffer(bytearray(unread), np.uint8)
-        found, damage = np.empty((len(unread) // len("<>") + 1, _END + 1), np.int32), None
-        count, size, *after, deepest = _scan(text, checked, codes, whole, depth, line, found, _SCRATCH.copy())
+        text, written = np.frombuffer(unread, np.uint8), np.frombuffer(bytearray(unread), np.uint8)
+        found, damage = np.empty((len(unread) // len("<>") + 1, _PLAIN_END + 1), np.int32), None
+        count, size, *after, deepest = _scan(text, codes, whole, depth, line, found, _SCRATCH.copy())
+        plain = found[:count][found[:count, _PLAIN_END] > 0]
+        begins, ends = np.append(0, plain[:, _PLAIN_END]), np.append(plain[:, _BEGIN], size if block else len(text))
+        checked = _joined(written, begins, ends, _BLANK)[:-1]
         try:
-            checker.Parse(checked[:size].data if block else checked.data, not block)
+            checker.Parse(checked.data, not block)
         except expat.ExpatError as error:
-            damage = Damaged(f"broken XML: {expat.ErrorString(error.code)}", error.lineno)
-            sound = text[: max(0, checker.ErrorByteIndex - passed)]
-            count, size, *after, deepest = _scan(sound, checked, codes, whole, depth, line, found, _SCRATCH.copy())
+            at = max(0, checker.ErrorByteIndex - passed)
+            at += int((begins[1:] - ends[:-1] - 1)[np.cumsum(ends - begins + 1)[:-1] <= at].sum())  # what was left out
+            damage = Damaged(f"broken XML: {expat.ErrorString(error.code)}", line + unread.count(b"\n", 0, at))
+            count, size, *after, deepest = _scan(text[:at], codes, whole, depth, line, found, _SCRATCH.copy())
         depth, line = after
         if deepest > MAX_DEPTH:
             raise Unreadable(f"XML nested more than {MAX_DEPTH} deep", line)
@@ -104,7 +107,7 @@ def read(blocks: Iterable[bytes], codes: NDArray[np.int64], whole: int) -> Itera
             yield Tags(text, found[:count])
         if damage:
             raise damage
-        unread, passed = unread[size:], passed + size
+        unread, passed = unread[size:], passed + len(checked)
         if len(unread) > MAX_OBJECT_BYTES:
             raise Damaged(f"an object of more than {MAX_OBJECT_BYTES >> 20} MB", line)
 
@@ -112,7 +115,6 @@ def read(blocks: Iterable[bytes], codes: NDArray[np.int64], whole: int) -> Itera
 @entry(_nrt=False)
 def _scan(
     text: np.ndarray,
-    checked: np.ndarray,
     codes: np.ndarray,
     whole: int,
     depth: int,
@@ -120,7 +122,7 @@ def _scan(
     found: np.ndarray,
     scratch: np.ndarray,
 ) -> tuple[int, int, int, int, int]:
-    """Fills `found`, blanks comments and the like in `text`, and blanks plain elements in its copy, `checked`.
+    """Fills `found`, and blanks comments and the like in `text`.
 
     Returns how many tags and bytes are done, the depth and line after them, and the greatest depth.
     """
@@ -149,6 +151,7 @@ def _scan(
             name = _place(codes, _code(text, at + 1, name_end))
             found[count, _NAME], found[count, _LINE], found[count, _ATTRIBUTES] = name, line, name_end
             found[count, _TEXT] = found[count, _END] = end
+            found[count, _BEGIN], found[count, _PLAIN_END] = at, 0
             count += 1
             has_text = text[end - 2] != _SLASH
             if has_text:
@@ -156,8 +159,7 @@ def _scan(
                 deepest = max(deepest, depth)
                 if not unit_depth and 0 <= name < whole:
                     unit_depth = depth
-                    for plain in range(at, _end_of_plain_element(checked, at, scratch) if depth > 1 else at):
-                        checked[np.uint64(plain)] = _NEWLINE if checked[np.uint64(plain)] == _NEWLINE else _BLANK
+                    found[count - 1, _PLAIN_END] = _end_of_plain_element(text, at, scratch) if depth > 1 else 0
         while at < end:
             line += text[np.uint64(at)] == _NEWLINE
             at += 1
@@ -292,12 +294,18 @@ def _find_attributes(text: np.ndarray, found: np.ndarray, codes: np.ndarray, spa
             at += 1
 
 
+def _joined(text: NDArray[np.uint8], begins: NDArray, ends: NDArray, mark: int) -> NDArray[np.uint8]:
+    """Stretches of the text, each followed by the byte `mark`."""
+    joined = np.full(int((ends - begins + 1).sum()), mark, np.uint8)
+    _join(text, begins.astype(np.uint64), ends.astype(np.uint64), joined)
+    return joined
+
+
 @entry(_nrt=False)
-def _join(text: np.ndarray, found: np.ndarray, joined: np.ndarray) -> None:
+def _join(text: np.ndarray, begins: np.ndarray, ends: np.ndarray, joined: np.ndarray) -> None:
     size = 0
-    for tag in range(len(found)):
-        for at in range(found[tag, _TEXT], found[tag, _END]):
-            joined[size] = text[at]
-            size += 1
-        joined[size] = 0
-        size += 1
+    for stretch in range(len(begins)):
+        source, target = text[begins[stretch] : ends[stretch]], joined[size:]
+        for at in range(len(source)):
+            target[at] = source[at]
+        size += len(source) + 1

@@ -6,8 +6,10 @@ the files since the last save are read again, and their alarms are repeated with
 
 import logging
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from femtowatch.feeds import cells, files
@@ -66,18 +68,19 @@ class Watch:
 
     def run(self, sleep: Callable[[float], None] = time.sleep) -> None:
         """Until interrupted."""
-        try:
-            while True:
+        with suppress(KeyboardInterrupt), _lost_interrupts() as lost:
+            while not lost:
                 scan_s = self.step(time.monotonic(), time.time())
                 sleep(min(max(min(_POLL_S, self._settings.settle_s / 2), scan_s / _MOST_BUSY), STUCK_AFTER_S / 5))
-        except KeyboardInterrupt:
-            if self.is_whole and self._is_unsaved:
-                self._save()
+        if self.is_whole and self._is_unsaved:
+            self._save()
 
     def step(self, now: float, unix_s: float) -> float:
         """Look at the folder once, at this monotonic and this Unix time. Returns how long listing it took."""
         if self._health.recovering:
             self._started_at = now
+            self._emit(unreturned := self._sink.take_unreturned())
+            self._is_unsaved |= bool(unreturned)
             self._show()
             self._health.recovering = False
         self._follow_inventory()
@@ -205,3 +208,14 @@ class Watch:
         self._is_unsaved, self._save_from = False, began + took_s / _MOST_BUSY
         for stage in self._sink.stages:
             stage.checkpointed(took_s, size_bytes if stage is self._sink.stages[0] else 0)
+
+
+@contextmanager
+def _lost_interrupts() -> Iterator[list[object]]:
+    """Collects those that fall in a finalizer, such as a temporary file's, where Python would only print them."""
+    lost, before = list[object](), sys.unraisablehook
+    sys.unraisablehook = lambda error: (lost.append if error.exc_type is KeyboardInterrupt else before)(error)
+    try:
+        yield lost
+    finally:
+        sys.unraisablehook = before

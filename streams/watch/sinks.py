@@ -32,6 +32,9 @@ class Sink(Stateful, Protocol):
 
     def idle(self, waited_s: float) -> list[Event]: ...
 
+    def take_unreturned(self) -> list[Event]:
+        """What the Python API decided, and stored with its state before it could return it."""
+
     def stalled(self) -> list[Event]: ...
 
     def show(self, problems: list[Event]) -> None: ...
@@ -52,7 +55,7 @@ class Detecting:
         may_overlap = is_mro and not self._pipeline.fap.watermark.wait_s  # otherwise the watermark sorts them
         if not may_overlap:
             progress(self._release(), [])
-        for chunk in feed.chunks():
+        for chunk in feed.chunks(ahead=True):
             count += len(chunk.reports) + len(chunk.observations)
             reports = self.overlap.exchange(chunk.reports) if may_overlap else chunk.reports
             progress(self._metered.push(reports, chunk.observations, arrival), chunk.refusals)
@@ -60,6 +63,9 @@ class Detecting:
 
     def idle(self, waited_s: float) -> list[Event]:
         return (self._release() if waited_s >= self._overlap_wait_s else []) + self._metered.idle(waited_s)
+
+    def take_unreturned(self) -> list[Event]:
+        return self._metered.emitted(self._pipeline.take_unreturned())
 
     def stalled(self) -> list[Event]:
         return self._metered.emitted(self._pipeline.mbs.stalled(REPORTS) + self._pipeline.mbs.stalled(OBSERVATIONS))
@@ -107,6 +113,9 @@ class Publishing:
         return sum(counts)
 
     def idle(self, waited_s: float) -> list[Event]:
+        return []
+
+    def take_unreturned(self) -> list[Event]:
         return []
 
     def stalled(self) -> list[Event]:

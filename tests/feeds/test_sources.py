@@ -79,7 +79,7 @@ def test_a_file_that_is_still_being_written_is_refused(tmp_path):
 
 def test_reading_in_another_process_changes_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_MIN_AHEAD_BYTES", 0)
-    monkeypatch.setattr(files, "has_spare_core", lambda: True)
+    monkeypatch.setattr(files, "is_worth_forking", lambda: True)
     monkeypatch.setattr(spool, "_MEMORY_BYTES", 1000)
     path = saved(tmp_path, gzip.compress(tarred(FILES | {"a": MRS, "b": b"Dear reader"})))
     assert whole(path, ahead=True)[1:] == whole(path)[1:] and whole(path, ahead=True).reports == ALL

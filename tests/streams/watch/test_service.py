@@ -4,8 +4,10 @@ import gzip
 import io
 import os
 import random
+import signal
 import tarfile
 import time
+import weakref
 import zipfile
 
 import pytest
@@ -295,3 +297,24 @@ def test_one_state_serves_one_process(tmp_path):
     with StateFile(tmp_path / "state").locked(), pytest.raises(InputError, match="in use"):
         assert not unfinished.exists()
         StateFile(tmp_path / "state").locked().__enter__()
+
+
+def test_what_the_python_api_stored_before_returning_it_is_printed_once(rig, expected):
+    rig.pipeline.unreturned = list(expected)
+    StateFile(rig.state).save(rig.pipeline)
+    for _ in range(2):
+        rig.restart()
+        rig.wait(1)
+    assert rig.events == expected
+
+
+def test_a_signal_that_falls_in_a_finalizer_stops_it(rig):
+    sleeps = []
+
+    def sleep(seconds):
+        sleeps.append(seconds)
+        assert len(sleeps) == 1
+        weakref.finalize(set(), signal.default_int_handler, signal.SIGTERM, None)
+
+    rig.watch.run(sleep)
+    assert len(sleeps) == 1
