@@ -1,6 +1,6 @@
 """Recognises a cell that is off at the same time each night. Its alarm is marked, and never hidden or delayed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import pairwise
 
 import msgspec
@@ -61,6 +61,13 @@ class Habits:
     def marked(self, alarms: list[Event]) -> list[Event]:
         """Open alarms, as they were last raised."""
         return [alarm | self._ledger.marks.get(alarm["id"], {}) for alarm in alarms]
+
+    def keep_only(self, owns: Callable[[str], bool], open_ids: Collection[str]) -> None:
+        ledger = self._ledger
+        ledger.past = {cell: spells for cell, spells in ledger.past.items() if owns(cell)}
+        for by_id in (ledger.open, ledger.marks, ledger.expected):
+            for name in by_id.keys() - open_ids:
+                del by_id[name]
 
     def shift_times(self, by_s: float) -> None:
         ledger = self._ledger

@@ -1,6 +1,6 @@
 """Groups nearby cells that fail together, as in a power cut. No alarm waits for it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import xxhash
@@ -45,6 +45,16 @@ class Incidents:
         for alarm in self._alarms.values():
             alarm["ts"] += by_s
             alarm["since"] += by_s
+
+    def keep_only(self, owns: Callable[[str], bool]) -> None:
+        """An incident stays with the cell of its oldest open alarm, so that it ends once."""
+        for name, incident in list(self._incidents.items()):
+            own = [alarm for alarm in incident["alarms"] if owns(self._alarms[alarm]["cell"])]
+            if next(iter(incident["alarms"])) in own:
+                incident["alarms"] = dict.fromkeys(own)
+            else:
+                del self._incidents[name]
+        self._alarms = {name: alarm for name, alarm in self._alarms.items() if owns(alarm["cell"])}
 
     def open_incidents(self) -> list[Event]:
         """A notice for each, whose `cells` are those that are still down."""

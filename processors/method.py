@@ -1,5 +1,6 @@
 """The seam between the pipeline and a detection method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
@@ -55,6 +56,9 @@ class Decider(Stateful, Protocol):
 
     def shift_times(self, by_s: float) -> None:
         """Add to every stored time, for a clock that goes back. Open alarms keep their ids and times."""
+
+    def keep_only(self, owns: Callable[[str], bool]) -> None:
+        """Forget the other cells, and their alarms with no event: a copy of this decider goes on with them."""
 
     def cells(self) -> CellTable: ...
 

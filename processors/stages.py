@@ -111,11 +111,18 @@ class FapStage:
 class MbsStage:
     """The MBS agent: merges its sources' rows, tests each cell, and adds incidents and notices of stalled feeds.
 
-    Name every source at the start. Those not yet heard are waited for, and their order settles ties.
+    Name every source at the start. Those not yet heard are waited for, and their order settles ties. One of several
+    shards is told which cells it `owns`.
     """
 
-    def __init__(self, settings: DetectorSettings, inventory: Inventory, sources: Sequence[str] = ()) -> None:
-        self._method = settings.method
+    def __init__(
+        self,
+        settings: DetectorSettings,
+        inventory: Inventory,
+        sources: Sequence[str] = (),
+        owns: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._method, self._owns = settings.method, owns
         self._inventory = inventory
         self._merge = Merge(TriggerRows(), sources)
         self._stalls = Stalls()
@@ -183,10 +190,10 @@ class MbsStage:
     def counts(self) -> dict[str, int]:
         return dict(self._merge.counts)
 
-    def cells(self, owns: Callable[[str], bool] = lambda cell: True) -> CellTable:
-        """The cells that were heard, and those of the inventory that this stage `owns`."""
+    def cells(self) -> CellTable:
+        """The cells that were heard, and those of the inventory that this stage owns."""
         table = with_outages(self._decider.cells(), self._decider.open_alarms())
-        return self._impact.shown(with_unheard(table, self._inventory, self.clock, owns))
+        return self._impact.shown(with_unheard(table, self._inventory, self.clock, self._owns))
 
     def open_problems(self) -> list[Event]:
         return self._merge.leaps.problems.open() + self._decider.open_problems()
@@ -204,6 +211,13 @@ class MbsStage:
         _check_method(self._method, state)
         self._parts.restore(state)
 
+    def keep_only_owned(self) -> None:
+        """After restoring the state of a shard that had more cells."""
+        if owns := self._owns:
+            for part in (self._decider, self._incidents, self._impact):
+                part.keep_only(owns)
+            self._habits.keep_only(owns, {alarm["id"] for alarm in self._decider.open_alarms()})
+
     def _decide(self, releases: list[Merged[Triggers]]) -> list[Event]:
         return [event for merged in releases for event in self._events(merged)] + self._merge.leaps.problems.news()
 
@@ -213,11 +227,18 @@ class MbsStage:
         if release.shift_s:
             for part in (self._decider, self._handover, self._incidents, self._habits, self._impact, self._stalls):
                 part.shift_times(release.shift_s)
-        runs = (rows for step in self.steps.cut(merged) for rows in self._impact.learn_from(step))
+        runs = (rows for step in self.steps.cut(self._owned(merged)) for rows in self._impact.learn_from(step))
         events = [event for rows in runs for event in self._impact.describe(self._alarms(rows))]
         notices = self._stalls.watch(merged, [source.name for source in self._merge.sources])
         # A feed's notice goes before the alarms that its first new rows decide.
         return sorted(notices + events, key=lambda event: event["ts"]) if notices else events
+
+    def _owned(self, merged: Triggers) -> Triggers:
+        """Rows that were on their way when shards were added are also of cells that have left."""
+        if self._owns is None:
+            return merged
+        kept = np.array([*map(self._owns, merged.names), True])[merged.rows["cell"]]
+        return merged if kept.all() else merged[kept]
 
     def _alarms(self, rows: Triggers) -> list[Event]:
         sources = [source.name for source in self._merge.sources]

@@ -26,12 +26,12 @@ def with_outages(table: CellTable, open_alarms: list[Event]) -> CellTable:
 
 
 def with_unheard(
-    table: CellTable, inventory: Inventory, now: float, owns: Callable[[str], bool] = lambda cell: True
+    table: CellTable, inventory: Inventory, now: float, owns: Callable[[str], bool] | None = None
 ) -> CellTable:
     """`table`, and as `unobserved` each listed cell that it lacks, unless retired. `owns` picks one shard's cells."""
     retired = inventory.retirements()
     lacking = inventory.cells.keys() - table.names
-    unheard = sorted(cell for cell in lacking if retired.get(cell, np.inf) > now and owns(cell))
+    unheard = sorted(cell for cell in lacking if retired.get(cell, np.inf) > now and (not owns or owns(cell)))
     if not unheard:
         return table
     columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "names"}

@@ -20,7 +20,7 @@ _LIBRARIES = ("aiokafka", "asyncio", "faust", "mode", "femtowatch.streams.kafka.
 
 @click.command("worker")
 @click.option("--reset", is_flag=True, help="Clear open alarms, delete what was learned, rewind the feed, and exit.")
-@click.option("--repartition", is_flag=True, help="Add partitions up to --report-partitions, keep the state, and exit.")
+@click.option("--repartition", is_flag=True, help="Add partitions up to the counts given, keep the state, and exit.")
 @click.option("--verbose", is_flag=True, help="Log what Faust and the Kafka client do, too.")
 @options.settings(
     kafka=KafkaSettings,

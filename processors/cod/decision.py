@@ -1,5 +1,6 @@
 """COD's detection stage: the MBS agent's SPRT, a round at a time."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -78,6 +79,10 @@ class CodDecider:
         for times in (self._cells["last_heard"], self._cells["sampled_at"]):
             times[times > 0] += by_s
         self._clock, self._refused_at = (ts and ts + by_s for ts in (self._clock, self._refused_at))
+
+    def keep_only(self, owns: Callable[[str], bool]) -> None:
+        self._alarms = {cell: alarm for cell, alarm in self._alarms.items() if owns(cell)}
+        self._cells[[number for cell, number in self._numbers.numbers.items() if not owns(cell)]] = 0
 
     def cells(self) -> CellTable:
         cells = self._cells[: len(self._numbers.names)]

@@ -1,7 +1,7 @@
 """The MBS stage's part: puts `severity`, `impact` and the inventory's row on each alarm."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -59,6 +59,12 @@ class Impact:
 
     def shown(self, table: CellTable) -> CellTable:
         return replace(table, reports_per_hour=self._usual.mean_reports_per_hour(table.names))
+
+    def keep_only(self, owns: Callable[[str], bool]) -> None:
+        """The other cells may be fallbacks of these, so their traffic goes only once no row names them."""
+        for cell in [cell for cell in self._open if not owns(cell)]:
+            del self._open[cell]
+            self._usual.mark_faulty(cell, 0.0)
 
     def shift_times(self, by_s: float) -> None:
         self._usual.shift_times(by_s)

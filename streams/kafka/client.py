@@ -105,6 +105,15 @@ async def check_group(settings: KafkaSettings) -> None:
             pass  # a new cluster makes its coordinator when first asked, after it has checked the permission
 
 
+async def check_no_members(settings: KafkaSettings) -> None:
+    """Raise if a worker is in the group."""
+    await check_group(settings)
+    async with admin(settings) as client:
+        [described] = await client.describe_consumer_groups([settings.prefix])
+    if any(group["members"] for group in described.to_object()["groups"]):
+        raise InputError(f"workers of {settings.prefix} are running: stop them first")
+
+
 async def rewind_group(settings: KafkaSettings, partitions: Mapping[str, int]) -> None:
     """Commit offset 0 on these topics for the workers' group. Kafka refuses this while the group has members."""
     if not (starts := {TopicPartition(topic, n): 0 for topic, count in partitions.items() for n in range(count)}):

@@ -28,6 +28,9 @@ class Reader:
         ends = await self._consumer.end_offsets(list(self._consumer.assignment()))
         return sum([end - await self._consumer.position(partition) for partition, end in ends.items()])
 
+    def seek(self, partition: int, offset: int) -> None:
+        self._consumer.seek(TopicPartition(self.topic, partition), offset)
+
     async def empty_partitions(self) -> list[int]:
         """Those that were never written to."""
         ends = await self._consumer.end_offsets(list(self._consumer.assignment()))

@@ -15,6 +15,7 @@ from femtowatch.topics.errors import InputError
 log = logging.getLogger(__name__)
 
 START_OVER = "to start over and learn again, stop all workers and run `femtowatch worker --reset`"
+SPLIT_SHARDS = "stop all workers and run `femtowatch worker --repartition`"
 
 _ALWAYS_USED = (catalog.OBSERVATIONS, catalog.CELLS, catalog.ALARMS, catalog.DEAD_LETTERS, catalog.TRIGGERS)
 
@@ -53,8 +54,8 @@ class Layout:
         return ", ".join(f"{topic} ({self.partitions[topic]})" for topic in self.inputs.values())
 
     def counts_in(self, summary: str) -> dict[Stage, int]:
-        """Each stage's partitions in an earlier `summary`. Refuses any change but more partitions of a feed."""
-        stored = {topic: int(count) for topic, count in re.findall(r"(\S+) \((\d+)\)", summary)}
+        """Each stage's partitions in an earlier `summary`. Refuses any change but more partitions."""
+        stored = partitions_in(summary)
         if list(stored) == list(self.inputs.values()):
             counts = {stage: stored[topic] for stage, topic in self.inputs.items()}
             if all(self.may_follow(stage, count) for stage, count in counts.items()):
@@ -63,11 +64,18 @@ class Layout:
 
     def may_follow(self, stage: Stage, count: int) -> bool:
         """Whether state that was built on so many partitions can go on."""
-        return count == self.count(stage) or (count < self.count(stage) and stage != "mbs")
+        return count == self.count(stage) or (
+            count < self.count(stage) and (stage != "mbs" or self.count(stage) % count == 0)
+        )
 
     def is_outdated(self, counts: Mapping[str, int]) -> bool:
         """`counts` is what Kafka says now; 0 where it does not know."""
         return any(counts.get(topic, 0) not in (0, self.partitions[topic]) for topic in self.inputs.values())
+
+
+def partitions_in(summary: str) -> dict[str, int]:
+    """By topic, from a `Layout.summary`."""
+    return {topic: int(count) for topic, count in re.findall(r"(\S+) \((\d+)\)", summary)}
 
 
 async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
@@ -119,9 +127,12 @@ async def _create_changelogs(kafka: KafkaSettings, layout: Layout, stages: list[
     counts = await topic_admin.ensure(kafka, [replace(p, partitions=wanted[p.name]) for p in _plans(kafka, topics)])
     await topic_checks.check(kafka, topics)
     for stage in stages:
-        if not layout.may_follow(stage, built_on := counts[layout.changelog(stage)]):
-            now = f"topic {layout.inputs[stage]} has {layout.count(stage)} partitions"
-            raise InputError(f"{now}, but the state was built on {built_on}; {START_OVER}")
+        built_on, count = counts[layout.changelog(stage)], layout.count(stage)
+        mismatch = f"topic {layout.inputs[stage]} has {count} partitions, but the state was built on {built_on}"
+        if not layout.may_follow(stage, built_on):
+            raise InputError(f"{mismatch}; {START_OVER}")
+        if stage == "mbs" and built_on < count:
+            raise InputError(f"{mismatch}; {SPLIT_SHARDS}")
     if grown := {name: count for name, count in wanted.items() if count > counts[name]}:
         await topic_admin.add_partitions(kafka, grown)
     layout.partitions.update(wanted)

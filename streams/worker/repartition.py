@@ -2,7 +2,8 @@
 
 Producers put a key in partition `hash % count`. When the count is multiplied, every key of new
 partition `n` was in `n % old count`, so the new one starts with what that one has learned.
-Old partitions keep their state and position. `processors/handover.py` has the MBS stage's part.
+Old partitions keep their state and position. `processors/handover.py` has the MBS stage's part,
+and `shards.py` adds partitions of the triggers.
 """
 
 import logging
@@ -15,10 +16,11 @@ from femtowatch.processors.kernels.records import blank
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 from femtowatch.streams.kafka import client, reader, topic_admin
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.worker import checkpoint_log, layout
+from femtowatch.streams.worker import checkpoint_log, layout, shards
 from femtowatch.streams.worker.layout import START_OVER, Layout
 from femtowatch.streams.worker.runner import Runner
 from femtowatch.streams.worker.settings import WorkerSettings
+from femtowatch.streams.worker.stages import MbsRunner
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 _LEARNED = ("fap.method", "fap.identity.", "fap.changes.", "fap.trigger.")
 _INHERITED = "inherited"
 _HABITS = "watermark.habits"
+_ROWS_SENT = "sender.sent"
 
 
 class Repartitioned(RuntimeError):
@@ -36,16 +39,15 @@ class Repartitioned(RuntimeError):
 
 
 async def add_partitions(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
-    """`worker --repartition`: bring the feeds' topics up to the counts of the settings."""
+    """`worker --repartition`: bring the topics up to the counts of the settings."""
     async with client.admin(kafka) as admin:
         counts = await client.partition_counts(admin)
-    if kafka.trigger_partitions > counts.get(catalog.TRIGGERS.name(kafka.prefix), kafka.trigger_partitions):
-        raise InputError(f"state cannot follow a change of trigger_partitions; {START_OVER}")
     plans = [topic_admin.plan(topic, kafka) for topic in (catalog.REPORTS, catalog.REKEYED, catalog.OBSERVATIONS)]
     wanted = {p.name: p.partitions for p in plans if p.partitions > counts.get(p.name, p.partitions)}
-    if wanted:
-        await topic_admin.add_partitions(kafka, wanted)
     try:
+        await shards.split(kafka, counts)
+        if wanted:
+            await topic_admin.add_partitions(kafka, wanted)
         return await prepare(kafka, settings)
     except client.KafkaError as error:
         raise InputError(f"Kafka at {kafka.bootstrap_servers}: {error}") from None
@@ -58,6 +60,7 @@ async def prepare(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     at once write two checkpoints, and either is right.
     """
     topics = await layout.create(kafka, settings)
+    await shards.check(kafka, topics.count("mbs"))
     changelog = topics.changelog("fap")
     if topics.count("fap") == 1:
         return topics
@@ -85,10 +88,15 @@ def restore(runner: Runner, state: State) -> None:
         state = state | _handover(before["fap"], topics.count("fap"))
     elif runner.stage == "intake":
         state = state | {"sent": np.pad(state["sent"], (0, topics.count("fap") - before["fap"]))}
+    else:  # a new shard starts at the row numbers of the one that it is a copy of
+        [name] = [name for name in state if name.endswith(_ROWS_SENT)]
+        state = state | {name: np.tile(state[name], topics.count("mbs") // before["mbs"])}
     ended: list[Event] = []
     if runner.stage != "mbs" and before[runner.stage] < topics.count(runner.stage):
         state, ended = _without_habits(state)
     runner.restore(state)
+    if isinstance(runner, MbsRunner) and before["mbs"] < topics.count("mbs"):
+        runner.keep_only_owned()
     runner.notify(ended)
 
 

@@ -174,7 +174,9 @@ class MbsRunner(Runner):
         layout, settings = context.layout, context.settings
         names = [f"{first.feed}-{n}" for first in (FapRunner, SensingRunner) for n in range(layout.count(first.stage))]
         self._sources = Sources(names, settings.worker.partition_timeout_s)
-        self._mbs = MbsStage(settings.detector, context.inventory, names)
+        self._mbs = MbsStage(
+            settings.detector, context.inventory, names, self._owns if layout.count("mbs") > 1 else None
+        )
         self._shown_at = -math.inf
         self.parts = Parts(mbs=self._mbs, sources=self._sources)
 
@@ -189,14 +191,23 @@ class MbsRunner(Runner):
             heartbeats += message.idle
             for source in self._sources.overdue(self._mbs):
                 events += self._mbs.leave_behind(source)
-        # Every shard sees a feed stall, and one of them says so.
-        self._emit([event for event in events if self.number == 0 or "source" not in event])
+        self._emit(list(filter(self._tells, events)))
         self.metrics.consumed(len(records) - heartbeats, clock=self._mbs.clock)
         self.metrics.ignored(self._mbs.counts())
 
     def tick(self, caught_up: bool) -> None:
         if time.monotonic() - self._shown_at >= SHOW_EVERY_S:
             self._show_cells()
+
+    def keep_only_owned(self) -> None:
+        """After restoring the checkpoint of a shard that had more cells."""
+        self._mbs.keep_only_owned()
+        self._problems = {name: problem for name, problem in self._problems.items() if self._tells(problem)}
+        self._show_problems()
+
+    def _tells(self, event: Event) -> bool:
+        """Every shard sees a feed stall, and one of them says so."""
+        return self.number == 0 or "source" not in event
 
     def _owns(self, cell: str) -> bool:
         return wire.shard_of(cell, self.context.layout.count("mbs")) == self.number
@@ -229,4 +240,4 @@ class MbsRunner(Runner):
         if self.replaying:
             return  # an alarm raised since the checkpoint would look cleared
         mbs, self._shown_at = self._mbs, time.monotonic()
-        self.metrics.show_cells(mbs.cells(self._owns), mbs.open_alarms(), mbs.open_incidents(), len(mbs.left_behind()))
+        self.metrics.show_cells(mbs.cells(), mbs.open_alarms(), mbs.open_incidents(), len(mbs.left_behind()))

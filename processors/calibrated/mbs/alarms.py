@@ -1,6 +1,7 @@
 """When a test's result becomes an alarm, and what clears it."""
 
 import math
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -125,6 +126,14 @@ class Alarms:
         for of_kind in ledger.suspicions.values():
             for suspicion in of_kind.values():
                 suspicion.shift_times(by_s)
+
+    def keep_only(self, owns: Callable[[str], bool]) -> None:
+        ledger = self._ledger
+        tables: list[dict] = [*ledger.open.values(), *ledger.suspicions.values(), ledger.outages, ledger.rechecks]
+        for by_cell in tables:
+            for cell in [cell for cell in by_cell if not owns(cell)]:
+                del by_cell[cell]
+        self._cells.forget(np.array([at for cell, at in self._cells.index.numbers.items() if not owns(cell)], int))
 
     def cells(self) -> CellTable:
         thresholds = {kind: self._threshold(kind) for kind in self._ledger.suspicions}

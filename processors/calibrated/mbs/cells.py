@@ -105,7 +105,14 @@ class CellTests:
             gone[evicted(self._p, self.tests, unproven, self.totals["refused"], now)] = True
         self.totals["refused"] = 0
         if gone.any():
-            self._forget(np.flatnonzero(gone))
+            self.forget(np.flatnonzero(gone))
+
+    def forget(self, numbers: np.ndarray) -> None:
+        self.totals["watched"] -= self.tests["watched"][numbers].sum()
+        self.tests[numbers] = CellTest.new
+        self.views[numbers] = SourceView.new
+        self.misses["fap"][np.isin(self.misses["fap"], numbers)] = UNKNOWN
+        self.index.resize(len(self.tests), numbers.tolist())
 
     def shift_times(self, by_s: float) -> None:
         shift_times(self._totals, loop.Totals, by_s)
@@ -137,10 +144,3 @@ class CellTests:
         self.misses = grown(self.misses, capacity)
         self.views = grown(self.views, capacity, SourceView.new)
         self.index.resize(capacity)
-
-    def _forget(self, numbers: np.ndarray) -> None:
-        self.totals["watched"] -= self.tests["watched"][numbers].sum()
-        self.tests[numbers] = CellTest.new
-        self.views[numbers] = SourceView.new
-        self.misses["fap"][np.isin(self.misses["fap"], numbers)] = UNKNOWN
-        self.index.resize(len(self.tests), numbers.tolist())

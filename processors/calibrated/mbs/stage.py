@@ -1,5 +1,6 @@
 """The MBS stage's decider: the alarms, and those that a source's absence delayed."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -49,6 +50,10 @@ class CalibratedDecider:
     def shift_times(self, by_s: float) -> None:
         self._alarms.shift_times(by_s)
         self._history = None  # its rows cannot be put in order with those to come
+
+    def keep_only(self, owns: Callable[[str], bool]) -> None:
+        """Not while a source is left behind."""
+        self._alarms.keep_only(owns)
 
     def cells(self) -> CellTable:
         return self._alarms.cells()

@@ -13,7 +13,7 @@ from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Report
 from femtowatch.topics.triggers import Kind, Triggers
-from tests.support.street import HOUR, START, seconds, story, street
+from tests.support.street import HOUR, START, dead, seconds, story, street
 
 SOURCES = ["old", "new"]
 MOVED_S, MENDED_S, END_S = 1.5 * HOUR, 1.8 * HOUR, 2 * HOUR
@@ -71,3 +71,25 @@ def test_a_partition_that_is_left_with_only_a_cell_s_refusals_raises_nothing():
         if seconds(report) > MOVED_S + 600 and report["serving"] == "fap-6" and number // 8 % 12 == 0:
             report |= {"serving": "mbs-b", "ue": f"guest-{number}", "rsrp": report["rsrp"] | {"mbs-b": -93}}
     assert after_a_move(reports, lambda report: report["serving"] == "fap-6") == []
+
+
+def test_two_copies_of_a_shard_share_its_open_alarms_and_end_its_incident_once():
+    def power_cut(now, levels):
+        for name in ("fap-3", "fap-4"):
+            dead(name, MOVED_S - 300, MENDED_S)(now, levels)
+
+    triggers = FapStage(DetectorSettings(), Inventory()).process(batch(street(0, END_S, power_cut)))
+    cut = int(triggers.rows["stamp"].searchsorted(START + MOVED_S))
+    whole, after = MbsStage(DetectorSettings(), Inventory()), wire.Message("old", cut, triggers[cut:])
+    before = whole.accept(wire.Message("old", 0, triggers[:cut]))
+    assert [event["event"] for event in before] == ["raised", "raised", "incident"]
+    events, stored = [], codec.dumps(whole.snapshot())
+    for own in ({"fap-3"}, {"fap-4", "fap-5"}):
+        shard = MbsStage(DetectorSettings(), Inventory(), owns=own.__contains__)
+        shard.restore(codec.loads(stored))
+        shard.keep_only_owned()
+        assert len(shard.open_alarms()) == 1
+        events += shard.accept(after)
+        assert set(shard.cells().names) == own
+    assert sorted((e["id"], e["event"]) for e in events) == sorted((e["id"], e["event"]) for e in whole.accept(after))
+    assert len(events) == 3

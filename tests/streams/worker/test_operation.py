@@ -162,13 +162,13 @@ def test_compressed_and_transactional_producers(kafka):
     assert metric(worker, "messages_total", stage="fap") == 200
 
 
-def test_more_trigger_partitions_are_refused_until_a_reset(kafka):
+def test_more_trigger_partitions_by_hand_are_refused_and_a_reset_starts_over(kafka):
     kafka.produce(catalog.REPORTS, town_lines()[:500])
     worker = start(kafka)
     checkpointed(kafka, catalog.REPORTS)
     assert "stop them first" in kafka.run("worker", "--reset").stderr
     asyncio.run(topic_admin.add_partitions(kafka.settings, {kafka.name(catalog.TRIGGERS): 2}))
-    assert re.search("has 2 partitions, but the state was built on 1.*--reset", last_line(worker))
+    assert re.search("has 2 partitions, but the state was built on 1.*--repartition", last_line(worker))
     assert kafka.run("worker", "--reset").returncode == 0
     worker = start(kafka)
     wait_until(lambda: metric(worker, "messages_total", stage="fap") == 500, "the feed, read again")

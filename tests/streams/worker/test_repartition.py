@@ -1,4 +1,4 @@
-"""Adding partitions of reports under open alarms. Each area is a street of its own, with the same faults."""
+"""Adding partitions under open alarms. Each area is a street of its own, with the same faults."""
 
 import asyncio
 import functools
@@ -9,7 +9,7 @@ import pytest
 
 from femtowatch.streams.kafka import topic_admin
 from femtowatch.topics import catalog
-from tests.support.harness import alarms, checkpointed, metric, running, settled, start, story
+from tests.support.harness import Feed, alarms, checkpointed, metric, running, settled, start, story, town_lines
 from tests.support.kafka import wait_until
 from tests.support.street import HOUR, START, dead, lowered, street
 
@@ -46,20 +46,21 @@ def expected(areas, faults, events=("raised", "cleared")):
 
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
-    ("old", "new", "areas", "how"),
+    ("old", "new", "shards", "areas", "how"),
     [
-        (1, 3, "ab", "stopped"),
-        pytest.param(4, 12, "abcde", "stopped", marks=pytest.mark.chaos),
-        pytest.param(4, 12, "abcde", "running", marks=pytest.mark.chaos),
+        (1, 3, (1, 2), "ab", "stopped"),
+        pytest.param(4, 12, (1, 1), "abcde", "stopped", marks=pytest.mark.chaos),
+        pytest.param(4, 12, (1, 1), "abcde", "running", marks=pytest.mark.chaos),
+        pytest.param(4, 12, (2, 6), "abcde", "stopped", marks=pytest.mark.chaos),
     ],
 )
-def test_more_partitions_raise_no_open_alarm_twice_and_clear_them_all(kafka, old, new, areas, how):
-    kafka.configure(report_partitions=old)
+def test_more_partitions_raise_no_open_alarm_twice_and_clear_them_all(kafka, old, new, shards, areas, how):
+    kafka.configure(report_partitions=old, trigger_partitions=shards[0])
     send(kafka, catalog.REPORTS, 0, GROWN_S, old, areas)
     workers = [start(kafka) for _ in range(2 if how == "running" else 1)]
     assert story(settled(kafka)) == expected(areas, FAULTS, ["raised"])
 
-    kafka.configure(report_partitions=new)
+    kafka.configure(report_partitions=new, trigger_partitions=shards[1])
     if how == "running":
         asyncio.run(topic_admin.add_partitions(kafka.settings, {kafka.name(catalog.REPORTS): new}))
         wait_until(lambda: all("starting again" in worker.output() for worker in workers), "the workers to notice")
@@ -78,6 +79,36 @@ def test_more_partitions_raise_no_open_alarm_twice_and_clear_them_all(kafka, old
     assert [event for event in events if event["event"] == "feed_problem"] == []
     for worker in workers:
         running(worker)
+
+
+@pytest.mark.chaos
+@pytest.mark.timeout(1200)
+def test_more_trigger_partitions_after_a_kill_and_a_failed_attempt_change_no_alarm(kafka):
+    """The worker's last checkpoint is well before its end, so triggers are both unread and sent again."""
+    feed = Feed(kafka, town_lines(), partitions=2)
+    feed.send(0.5)
+    worker = start(kafka)
+    settled(kafka)
+    kafka.configure(trigger_partitions=3)
+    assert "stop them first" in kafka.run("worker", "--repartition").stderr
+    assert worker.stop() == 0
+    worker = running(start(kafka, FEMTOWATCH_CHECKPOINT_INTERVAL_S="600"))
+    before = len(kafka.read(catalog.ALARMS))
+    feed.send(0.7)
+    kafka.read(catalog.ALARMS, until=lambda events: len(events) > before + 2)
+    worker.kill()
+
+    both = dict.fromkeys(map(kafka.name, (catalog.TRIGGERS, catalog.changelog("mbs"))), 3)
+    asyncio.run(topic_admin.add_partitions(kafka.settings, both))
+    assert "not all have their state" in kafka.run("worker").stderr
+    wait_until(lambda: kafka.run("worker", "--repartition").returncode == 0, "the dead worker to leave the group")
+    kafka.configure(trigger_partitions=4)
+    assert "only on a multiple" in kafka.run("worker", "--repartition").stderr
+    kafka.configure(trigger_partitions=3)
+    feed.send()
+    start(kafka)
+    found = {(event["id"], event["event"]) for event in settled(kafka) if "cell" in event}
+    assert found == alarms(feed.undisturbed()).keys()
 
 
 @pytest.mark.chaos

@@ -1,0 +1,100 @@
+"""Multiplies the partitions of the triggers topic, the MBS stage's shards, while no worker runs.
+
+A cell's shard is `hash % count`, so every cell of new shard `n` was in `n % old count`. The new one gets a copy of that
+one's checkpoint, and of the triggers after it. Each forgets the other's cells when a worker restores it.
+
+A split that fails halfway can be run again. Until then workers refuse to start, and triggers that were copied twice
+are dropped by their numbers.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from femtowatch.processors.state.protocol import State, unnest, unpack
+from femtowatch.streams.kafka import client, reader, topic_admin
+from femtowatch.streams.settings import KafkaSettings
+from femtowatch.streams.worker import checkpoint_log
+from femtowatch.streams.worker.layout import SPLIT_SHARDS, START_OVER, partitions_in
+from femtowatch.topics import catalog
+from femtowatch.topics.errors import InputError
+
+_CHANGELOG = catalog.changelog("mbs")
+_WHILE_LEFT_BEHIND = "mbs.decider.history"
+
+
+class _Stored(NamedTuple):
+    state: State
+    position: int
+    built_on: int  # shards
+
+
+async def split(kafka: KafkaSettings, counts: Mapping[str, int]) -> None:
+    """Up to `trigger_partitions`, or to as many as the topic was given. `counts` has every topic's partitions."""
+    triggers, changelog = catalog.TRIGGERS.name(kafka.prefix), _CHANGELOG.name(kafka.prefix)
+    if not {triggers, changelog} <= counts.keys():
+        return
+    old_count, count = counts[changelog], max(kafka.trigger_partitions, counts[triggers])
+    if count == old_count and not await _awaited(kafka, count):
+        return
+    if count % old_count:
+        raise InputError(f"the state of {old_count} trigger partitions can go on only on a multiple; {START_OVER}")
+    await client.check_no_members(kafka)
+    stored = {shard: found for shard in range(old_count) if (found := await _stored(kafka, shard))}
+    built_on = min((found.built_on for found in stored.values()), default=old_count)
+    if built_on < old_count < count or any(unnest(_WHILE_LEFT_BEHIND, found.state) for found in stored.values()):
+        raise InputError(
+            "the checkpoints are from before the last change of trigger_partitions, or wait for a partition that was "
+            "left behind: run the workers until they have caught up, and try again"
+        )
+    for topic in (triggers, changelog):
+        if counts[topic] < count:
+            await topic_admin.add_partitions(kafka, {topic: count})
+    for heir in sorted(set(range(built_on, count)) - stored.keys()):
+        parent = stored.get(heir % built_on)
+        await _copy_triggers(kafka, heir % built_on, parent.position if parent else 0, heir)
+        if parent:
+            records = checkpoint_log.ChainWriter().capture(parent.state, 0).records()
+            await client.send(kafka, [(changelog, *record) for record in records.items()], heir)
+
+
+async def check(kafka: KafkaSettings, count: int) -> None:
+    """Refuse to go on from a split that has not finished."""
+    if await _awaited(kafka, count):
+        raise InputError(f"trigger partitions were added, but not all have their state yet; {SPLIT_SHARDS}")
+
+
+async def _awaited(kafka: KafkaSettings, count: int) -> bool:
+    """Whether a shard still lacks its copy of a checkpoint."""
+    if count == 1:
+        return False
+    async with reader.reading(kafka, _CHANGELOG.name(kafka.prefix), range(count)) as changelog:
+        empty = await changelog.empty_partitions()
+    used = sorted(set(range(count)) - set(empty))
+    if not (empty and used and (first := await _stored(kafka, used[0]))):
+        return False
+    return any(heir % first.built_on in used for heir in empty)
+
+
+async def _stored(kafka: KafkaSettings, shard: int) -> _Stored | None:
+    changelog = _CHANGELOG.name(kafka.prefix)
+    records = await reader.latest(kafka, changelog, shard)
+    try:
+        recovered = checkpoint_log.recover(records)
+    except InputError as error:
+        raise InputError(f"cannot go on from {changelog}[{shard}]: {error}; {START_OVER}") from None
+    if not recovered:
+        return None
+    return _Stored(*recovered, partitions_in(unpack(recovered[0]["layout"]))[catalog.TRIGGERS.name(kafka.prefix)])
+
+
+async def _copy_triggers(kafka: KafkaSettings, parent: int, position: int, heir: int) -> None:
+    """With their timestamps, by which a shard judges who is silent."""
+    topic = catalog.TRIGGERS.name(kafka.prefix)
+    async with reader.reading(kafka, topic, [parent]) as unread, client.producer(kafka) as producer:
+        unread.seek(parent, position)
+        sent = [
+            await producer.send(topic, record.value, partition=heir, timestamp_ms=record.timestamp)
+            async for _, record in unread.records()
+        ]
+        await asyncio.gather(*sent)
