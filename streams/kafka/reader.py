@@ -101,6 +101,10 @@ class Probe:
         cluster = await self._consumer._client.fetch_all_metadata()
         return {topic: len(cluster.partitions_for_topic(topic)) for topic in cluster.topics()}
 
+    def leader(self, partition: TopicPartition) -> int | None:
+        """The broker that was last asked about the partition."""
+        return self._consumer._client.cluster.leader_for_partition(partition)
+
     def partition_count(self, topic: str) -> int:
         """As of a few seconds ago; 0 if it is not known."""
         return len(self._consumer.partitions_for_topic(topic) or ())

@@ -72,7 +72,8 @@ class Monitor:
         counts = {partition.input.topic: self._probe.partition_count(partition.input.topic) for partition in partitions}
         self._agents.notice_new_partitions(counts)
         for partition in partitions:
-            partition.tick(ends[partition.input], may_heartbeat=fresh and partition.runner.sent == sent[partition])
+            may_heartbeat = fresh and partition.runner.sent == sent[partition]
+            partition.tick(ends[partition.input], self._probe.leader(partition.input), may_heartbeat)
         self._health.moved(min((partition.moved_at for partition in partitions), default=None))
 
     def _watch_recovery(self) -> None:

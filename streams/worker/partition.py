@@ -21,6 +21,8 @@ Commit = Callable[[TopicPartition, int], Awaitable[None]]
 BACKLOG_MESSAGES = 20_000
 MAX_LEAD_S = 900.0
 MAX_PAUSE_S = 5.0
+# Producers need time to find a new leader. With Kafka's own time to elect it, alarms wait for under 30 s.
+NEW_LEADER_S = 10.0
 
 
 class Partition:
@@ -40,6 +42,8 @@ class Partition:
         self._half_done = False
         self._first_end: int | None = None
         self._end = 0
+        self._leader: int | None = None
+        self._unsettled_until = -math.inf
         try:
             self._recover(records, committed)
         except InputError as error:
@@ -75,9 +79,18 @@ class Partition:
             log.error("%s: %d messages expired before they were read", self, first - self.position)
         self.position = max(self.position, first)
 
-    def tick(self, end: int, may_heartbeat: bool) -> None:
-        """`end` is where the input ended a moment ago."""
+    def tick(self, end: int, leader: int | None, may_heartbeat: bool) -> None:
+        """`end` is where the input ended a moment ago, according to the broker `leader`.
+
+        Just after a change of leader, an input with nothing new is not idle: its messages may be on their way. Nor is
+        an end that has gone back believed then, since a broker that wakes from a freeze still answers as the leader.
+        """
+        if self._first_end is not None and leader != self._leader:
+            self._unsettled_until = time.monotonic() + NEW_LEADER_S
+        self._leader, is_settled = leader, time.monotonic() >= self._unsettled_until
         if self._position_at_tick > end:
+            if not is_settled:
+                return
             raise InputError(f"{self} ends at offset {end}, but was read up to {self.position}; {START_OVER}")
         self._position_at_tick = self.position
         self._end = end
@@ -86,7 +99,7 @@ class Partition:
         self.runner.replaying = self.position < self._first_end
         self.runner.metrics.lagging(self.backlog)
         is_idle = self.position >= end or math.isfinite(self.set_aside_until)
-        self.runner.tick(caught_up=may_heartbeat and is_idle)
+        self.runner.tick(caught_up=may_heartbeat and is_idle and is_settled)
         if is_idle or self.runner.waiting:
             self.moved_at = time.monotonic()
 
