@@ -63,6 +63,11 @@ def as_stored(stored: bytes) -> tuple[State, int]:
 
 def _read(records: io.BytesIO, align: bool = False) -> np.ndarray:
     array = np.lib.format.read_array(records, allow_pickle=False)
-    # `.npy` keeps the offsets but not the flag, without which numba would compile every kernel again.
-    fields = [(name, array.dtype[name]) for name in array.dtype.names or ()]
-    return array.view(np.dtype(fields, align=True)) if align else array
+    return array.view(_aligned(array.dtype)) if align else array
+
+
+def _aligned(dtype: np.dtype) -> np.dtype:
+    """`.npy` keeps the offsets but not the flag, without which numba would compile every kernel again."""
+    if dtype.subdtype:
+        return np.dtype((_aligned(dtype.base), dtype.shape))
+    return np.dtype([(name, _aligned(dtype[name])) for name in dtype.names], align=True) if dtype.names else dtype
