@@ -6,6 +6,7 @@ in batches. One `Watermark` serves files, pipes, Kafka partitions, re-keying and
     start.py      finds the feed's time, and whether it comes in batches, from its first messages
     vetting.py    judges each message's time, with
       jumps.py      a message far ahead waits for those behind it to confirm or refute it
+      clock_steps.py  in a feed of batches, a smaller step shows only later
       offsets.py    a clock that is steadily off is corrected
       disorder.py   how long to wait for the other sources' batches
     buffer.py     sorts what waits

@@ -1,5 +1,6 @@
 """Holds messages until the watermark passes them, and releases them in order of time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic
 
@@ -53,6 +54,15 @@ class SortingBuffer(Generic[T]):
 
     def release(self, until: float) -> T:
         return self._sorted(*self._take_until(until)).batch
+
+    def drop(self, which: Callable[[T], NDArray[np.bool_]]) -> int:
+        """Returns how many messages were dropped."""
+        whole = self._sorted(*self._take_until(np.inf))
+        if not len(whole):
+            return 0
+        if len(kept := np.flatnonzero(~which(whole.batch))):
+            self._runs = [_Run(self._kind.take(whole.batch, kept), whole.ts[kept])]
+        return len(whole) - len(kept)
 
     def snapshot(self) -> State:
         if len(self._runs) != 1 or self._runs[0].first:

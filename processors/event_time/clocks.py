@@ -15,6 +15,7 @@ MIN_STEP_S = 35.0  # phones' reports come up to 30 s out of order
 STEP_IN_GAPS = 8.0  # so that a sparse feed's usual pauses are no jumps
 FAR_S = 600.0  # a clock that is off by less harms little, and a quiet night has such pauses
 MAX_BATCH_S = 3900.0  # an hour's file, and some overlap
+MAX_LAG_S = 2 * MAX_BATCH_S  # an hour's file that comes an hour late
 MAX_LATE_S = 3600.0  # behind the watermark; an older message is dropped
 SITE_SOURCES = 12  # one site's file has at most this many serving cells
 VOTE_S = 60.0  # of a live feed; how long sources must keep to another time to be followed
@@ -47,6 +48,22 @@ class Tally(Fields):
     may_be_file: Flag  # one site's file that has overtaken the one before it
 
 
+class Step(Fields):
+    """What may show that a source's clock has stepped. See `clock_steps`."""
+
+    longest_s: Annotated[np.ndarray, "f8", 2]  # of its recent steps from one message to the next: back, and forward
+    lag_s: F64  # the most by which it has trailed the present front
+    message: I64 = -1  # its last one
+    sender: U64
+    by_s: F64  # an unusual step; 0 if there has been none of late
+    before: Time  # its last time before that
+    sender_before: U64
+    period_s: F64  # the feed's wait at that time
+    led_to: Time  # its newest time when the others trailed it by too much
+    shown_at: Time  # the quorum, when it stepped or was last out of place
+    is_wrong: Flag
+
+
 class Feed(Fields):
     front: Time
     front_arrival: F64 = np.nan  # of the message that last moved the front
@@ -69,9 +86,12 @@ class Feed(Fields):
     astray: F64  # the share of recent messages that were far from the front
     # Disorder
     wait_s: F64  # the watermark stays this far behind the front; 0 on a live feed
+    measured_wait_s: F64
+    wait_grew_at: Time
     least_wait_s: F64  # a first estimate, which holds until `least_wait_until`
     least_wait_until: Time
-    quorum: Time  # a third of the sources have come this far
+    seconded: Time  # more than one site has come this far
+    quorum: Time  # and a third of the sources this far
     all_in: Time  # and every source this far
     settled_at: Time  # until then, a source's newest time does not show that it is complete
     pause_s: F64  # the pause in arrivals that last released everything, until the front moves on
@@ -127,6 +147,7 @@ class Source(Fields):
     wrong_episode: I64
     wrong_at: Time
     is_named: Flag
+    step: Step
 
 
 @kernel

@@ -2,20 +2,19 @@
 
 A message is part of a late batch if it is behind the front, and the front has not moved since its
 source's last message or the feed's last few. A live feed's stray late reports are not, nor are those of a slow clock.
-Once a fifth of the sources upload so, the watermark stays behind the front by their lag:
+Once a fifth of the sources upload so, the watermark stays behind by their lag:
 
-    watermark = max(min(front − wait, time that a third of the sources have reached),
+    watermark = max(min(time that more than one site has reached − wait, time that a third of the sources have),
                     time that all of them have reached)
 
 With fewer, nothing waits, and their messages are used as they come.
 """
 
 from femtowatch.processors.event_time import clocks
-from femtowatch.processors.event_time.clocks import CAPACITY_STEPS, MAX_BATCH_S, MIN_STEP_S, Feed, Source
+from femtowatch.processors.event_time.clocks import CAPACITY_STEPS, MAX_LAG_S, MIN_STEP_S, SITE_SOURCES, Feed, Source
 from femtowatch.processors.kernels.compiler import kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 
-MAX_LAG_S = 2 * MAX_BATCH_S  # an hour's file that comes an hour late
 MAX_WAITING = 4_194_304  # messages; about 400 MB of reports
 _MAX_WAIT_S = 4 * 3600.0  # for the other sources, while one site alone sends its backlog
 _PUNCTUAL_S = 1.0
@@ -34,7 +33,7 @@ _ROUND_PUNCTUAL = 10
 
 @kernel
 def is_batched(feed: Feed, source: Source, ts: float, arrival: float) -> bool:
-    lagging = _PUNCTUAL_S < feed.front - ts <= MAX_LAG_S
+    lagging = feed.front - ts > _PUNCTUAL_S and (feed.seconded if feed.wait_s > 0 else feed.front) - ts <= MAX_LAG_S
     front_is_still = source.front_seen == feed.front or feed.late_run >= _LATE_RUN
     comes_as_measured = arrival - source.last_arrival >= (ts - source.last_ts) / 2 > 0
     # In step with another source's message: both are live, and it is the front that is ahead.
@@ -88,15 +87,18 @@ def poll(feed: Feed, sources: Records[Source]) -> None:
             oldest = min(oldest, source.newest)
     wait_s = 0.0
     if voters > 0 and voters >= _VOTING_SHARE * known:
-        usual_s = _upper_third(feed, sources, True, 0.0, MAX_LAG_S)
+        usual_s = _upper_third(feed, sources, True, 0.0, MAX_LAG_S, len(sources))
         for number in range(len(sources)):
             # One site that lags far more than the others does not hold them up.
             if _votes(feed, sources[number]) and sources[number].lag_s <= 1.5 * usual_s + 2:
                 wait_s = max(wait_s, 1.1 * sources[number].lag_s + 2)
+    feed.wait_grew_at = feed.front if wait_s > 1.5 * feed.measured_wait_s else feed.wait_grew_at
+    feed.measured_wait_s = wait_s
     feed.wait_s = max(wait_s, feed.least_wait_s * (feed.front < feed.least_wait_until))
     if feed.wait_s > 0:
         since = max(feed.watermark - 2 * feed.wait_s, feed.front - 2 * _MAX_WAIT_S)
-        feed.quorum = _upper_third(feed, sources, False, since, feed.front)
+        feed.quorum = _upper_third(feed, sources, False, since, feed.front, len(sources))
+        feed.seconded = _upper_third(feed, sources, False, since, feed.front, SITE_SOURCES + 1)
         feed.all_in = oldest - max(MIN_STEP_S, _OVERLAP * feed.wait_s) if feed.front > feed.settled_at else NEVER
 
 
@@ -110,7 +112,7 @@ def advance(feed: Feed) -> None:
     if feed.wait_s == 0:
         feed.watermark = max(feed.watermark, feed.front)
     else:
-        overdue = max(min(feed.front - feed.wait_s, feed.quorum), feed.front - _MAX_WAIT_S)
+        overdue = max(min(feed.seconded - feed.wait_s, feed.quorum), feed.front - _MAX_WAIT_S)
         feed.watermark = max(feed.watermark, overdue, feed.all_in)
 
 
@@ -139,8 +141,8 @@ def _count_round(feed: Feed, punctual: bool) -> None:
 
 
 @kernel
-def _upper_third(feed: Feed, sources: Records[Source], of_lags: bool, least: float, most: float) -> float:
-    """What a third of the voters' lags reach, or of the sources' newest times from `least` on. By bisection."""
+def _upper_third(feed: Feed, sources: Records[Source], of_lags: bool, least: float, most: float, enough: int) -> float:
+    """What a third of the voters' lags reach, or of the sources' newest times from `least` on; or `enough` of them."""
     low, high = least, most
     for _ in range(14):
         middle, above, count = (low + high) / 2, 0, 0
@@ -150,5 +152,5 @@ def _upper_third(feed: Feed, sources: Records[Source], of_lags: bool, least: flo
             if value >= least and (not of_lags or _votes(feed, source)):
                 count += 1
                 above += value >= middle
-        low, high = (middle, high) if 3 * above >= count else (low, middle)
+        low, high = (middle, high) if 3 * above >= count or above >= enough else (low, middle)
     return low

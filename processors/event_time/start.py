@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from femtowatch.processors.event_time import disorder, jumps, vetting
+from femtowatch.processors.event_time import jumps, vetting
 from femtowatch.processors.event_time.clocks import (
     FAR_S,
     MAX_BATCH_S,
+    MAX_LAG_S,
     MIN_PAUSE_S,
     MIN_STEP_S,
     SITE_SOURCES,
@@ -75,7 +76,7 @@ def begin(feeds: np.ndarray, sample: Messages, sources: int) -> None:
     feeds[:] = _started(feeds, chosen[0])
     if chosen[1]:
         # The sample's sites need not have filled their period.
-        feeds["wait_s"] = feeds["least_wait_s"] = min(2 * chosen[1] + MIN_STEP_S, disorder.MAX_LAG_S)
+        feeds["wait_s"] = feeds["least_wait_s"] = min(2 * chosen[1] + MIN_STEP_S, MAX_LAG_S)
         feeds["settled_at"] = feeds["least_wait_until"] = feeds["front"] + 3 * feeds["wait_s"]
 
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.event_time import clocks, disorder, jumps, offsets
+from femtowatch.processors.event_time import clock_steps, clocks, disorder, jumps, offsets
 from femtowatch.processors.event_time.clocks import FAR_S, MAX_BATCH_S, SITE_SOURCES, Feed, Messages, Source
 from femtowatch.processors.event_time.offsets import Offset
 from femtowatch.processors.kernels.compiler import entry, kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 from femtowatch.topics.batch import ANONYMOUS
 
-# Why the pass stopped. It stops before a message for the first three, and after one for the others.
-DONE, PAUSE, GO_BACK, WRONG_SOURCE, WRONG_FEED, RIGHT_AGAIN = range(6)
+# Why the pass stopped. It stops before a message for the first four, and after one for the others.
+DONE, PAUSE, GO_BACK, STEPPED, WRONG_SOURCE, WRONG_FEED, RIGHT_AGAIN = range(7)
 
 RIGHT_AFTER_S = 3600.0  # with no wrong time for so long, a notice ends
 _NOTICEABLY_LATE_S = 120.0
@@ -50,12 +50,20 @@ def vet(
             feed.pause_s, feed.last_arrival = arrival - feed.last_arrival, arrival
             if feed.watermark < feed.front:
                 return PAUSE, at
+        had_stepped = source.step.is_wrong
+        has_stepped = clock_steps.is_wrong(feed, source, stated, messages.sender[at])
+        if has_stepped and not had_stepped:
+            return STEPPED, at
         ts, batched, wrong = stated, disorder.is_batched(feed, source, stated, arrival), False
         lead_s, is_corrected = stated - feed.front, False
         # Where the feed as a whole is not in the future, nothing is measured after it arrived.
         future = stated > arrival + clocks.ARRIVAL_SLACK_S >= feed.front
         ahead = future or jumps.is_doubted(feed, source, stated)
-        if ahead or lead_s < -clocks.step_s(feed) - feed.wait_s:
+        if has_stepped:
+            ts, wrong = np.nan, True
+            feed.ahead += source.step.by_s > 0
+            feed.late += source.step.by_s < 0
+        elif ahead or lead_s < -clocks.step_s(feed) - feed.wait_s:
             # The lag of a late batch passes through every offset.
             has_offset = ahead or not disorder.uploads_batches(source)
             ts = offsets.corrected(feed, steady, stated) if has_offset else np.nan
@@ -63,10 +71,13 @@ def vet(
             # Whether a whole feed has gone ahead is for the messages behind this one to say.
             has_left = feed.has_left and (future or lead_s < 0)
             follow = not batched and _is_followed(feed, source, stated, arrival, is_corrected, has_left)
-            if follow and stated < feed.watermark - FAR_S:
-                return GO_BACK, at
             if follow:
-                ts, is_corrected = _follow(feed, sources, steady, stated), False
+                _forget_votes(feed, sources, steady)
+                if stated < feed.watermark - FAR_S:
+                    return GO_BACK, at
+                if stated > feed.front:
+                    jumps.note_skip(feed, stated)
+                feed.front, ts, is_corrected = stated, stated, False
             elif is_corrected:
                 feed.corrected += 1
                 batched, wrong = disorder.is_batched(feed, source, ts, arrival), True
@@ -134,7 +145,7 @@ def _take(feed: Feed, source: Source, ts: float, stated: float, arrival: float, 
     if not np.isnan(ts):
         disorder.measure(feed, source, ts, batched)
         source.newest = max(source.newest, ts)
-    elif stated < feed.front:
+    elif stated < feed.front and not source.step.is_wrong:
         disorder.measure(feed, source, stated, batched)
     if ts > feed.front:
         # Clipped, so that one long silence does not widen it.
@@ -180,16 +191,13 @@ def _is_followed(feed: Feed, source: Source, ts: float, arrival: float, is_stead
 
 
 @kernel
-def _follow(feed: Feed, sources: Records[Source], steady: Records[Offset], ts: float) -> float:
-    """Move the front to the time that most sources keep."""
-    if ts > feed.front:
-        jumps.note_skip(feed, ts)
-    feed.front, feed.has_left, feed.in_minority, feed.astray = ts, False, False, 0.0
+def _forget_votes(feed: Feed, sources: Records[Source], steady: Records[Offset]) -> None:
+    """They were cast against a front that is about to move to the time that most sources keep."""
+    feed.has_left, feed.in_minority, feed.astray = False, False, 0.0
     for number in range(len(sources)):
         sources[number].dissent = sources[number].astray = 0.0
     for number in range(len(steady)):
         steady[number].hits, steady[number].last_seen = 0, NEVER
-    return ts
 
 
 @kernel
@@ -219,6 +227,8 @@ def _poll(feed: Feed, sources: Records[Source]) -> int:
     """What needs all sources. It comes round once in as many messages as there are sources."""
     feed.next_poll = feed.judged + max(feed.sources, _LEAST_POLL)
     disorder.poll(feed, sources)
+    if feed.wait_s > 0:
+        clock_steps.poll(feed, sources)
     right_before = feed.front - RIGHT_AFTER_S - feed.wait_s
     active = dissenting = named = known = astray = 0
     alone, over = False, feed.is_noticed and feed.wrong_at < right_before

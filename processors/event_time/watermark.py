@@ -165,6 +165,8 @@ class Watermark(Generic[T]):
                 self._attend(stop, name, float(messages.ts[end - 1]))
             if stop in (vetting.PAUSE, vetting.GO_BACK):
                 releases += self._flush()
+            if stop == vetting.STEPPED:
+                self._drop_waiting(int(self._messages.source[end]))
             if stop == vetting.GO_BACK:
                 self._go_back(float(messages.ts[end]))
             messages, first = self._messages, end
@@ -196,6 +198,19 @@ class Watermark(Generic[T]):
             releases += self._released(self._buffer.release(last))
         return releases
 
+    def _drop_waiting(self, source: int) -> None:
+        """Drop what the source has sent since its clock stepped."""
+        name, step = self._index.names[source], self._sources["step"][source]
+        if self._sources["last_ts"][source] == step["before"]:
+            return
+        since = step["before"] + min(step["by_s"], 0)
+
+        def is_wrong(batch: T) -> NDArray[np.bool_]:
+            origins = self._kind.origins(batch)
+            return np.array([each == name for each in origins.names])[origins.source] & (origins.ts > since)
+
+        self._feed["ahead" if step["by_s"] > 0 else "late"] += self._buffer.drop(is_wrong)
+
     def _flush(self) -> list[Release[T]]:
         self._feed["watermark"] = np.maximum(self._feed["watermark"], self._feed["front"])
         return self._released(self._buffer.release(math.inf))
@@ -223,7 +238,9 @@ class Watermark(Generic[T]):
             self.problems.end_others("clock", [*named, *[None] * int(self._feed["is_noticed"][0])], now)
         else:
             culprit = source if stop == vetting.WRONG_SOURCE else None
-            self.problems.begin("clock", culprit, now, wording.wrong_clock(self._kind.noun, culprit, stated - front))
+            step = self._sources["step"][self._index.numbers[source]] if source in self._index else None
+            lead_s = float(step["by_s"]) if step is not None and step["is_wrong"] else stated - front
+            self.problems.begin("clock", culprit, now, wording.wrong_clock(self._kind.noun, culprit, lead_s))
 
     def _tell_silences(self, now: float) -> None:
         """Each of a few sources has a notice of its own, and the others share one."""
@@ -253,9 +270,6 @@ class Watermark(Generic[T]):
         feed["front"] = feed["watermark"] = feed["clock"] = ts
         feed["skipped"] = 0.0
         feed["fronts"], feed["is_noticed"], feed["wrong_at"] = NEVER, True, ts
-        feed["has_left"], feed["in_minority"], feed["astray"] = False, False, 0.0
-        self._sources["dissent"] = self._sources["astray"] = 0.0
-        self._offsets = blank(Offset, MAX_OFFSETS)
         self._shift_s += shift_s
         self.problems.end_others("clock", [], self.clock)
         self._sources["is_named"], feed["named"] = False, 0

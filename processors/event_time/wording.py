@@ -13,8 +13,9 @@ def wrong_clock(noun: str, source: str | None, lead_s: float) -> str:
             "steady, and otherwise not used. Check the sender's clock and time zone."
         )
     return (
-        f"{whose} {_span(-lead_s)} behind the rest of the feed. A steady error of time zone is corrected; others are "
-        "used if they are under an hour late. Check the sender's clock, and whether its data is delayed or sent twice."
+        f"{whose} {_span(-lead_s)} behind the rest of the feed. A steady error of time zone is corrected. Otherwise "
+        "they are used only if they may merely be late. Check the sender's clock, and whether its data is delayed "
+        "or sent twice."
     )
 
 

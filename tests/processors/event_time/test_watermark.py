@@ -172,6 +172,44 @@ def test_a_site_with_a_wrong_clock_is_named_and_the_others_are_untouched(period_
     assert begun(result) == [("clock", "site-7")] and result.stamps[-1] <= live()[-1].ts
 
 
+@pytest.mark.parametrize("period_s", [900, HOUR])
+@pytest.mark.parametrize("periods", [-1, -0.7, 0.7, 1, 2])
+def test_a_site_whose_clock_steps_by_a_period_or_two_is_set_aside_until_it_steps_back(period_s, periods):
+    error_s = periods * period_s + 1
+    items, start, length_s = live(14, 20, 2.0), T0 + 6 * HOUR, 5 * HOUR
+    files = off(uploaded(items, period_s), error_s, lambda item: item.site == 7, start, length_s)
+    result = run(files, 3000)
+    assert [item for item in result.passed if item.site != 7] == [item for item in items if item.site != 7]
+    assert begun(result) == [("clock", "site-7")] and ("ahead" in result.notices[0]["summary"]) == (periods > 0)
+    wrong, after = set(files) - set(items), {item for item in items if item.ts > start + length_s}
+    used = [item.ts for item in wrong.intersection(result.passed)]
+    assert max(used, default=0) < start + 3 * period_s and after <= set(result.passed)
+    assert run(files, 4321, restart=True)[:4] == result[:4]
+
+
+@pytest.mark.parametrize(("period_s", "error_s"), [(900, 1800), (HOUR, HOUR), (HOUR, 2 * HOUR)])
+def test_a_site_that_leads_from_the_start_costs_the_others_nothing(period_s, error_s):
+    items = live(14, 20, 2.0)
+    result = run(off(uploaded(items, period_s), error_s, lambda item: item.site == 7, T0))
+    assert [item for item in result.passed if item.site != 7] == [item for item in items if item.site != 7]
+    assert begun(result) == [("clock", "site-7")] * (error_s > HOUR)
+
+
+@pytest.mark.parametrize("age", [0, 2])
+def test_a_file_that_is_sent_again_is_no_step_of_a_clock(age):
+    files, at = uploaded(items := live(10, 20, 2.0), 900), 28 * 450
+    again = [item for item in items[at - (age + 1) * 450 : at - age * 450] if item.site == 7]
+    assert set(run(files[: at + 300] + again + files[at + 300 :]).passed) == set(items)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lost_files_are_no_steps_of_a_clock(seed):
+    is_lost = functools.cache(lambda *file: random.Random(f"{seed} {file}").random() < 0.1)
+    items = [item for item in live(14, 20, 2.0) if not is_lost(item.ts // 900, item.site)]
+    result = run(uploaded(items, 900, seed=seed))
+    assert result.passed == items and "clock" not in dict(begun(result))
+
+
 @pytest.mark.parametrize("error_s", [HOUR, -HOUR, 5.5 * HOUR])
 def test_phones_in_the_wrong_time_zone_are_corrected(error_s):
     result = run(off(live(), error_s, lambda item: item.phone % 7 < 2, T0))
