@@ -3,6 +3,10 @@ BIN := .venv/bin
 READY := .venv/ready
 LAYERS := feeds processors simulator streams topics
 
+# The build compiles the kernels, and must do so with the numba that will run them.
+export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
+export PIP_BUILD_CONSTRAINT := $(PIP_CONSTRAINT)
+
 .PHONY: demo test lint kafka chaos bench
 
 demo: $(READY)
@@ -24,7 +28,7 @@ chaos: $(READY)
 	$(BIN)/pytest -m chaos
 
 bench: $(READY)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks
 
 # Editors and type checkers cannot follow setup.py's folder mapping, so they get it as links.
@@ -34,5 +38,5 @@ femtowatch:
 
 $(READY): pyproject.toml setup.py constraints.txt | femtowatch
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
