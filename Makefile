@@ -24,8 +24,9 @@ lint: $(READY)
 kafka: $(READY)
 	$(BIN)/python -m tests.support.broker
 
+# They mostly wait, so three run at a time.
 chaos: $(READY)
-	$(BIN)/pytest -m chaos
+	$(BIN)/pytest -m chaos --numprocesses 3 --dist loadgroup
 
 bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -2,7 +2,7 @@
 FROM python:3.11.13-slim-bookworm
 
 RUN --mount=type=bind,target=/source,rw \
-    pip install --no-cache-dir --constraint /source/constraints.txt /source
+    PIP_CONSTRAINT=/source/constraints.txt pip install --no-cache-dir /source
 
 # Inside a container, loopback would hide the metrics from Prometheus. No port is published unless you ask.
 ENV FEMTOWATCH_METRICS_HOST=0.0.0.0 MPLCONFIGDIR=/tmp/matplotlib

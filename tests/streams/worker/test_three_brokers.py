@@ -9,7 +9,7 @@ from tests.support.cluster import Cluster
 from tests.support.harness import alarms, checkpointed, running, settled, shared_feed, start, verify
 from tests.support.kafka import Kafka, require_own_broker
 
-pytestmark = [pytest.mark.chaos, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.chaos, pytest.mark.timeout(1200), pytest.mark.xdist_group("cluster")]
 
 # With a shorter wait, a partition would count as idle while the producer looks for its new leader.
 DEFAULT_TIMERS = ("--session-timeout-s", "10", "--idle-after-s", "2")
