@@ -1,6 +1,7 @@
 """What twelve partitions find with derived areas, beside one partition. It runs both stages in process, with no broker.
 
-The areas come from the first hour's reports alone, with no inventory. Its argument is a seed.
+The areas come from the first hour's reports alone, with no inventory. The arguments are seeds, whose faults are pooled:
+the delays are so spread out that the median of one town is uncertain by about a third.
 """
 
 import sys
@@ -12,7 +13,7 @@ from benchmarks import kafka_rig, timing
 from femtowatch import areas
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.stages import FapStage, MbsStage
-from femtowatch.simulator.evaluation.scoring import score
+from femtowatch.simulator.evaluation.scoring import Score, score
 from femtowatch.simulator.town.simulation import Town, simulate
 from femtowatch.streams.kafka.keys import partition_of
 from femtowatch.topics import wire
@@ -40,7 +41,8 @@ def events(batches: list[ReportBatch], keys: dict[str, str], partitions: int) ->
     return found + mbs.finish()
 
 
-def main(seed: int = kafka_rig.SEED) -> None:
+def scores(seed: int) -> dict[str, Score]:
+    """Of one town, for each way of dealing its reports."""
     run = simulate(TOWN, seed)
     parts = [stretch.reports for stretch in run if len(stretch.reports)]
     batches = [ReportBatch.concatenate(parts[at : at + _AT_ONCE]) for at in range(0, len(parts), _AT_ONCE)]
@@ -52,17 +54,25 @@ def main(seed: int = kafka_rig.SEED) -> None:
         f"{PARTITIONS}, by macrocell area": ({c: info.area for c, info in run.inventory.cells.items()}, PARTITIONS),
         f"{PARTITIONS}, by serving cell": (cells, PARTITIONS),
     }
-    rows = []
-    for name, layout in layouts.items():
-        scored = score(run.truth(), events(batches, *layout))
-        kinds = map(scored.found, KINDS)
+    print(f"Seed {seed}: with derived areas, the busiest partition has {derived.busiest:.2f} times the mean traffic.")
+    return {name: score(run.truth(), events(batches, *layout)) for name, layout in layouts.items()}
+
+
+def main(seeds: list[int]) -> None:
+    towns, rows = list(map(scores, seeds)), []
+    for name in towns[0]:
+        scored = sum((town[name] for town in towns), Score())
+        kinds = [scored.found(kind) for kind in KINDS]
         found = [f"{round(kind['found'] * kind['faults'])} of {kind['faults']}" for kind in kinds]
-        delays = [f"{s:.0f}" if (s := scored.found(kind)["median_s"]) is not None else "–" for kind in KINDS]
-        rows.append([name, *found, " / ".join(delays), len(scored.false_alarms)])
-    header = ["Partitions", *(f"`{kind}`" for kind in KINDS), "Median delays, s", "False alarms"]
-    timing.table(f"{TOWN.faps:,} small cells, {sum(map(len, parts)):,} reports, seed {seed}", header, rows)
-    print(f"\nWith derived areas, the busiest partition has {derived.busiest:.2f} times the mean traffic.")
+        by_town = [town[name].found() for town in towns]
+        rows.append([name, *found, _medians(kinds), _medians(by_town), len(scored.false_alarms)])
+    header = ["Partitions", *(f"`{kind}`" for kind in KINDS), "Median delays, s", "Of outages, by seed", "False alarms"]
+    timing.table(f"{TOWN.faps:,} small cells, seeds {', '.join(map(str, seeds))}", header, rows)
+
+
+def _medians(found: list[dict]) -> str:
+    return " / ".join("–" if each["median_s"] is None else f"{each['median_s']:.0f}" for each in found)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main([*map(int, sys.argv[1:])] or [kafka_rig.SEED])
