@@ -33,8 +33,8 @@ def pieces(blocks: Iterable[Lines], table: Table) -> Iterator[Piece]:
         numbers, lines = numbers[held], [lines[at] for at in held]
         return replace(piece, refused=sorted(refused + piece.refused))
 
-    for first, block in blocks:
-        numbers, lines = np.append(numbers, np.arange(first, first + len(block))), lines + block
+    for block in blocks:
+        numbers, lines = np.append(numbers, block.first + np.arange(len(block))), [*lines, *block]
         yield read(more=True)
     if lines:
         yield read(more=False)

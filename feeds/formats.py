@@ -78,19 +78,19 @@ class Readers:
     def _open_lines(self, blocks: Iterator[Lines]) -> Opened:
         above: list[tuple[int, str]] = []
         likeliest = 0, Layout(",", [])
-        for first, lines in blocks:
+        for lines in blocks:
             for at, line in filter(lambda pair: pair[1].strip(), enumerate(lines)):
                 if _JSON.match(line):
-                    rest = jsonlines.pieces(chain([Lines(first + at, lines[at:])], blocks), self.decoder, self.settings)
+                    rest = jsonlines.pieces(chain([lines.without_first(at)], blocks), self.decoder, self.settings)
                     name = "foreign JSON Lines" if self.settings.foreign else "JSON Lines"
                     return Opened(name, chain([Piece(refused=above)], rest))
                 layout = layout_of(line.decode(errors="replace"), self.settings.columns)
                 if not layout.lack():
-                    below = chain([Lines(first + at + 1, lines[at + 1 :])], blocks)
+                    below = chain([lines.without_first(at + 1)], blocks)
                     table = Table(layout, self.decoder, self.settings)
                     return Opened(f"CSV, {layout.described()}", csv_table.pieces(below, table), layout)
-                likeliest = max(likeliest, (first + at, layout), key=lambda pair: pair[1].known_columns())
-                above.append((first + at, "not a JSON object"))
+                likeliest = max(likeliest, (lines.first + at, layout), key=lambda pair: pair[1].known_columns())
+                above.append((lines.first + at, "not a JSON object"))
                 if len(above) > MAX_TITLE_LINES:
                     raise _no_feed(*likeliest)
         if above:

@@ -9,6 +9,7 @@ from femtowatch.feeds import interning, json_scanner
 from femtowatch.feeds.fields import column_at
 from femtowatch.feeds.interning import Words
 from femtowatch.feeds.json_scanner import CELLS_FULL, ECI, LEVELS_END, PAYLOAD, PHONE, SERVING, TS_BEGIN, TS_END
+from femtowatch.feeds.lines import Lines
 from femtowatch.topics import time_columns
 from femtowatch.topics.batch import ANONYMOUS, ReportBatch
 from femtowatch.topics.checks import PLACEHOLDER_IDS
@@ -20,6 +21,7 @@ MIN_SCANNED = 48  # fewer payloads are read faster by the library
 _FIRST_WORDS = 1 << 10
 _MAX_WORDS = 1 << 19
 _MIN_LEVEL_BYTES = len('"a":1,')
+_ROOM = bytes(interning.STEP_BYTES)
 _MAX_REST = 64  # batches
 
 
@@ -31,7 +33,7 @@ class _Table:
         self.numbering = new_numbering()
 
     def renewed(self) -> "_Table":
-        return _Table(self.values.dtype, min(8 * self.words.capacity, _MAX_WORDS))
+        return _Table(self.values.dtype, min(2 * self.words.capacity, _MAX_WORDS))
 
     def learn(self, values_of: Any) -> None:
         if (count := len(self.words)) > self.known:
@@ -61,12 +63,12 @@ class ScanningDecoder(ReportDecoder):
     def _scanned(self, payloads: Sequence[Any]) -> tuple[ReportBatch, list[Refusal]] | None:
         """None if any good report is not of the usual shape."""
         try:
-            data = bytearray(b"\0").join([*payloads, b""])
+            data, sizes = _joined(payloads)
             if not data.isascii():
                 data.decode()
         except (TypeError, UnicodeDecodeError):
             return None
-        text, sizes = np.frombuffer(data, np.uint8), np.fromiter(map(len, payloads), np.int64, len(payloads))
+        text = np.frombuffer(data, np.uint8)
         reports, ts = np.empty((len(sizes), TS_END + 1), np.int64), np.empty(len(sizes))
         cell, level = np.empty(len(data) // _MIN_LEVEL_BYTES + 1, np.int32), np.empty(len(data) // _MIN_LEVEL_BYTES + 1)
         if (count := self._scan(text, sizes, reports, ts, cell, level)) <= 0:
@@ -89,7 +91,7 @@ class ScanningDecoder(ReportDecoder):
         return self.from_columns(names, times[0], phone, serving, start, cell, level, eci, times[1]), refusals
 
     def _scan(self, text: np.ndarray, sizes: np.ndarray, *columns: np.ndarray) -> int:
-        for _ in range(8):  # enough for both tables to reach their limit and start again
+        for _ in range(2 * _MAX_WORDS.bit_length()):  # enough for both tables to reach their limit and start again
             tables = self._cells.words.arrays, self._phones.words.arrays
             if (count := json_scanner.scan(text, sizes, *tables, interning.MULTIPLIER, *columns)) >= 0:
                 return count
@@ -119,3 +121,12 @@ class ScanningDecoder(ReportDecoder):
         except ValueError:
             pass
         return None
+
+
+def _joined(payloads: Sequence[bytes]) -> tuple[bytearray, np.ndarray]:
+    """With a zero byte after each, and the room that interning needs after the last; and their sizes."""
+    if not isinstance(payloads, Lines):
+        return bytearray(b"\0").join([*payloads, _ROOM]), np.fromiter(map(len, payloads), np.int64, len(payloads))
+    data = bytearray().join([payloads.text, _ROOM])
+    np.frombuffer(data, np.uint8)[payloads.ends] = 0
+    return data, payloads.sizes

@@ -24,9 +24,10 @@ _DecodeSensors = Callable[[list[bytes]], tuple[list[SensorMessage], list[Refusal
 def pieces(blocks: Iterable[Lines], decoder: ReportDecoder, settings: FeedSettings) -> Iterator[Piece]:
     sensors = SensorDecoder(settings, decoder.parse_time)
     mixed, decode_sensors = False, partial(sensors.decode, hour=RepeatedHour(decoder.repeated_hour.expected))
-    for first, lines in blocks:
-        numbers: Sequence[int] = range(first, first + len(lines))
-        if not all(lines):
+    for block in blocks:
+        lines: Sequence[bytes] = block
+        numbers: Sequence[int] = range(block.first, block.first + len(block))
+        if not block.sizes.all():
             numbers, lines = list(compress(numbers, lines)), list(filter(None, lines))
         if not lines:
             continue
@@ -40,7 +41,7 @@ def pieces(blocks: Iterable[Lines], decoder: ReportDecoder, settings: FeedSettin
 
 
 def _ours(
-    lines: list[bytes], decoder: ReportDecoder, decode_sensors: _DecodeSensors, mixed: bool
+    lines: Sequence[bytes], decoder: ReportDecoder, decode_sensors: _DecodeSensors, mixed: bool
 ) -> tuple[Piece, dict[int, str]]:
     """Sorting lines by kind costs a pass, so it is done only where sensors' messages are expected."""
     is_report = ~np.fromiter(map(is_from_sensor, lines), np.bool_) if mixed else np.ones(len(lines), np.bool_)
@@ -56,7 +57,7 @@ def _ours(
 
 
 def _foreign(
-    lines: list[bytes], decoder: MappedDecoder, decode_sensors: _DecodeSensors
+    lines: Sequence[bytes], decoder: MappedDecoder, decode_sensors: _DecodeSensors
 ) -> tuple[Piece, dict[int, str]]:
     """A message may hold many reports, so the two kinds are put in one order by their times."""
     piece, refusals = decoder.piece(lines)
@@ -70,7 +71,7 @@ def _foreign(
 
 
 def _sensed(
-    lines: list[bytes], rows: list[int], reasons: dict[int, str], decode: _DecodeSensors
+    lines: Sequence[bytes], rows: list[int], reasons: dict[int, str], decode: _DecodeSensors
 ) -> tuple[list[SensorMessage], dict[int, str]]:
     """The sensors' messages among the `rows` that are no reports, and why each of the others is refused."""
     observations, refusals = decode([lines[row] for row in rows])

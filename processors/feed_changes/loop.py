@@ -8,6 +8,7 @@ from femtowatch.processors.feed_changes import levels, lists, neighbours, phanto
 from femtowatch.processors.feed_changes.phones import Phones
 from femtowatch.processors.feed_changes.records import GIVEN, NEIGHBOURS, NONE, SMALL_NUMBER, Cell, Feed, Report, Source
 from femtowatch.processors.feed_changes.scopes import MANY_SOURCES, count_report
+from femtowatch.processors.kernels.columns import Columns
 from femtowatch.processors.kernels.compiler import as_float32, as_int64, hot_entry, hot_inline, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, number_of
 from femtowatch.processors.kernels.prefetch import prefetch
@@ -18,18 +19,11 @@ MOST_MEASURED = NEIGHBOURS + 3  # for one report
 _MOST_SIGHTINGS = 1 << 30
 
 
-class Incoming(NamedTuple):
-    """A ReportBatch's columns, the event-time clock at each report, and what is known of each name."""
+class NewCells(NamedTuple):
+    """For the names of a batch that have no number yet."""
 
-    stamp: np.ndarray
-    ts: np.ndarray
-    phone: np.ndarray
-    serving: np.ndarray
-    start: np.ndarray
-    cell: np.ndarray
-    rsrp_dbm: np.ndarray
-    numbers: np.ndarray
-    forms: np.ndarray
+    free: np.ndarray  # a stack of numbers
+    forms: np.ndarray  # by name
     stems: np.ndarray
 
 
@@ -48,9 +42,9 @@ class Outgoing(NamedTuple):
 
 @hot_entry
 def run(
-    incoming: Incoming,
+    incoming: Columns,
+    new: NewCells,
     first: int,
-    free: np.ndarray,
     may_grow: bool,
     feeds: Records[Feed],
     sources: Records[Source],
@@ -65,14 +59,14 @@ def run(
         if (
             feed.has_news
             or incoming.stamp[index] >= feed.review_at
-            or (free[0] <= incoming.start[index + 1] - incoming.start[index] and may_grow)
+            or (new.free[0] <= incoming.start[index + 1] - incoming.start[index] and may_grow)
             or feed.phones == len(table.by_id)
             or feed.linked + 2 == len(table.linked)
             or out.measured_start[index] + MOST_MEASURED > len(out.measured_cell)
         ):
             return index
         _prefetch_next(incoming, index, sources, cells, table)
-        _read(feed, cells, report, incoming, free, index)
+        _read(feed, cells, report, incoming, new, index)
         measured = 0
         if report.serving >= 0:
             measured = _test(feed, sources, cells, table, report, out.measured_cell[out.measured_start[index] :])
@@ -98,19 +92,19 @@ def renumber(column: np.ndarray, numbers: np.ndarray, used: np.ndarray, count: i
 
 @hot_inline
 def _prefetch_next(
-    incoming: Incoming, index: int, sources: Records[Source], cells: Records[Cell], table: Phones
+    incoming: Columns, index: int, sources: Records[Source], cells: Records[Cell], table: Phones
 ) -> None:
     if index + 2 >= len(incoming.ts):
         return
     prefetch(table.slots, phones.home_slot(table.slots, incoming.phone[index + 2]), 1)
-    prefetch(table.by_id, table.slots[phones.home_slot(table.slots, incoming.phone[index + 1])], 128)
-    prefetch(sources, incoming.numbers[incoming.serving[index + 1]], 512)
+    prefetch(table.by_id, table.slots[phones.home_slot(table.slots, incoming.phone[index + 1])], 184)
+    prefetch(sources, incoming.numbers[incoming.serving[index + 1]], 640)
     for at in range(incoming.start[index + 1], incoming.start[index + 2]):
         prefetch(cells, incoming.numbers[incoming.cell[at]], 64)
 
 
 @hot_inline
-def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Incoming, free: np.ndarray, index: int) -> None:
+def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, new: NewCells, index: int) -> None:
     """Put a report in place of the last one, with renamed cells under their old numbers and no id that is no cell."""
     feed.reports += 1
     report.serial, report.now, report.ts = feed.reports, incoming.stamp[index], incoming.ts[index]
@@ -118,7 +112,7 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Incoming, 
     report.floor_dbm, report.serving_dbm = -np.inf, 0.0
     if feed.began_at == NEVER:
         feed.began_at = report.now
-    serving = _number(feed, cells, report, incoming, free, as_int64(incoming.serving[index]))
+    serving = _number(feed, cells, report, incoming, new, as_int64(incoming.serving[index]))
     if serving >= 0:
         if not cells[serving].is_plain:
             cells[serving].is_real = True
@@ -131,7 +125,7 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Incoming, 
     ):
         number, dbm = as_int64(incoming.numbers[incoming.cell[at]]), incoming.rsrp_dbm[at]
         if number == UNKNOWN:
-            number = _number(feed, cells, report, incoming, free, as_int64(incoming.cell[at]))
+            number = _number(feed, cells, report, incoming, new, as_int64(incoming.cell[at]))
         if number >= 0:
             if not cells[number].is_plain:
                 number = _vetted(feed, cells, report, number, np.float64(dbm))
@@ -152,14 +146,14 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Incoming, 
 
 
 @hot_kernel
-def _number(feed: Feed, cells: Records[Cell], report: Report, incoming: Incoming, free: np.ndarray, name: int) -> int:
+def _number(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, new: NewCells, name: int) -> int:
     if incoming.numbers[name] != UNKNOWN:
         return incoming.numbers[name]
-    number = number_of(incoming.numbers, free, name)
+    number = number_of(incoming.numbers, new.free, name)
     if number == UNKNOWN:
         return ~name
     cell = cells[number]
-    cell.form, cell.stem, cell.first_heard = incoming.forms[name], incoming.stems[name], report.ts
+    cell.form, cell.stem, cell.first_heard = new.forms[name], new.stems[name], report.ts
     cell.first_visit = cell.served_visit = feed.visits
     cell.is_new = report.now > feed.began_at + renames.LEARNING_S and cell.form != GIVEN
     feed.small_numbers += cell.form == SMALL_NUMBER

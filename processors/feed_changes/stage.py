@@ -14,6 +14,7 @@ from femtowatch.processors.feed_changes.records import GIVEN, NEIGHBOURS, NONE, 
 from femtowatch.processors.feed_changes.renames import stem_of
 from femtowatch.processors.feed_changes.scopes import DAY_S
 from femtowatch.processors.feed_problems import OpenProblems
+from femtowatch.processors.kernels.columns import columns_of
 from femtowatch.processors.kernels.index import UNKNOWN, Index, grown
 from femtowatch.processors.kernels.records import NEVER, Fields, blank, restored, scratch, shift_times
 from femtowatch.processors.state.protocol import State
@@ -93,18 +94,20 @@ class FeedChanges:
         self._forget_cells(float(stamps[first]))
         index, arrays, feed = self._index, self._arrays, self._feed
         numbers = index.look_up(batch.names, len(batch.names))
-        unknown = np.flatnonzero(numbers == UNKNOWN)
-        forms, stems = np.zeros((2, len(numbers)), np.int64)
+        unknown = (numbers == UNKNOWN).nonzero()[0]
+        forms, stems = np.zeros(len(numbers), np.int64), np.zeros(len(numbers), np.int64)
         for at in unknown.tolist():
             name = batch.names[at]
             forms[at], stems[at] = GIVEN if self._is_given(name) else form_of(name), stem_of(name)
-        columns = (stamps, batch.ts, batch.phone, batch.serving, batch.start, batch.cell, batch.rsrp_dbm)
-        incoming, out, done = loop.Incoming(*columns, numbers, forms, stems), _room_for(batch, first), first
+        incoming, out, done = columns_of(batch, stamps, numbers), _room_for(batch, first), first
         self._report["is_edited"] = False
         while True:
-            phones = Phones(arrays["by_id"], self._slots, arrays["linked"])
+            new, phones = (
+                loop.NewCells(index.free, forms, stems),
+                Phones(arrays["by_id"], self._slots, arrays["linked"]),
+            )
             state = arrays["feed"], arrays["sources"], arrays["cells"], phones, self._report
-            done = loop.run(incoming, done, index.free, len(index.names) < self._max_cells, *state, out)
+            done = loop.run(incoming, new, done, len(index.names) < self._max_cells, *state, out)
             unknown = index.enrol(batch.names, numbers, unknown)
             if feed["has_news"]:
                 self._review(float(feed["scope"]["reported_at"]))
@@ -177,7 +180,7 @@ class FeedChanges:
 
 
 def _room_for(batch: ReportBatch, first: int) -> loop.Outgoing:
-    start, measured_start = np.empty((2, len(batch) + 1), np.int64)
+    start, measured_start = np.empty(len(batch) + 1, np.int64), np.empty(len(batch) + 1, np.int64)
     start[first] = measured_start[first] = 0
     return loop.Outgoing(
         np.empty(len(batch), np.uint64),

@@ -70,6 +70,8 @@ class Index:
 
     def enrol(self, names: list[str], numbers: np.ndarray, were_unknown: np.ndarray) -> np.ndarray:
         """Record the `numbers` that a kernel has given to `names`. Returns the places of those that still have none."""
+        if not len(were_unknown):
+            return were_unknown
         given = numbers[were_unknown] != UNKNOWN
         for at in were_unknown[given].tolist():
             number = self.numbers[names[at]] = int(numbers[at])

@@ -7,12 +7,14 @@ is an array.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from femtowatch.processors.kernels.compiler import PLAIN_PYTHON
@@ -67,6 +69,31 @@ def widen(_: Any, lanes: Any) -> Any:
     """Bytes as 16-bit numbers."""
     wide = Lanes(types.uint16, lanes.count)
     return wide(lanes), lambda context, builder, _, arguments: builder.zext(arguments[0], context.get_value_type(wide))
+
+
+@intrinsic(lambda text, at: np.uint64(int.from_bytes(text[at : at + 8].tobytes(), "little")))
+def eight_bytes(_: Any, text: Any, at: Any) -> Any:
+    """Those from `at` on as one number, in which the first is the lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.gep(context.make_array(text)(context, builder, arguments[0]).data, [arguments[1]])
+        number = builder.load(builder.bitcast(first, ir.IntType(64).as_pointer()), align=1)
+        return number if sys.byteorder == "little" else builder.bswap(number)
+
+    return types.uint64(text, types.intp), emit
+
+
+@intrinsic(np.sum)
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of 32-bit floats, in any order."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero = ir.FloatType()(-0.0)
+        kind = ir.FunctionType(zero.type, [zero.type, arguments[0].type])
+        add_up = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{lanes.count}f32")
+        return builder.call(add_up, [zero, arguments[0]], fastmath=("reassoc",))
+
+    return (types.float32(lanes), emit) if lanes.dtype == types.float32 else None
 
 
 def minimum(lanes: Any, other: Any) -> Any:

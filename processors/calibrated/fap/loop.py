@@ -12,12 +12,13 @@ from femtowatch.processors.calibrated.predict.feed import learn_floor
 from femtowatch.processors.calibrated.predict.neighbours import NOTHING_HIDDEN, find_neighbours
 from femtowatch.processors.calibrated.predict.phones import PhoneTable, find_phone, home_slot, is_repeat
 from femtowatch.processors.calibrated.predict.presence import Predictor
-from femtowatch.processors.calibrated.predict.report import Reports, read_report
+from femtowatch.processors.calibrated.predict.report import NewCells, read_report
 from femtowatch.processors.calibrated.predict.tracks import TRACKS, compare, drop_faded, remember, start_place
 from femtowatch.processors.calibrated.triggers import BUFFER_ROWS, emit
+from femtowatch.processors.kernels.columns import Columns
 from femtowatch.processors.kernels.compiler import as_int64, hot_entry, hot_inline
 from femtowatch.processors.kernels.prefetch import prefetch
-from femtowatch.topics.batch import ANONYMOUS
+from femtowatch.topics.batch import ANONYMOUS, Measured
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 from femtowatch.topics.triggers import FULL_EVERY_S, NO_CELL, Kind
 
@@ -28,7 +29,9 @@ _TICK, _FULL = as_int64(Kind.TICK), as_int64(Kind.FULL)
 
 @hot_entry
 def run(
-    reports: Reports,
+    reports: Columns,
+    new: NewCells,
+    measured: Measured,
     first: int,
     may_grow: bool,
     own: Partition,
@@ -52,7 +55,7 @@ def run(
         own.refusals,
     )
     for index in range(first, len(reports.ts)):
-        free_cells = reports.free_numbers[0]
+        free_cells = new.free[0]
         if (
             reports.stamp[index] >= progress.housekeeping_at
             or (free_cells <= reports.start[index + 1] - reports.start[index] and may_grow)
@@ -63,8 +66,8 @@ def run(
             return index
         _prefetch_next(reports, index, cells, benchmark, phones)
         feed.reports += 1
-        refused = read_report(report, reports, index)
-        benchmark.allowance[0].blocks += p.blocks_per_cell * (free_cells - reports.free_numbers[0])
+        refused = read_report(report, reports, new, measured, index)
+        benchmark.allowance[0].blocks += p.blocks_per_cell * (free_cells - new.free[0])
         if np.floor(report.stamp) > progress.ticked_at:
             progress.ticked_at = np.floor(report.stamp)
             emit(triggers, report, _TICK, as_int64(NO_CELL), report.stamp, 0.0)
@@ -105,18 +108,19 @@ def run(
 
 
 @hot_inline
-def _prefetch_next(reports: Reports, index: int, cells: Cells, benchmark: Benchmark, phones: PhoneTable) -> None:
+def _prefetch_next(reports: Columns, index: int, cells: Cells, benchmark: Benchmark, phones: PhoneTable) -> None:
     if index + 2 >= len(reports.ts):
         return
     prefetch(phones.slots, home_slot(phones.slots, reports.phone[index + 2]), 1)
     phone = phones.slots[home_slot(phones.slots, reports.phone[index + 1])]
-    prefetch(phones.phones, phone, 64)
+    prefetch(phones.phones, phone, 80)
     prefetch(phones.tracks, phone, 1024)
     serving = reports.numbers[reports.serving[index + 1]]
-    prefetch(benchmark.tables, serving, 1)
-    prefetch(cells.service, serving, 64)
+    prefetch(benchmark.tables, serving, 32)
+    prefetch(cells.service, serving, 80)
     for at in range(reports.start[index + 1], reports.start[index + 2]):
         cell = reports.numbers[reports.cell[at]]
         prefetch(cells.status, cell, 64)
-        prefetch(cells.silence, cell, 1)
+        prefetch(cells.silence, cell, 56)
+        prefetch(cells.degradation, cell, 40)
         prefetch(cells.delayed, cell, 1)

@@ -45,7 +45,7 @@ def score_misses(
         prediction = presence(p, model.predictor, report, change, phone, track)
         reliability_bin = probability.bin_of(phone, track, prediction)
         nats = probability.miss_nats(p, model.reliability[reliability_bin], prediction.log_odds)
-        track.last_miss_nats = np.log1p(np.exp(prediction.log_odds))
+        track.last_miss_nats = probability.nats_of(np.exp(prediction.log_odds))
         if nats >= p.hopeless_nats:
             nats = probability.one_phone_bound(p, track, prediction, nats)
             if track.hits == 0:

@@ -10,7 +10,8 @@ from femtowatch.processors.calibrated.forgetting import evicted, long_absent
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.plans import due_power_changes
 from femtowatch.processors.calibrated.predict.network import FEATURES
-from femtowatch.processors.calibrated.predict.report import Reports
+from femtowatch.processors.calibrated.predict.report import NewCells
+from femtowatch.processors.kernels.columns import columns_of
 from femtowatch.processors.kernels.index import UNKNOWN
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, pack, unpack
@@ -52,16 +53,13 @@ class CalibratedTrigger:
         """To the end of the batch, or until cells are forgotten and their numbers mean something else."""
         index, buffer = self.storage.index, self.storage.unstored["triggers"][0]
         numbers = index.look_up(batch.names, len(batch.names))
-        unknown = np.flatnonzero(numbers == UNKNOWN)
-        name_rank = np.zeros(len(numbers), np.int32)
-        name_rank[sorted(unknown.tolist(), key=batch.names.__getitem__)] = np.arange(len(unknown))
-        measured = batch.measured or _ALL_MEASURED
-        columns = (stamps, batch.ts, batch.phone, batch.serving, batch.start, batch.cell, batch.rsrp_dbm)
-        written = []
+        unknown, rank = (numbers == UNKNOWN).nonzero()[0], np.zeros(len(numbers), np.int32)
+        if len(unknown):
+            rank[sorted(unknown.tolist(), key=batch.names.__getitem__)] = np.arange(len(unknown))
+        reports, measured, written = columns_of(batch, stamps, numbers), batch.measured or _ALL_MEASURED, []
         while True:
-            reports = Reports(*columns, numbers, index.free, name_rank, measured)
-            may_grow = len(index.names) < self._max_cells
-            done = loop.run(reports, done, may_grow, *self.storage.for_kernels(), self.samples)
+            new, may_grow = NewCells(index.free, rank), len(index.names) < self._max_cells
+            done = loop.run(reports, new, measured, done, may_grow, *self.storage.for_kernels(), self.samples)
             unknown = index.enrol(batch.names, numbers, unknown)
             names = index.numbered(buffer["aliased"][: buffer["aliases"]].copy())
             written.append(buffer["rows"][: buffer["count"]].view(np.uint8).copy())

@@ -8,6 +8,7 @@ list with chance s, it is worth ln(1 + s × (eⁿ − 1)) here. A run is the tim
 
 import numpy as np
 
+from femtowatch.processors.calibrated.calibrate.probability import nats_of
 from femtowatch.processors.calibrated.faults.outage import Silence
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict.presence import Prediction
@@ -39,7 +40,7 @@ class Degradation(Fields):
 def weak_nats(p: Parameters, track: Track, prediction: Prediction, nats: float) -> float:
     """What a miss that is worth `nats` for an outage is worth for `degraded`, after the phone's earlier misses."""
     sinks_log_odds = (p.sinks_db - prediction.margin_db) / p.sinks_width_db + track.run_nats
-    return np.log1p(np.expm1(nats) / (1 + np.exp(-sinks_log_odds)))
+    return nats_of((np.exp(nats) - 1) / (1 + np.exp(-sinks_log_odds)))
 
 
 @hot_kernel

@@ -81,6 +81,7 @@ def file_place(p: Parameters, benchmark: Benchmark, report: Report, phone: Phone
     for copy in range(2):
         block, lane = divmod(phone.rows[copy], BLOCK_ROWS)
         if block >= 0 and blocks[block, lane].phone == phone.serial:
+            _erase_row(blocks[block, lane], sketches[block], lane)
             _fill_row(blocks[block, lane], phone, tracks)
             _sketch_row(blocks[block, lane], sketches[block], lane)
 
@@ -128,9 +129,16 @@ def _fill_row(row: Row, phone: Phone, tracks: Records[Track]) -> None:
 
 
 @hot_kernel
+def _erase_row(row: Row, sketch: Sketch, lane: int) -> None:
+    """Only where it has cells, since each bucket is a cache line of its own."""
+    sketch.column[BUCKETS, lane] = 0
+    for at in range(ROW_WIDTH):
+        sketch.column[row.cell[at] % BUCKETS, lane] = 0
+
+
+@hot_kernel
 def _sketch_row(row: Row, sketch: Sketch, lane: int) -> None:
-    for bucket in range(BUCKETS + 1):
-        sketch.column[bucket, lane] = 0
+    """Into a lane that is empty."""
     for at in range(ROW_WIDTH):
         cell = row.cell[at]
         if cell != EMPTY:

@@ -28,11 +28,13 @@ from femtowatch.processors.calibrated.predict.benchmark import (
 from femtowatch.processors.calibrated.predict.report import CELL_NUMBERS, Report
 from femtowatch.processors.calibrated.status import Status, in_fault
 from femtowatch.processors.kernels.compiler import as_float32, as_int64, hot_kernel
+from femtowatch.processors.kernels.prefetch import prefetch
 from femtowatch.processors.kernels.records import F32, F64, I32, I64, Fields, Records
 from femtowatch.processors.kernels.simd import load, maximum, minimum, store, widen
 
 NOTHING_HIDDEN = -1
 _TALLIES = BLOCK_ROWS * ROW_WIDTH + 1
+_ROW_BYTES = Row.dtype.itemsize
 _LEAST_EXPONENT = 30  # keeps weights out of the slow subnormal floats
 # A cell's role in a search. Those of the query follow, strongest first.
 _ABSENT, _IGNORED = range(2)
@@ -65,7 +67,6 @@ class Search(Fields):
     nearest: Annotated[np.ndarray, "u2", BLOCK_ROWS]  # by lane: distance × 256 + the block's place in its table
     shortlist_lane: Annotated[np.ndarray, "i4", BLOCK_ROWS]
     shortlist_block: Annotated[np.ndarray, "i4", BLOCK_ROWS]
-    shortlist_phone: Annotated[np.ndarray, "u2", BLOCK_ROWS]
     extra: Annotated[np.ndarray, "i8", ROW_WIDTH]  # where the row at hand has cells that the report lacks
     extra_cost: Annotated[np.ndarray, "f4", ROW_WIDTH]
     # The result.
@@ -100,8 +101,7 @@ def find_neighbours(
         _find_nearest(p, search, table, benchmark.sketches, floor_dbm)
         for at in range(_make_shortlist(p, search, table, benchmark.blocks) if table.blocks else 0):
             row = benchmark.blocks[search.shortlist_block[at], search.shortlist_lane[at]]
-            phone = search.shortlist_phone[at]
-            if phone != 0 and (phone != report.phone or report.ts - row.second >= p.own_rows_hidden_s):
+            if row.phone != 0 and (row.phone != report.phone or report.ts - row.second >= p.own_rows_hidden_s):
                 _tally_row(p, search, statuses, row, floor_dbm, report.ts)
     for position in range(report.listed):
         search.role[report.cell[position]] = _ABSENT
@@ -164,7 +164,7 @@ def _make_shortlist(p: Parameters, search: Search, table: Table, blocks: Records
     for at in range(rows):
         lane = search.shortlist_lane[at]
         search.shortlist_block[at] = table.block[min(search.nearest[lane] & 0xFF, table.blocks - 1)]
-        search.shortlist_phone[at] = blocks[search.shortlist_block[at], lane].phone
+        prefetch(blocks[search.shortlist_block[at]], lane, _ROW_BYTES)
     return rows
 
 

@@ -13,7 +13,7 @@ import orjson
 
 from femtowatch.processors.kernels.compiler import as_float32, hot_kernel
 from femtowatch.processors.kernels.records import F32, Fields
-from femtowatch.processors.kernels.simd import load, maximum, store
+from femtowatch.processors.kernels.simd import load, maximum, store, total
 
 FEATURES, FIRST_UNITS, SECOND_UNITS = 46, 32, 16
 MOST_LOG_ODDS = 13.0  # one in 440,000, which is past the last bin that is calibrated
@@ -56,10 +56,8 @@ def _layer(weights: np.ndarray, inputs: np.ndarray) -> Any:
 def log_odds(network: Network, layers: Activations) -> float:
     store(layers.first, 0, maximum(_layer(network.first_weights, layers.features), 0))
     store(layers.second, 0, maximum(_layer(network.second_weights, layers.first) + load(network.second_bias, 0), 0))
-    total = network.last_bias
-    for unit in range(SECOND_UNITS):
-        total += network.last_weights[unit] * layers.second[unit]
-    return min(max(total, -MOST_LOG_ODDS), MOST_LOG_ODDS)
+    output = network.last_bias + total(load(network.last_weights, 0) * load(layers.second, 0))
+    return min(max(output, -MOST_LOG_ODDS), MOST_LOG_ODDS)
 
 
 @hot_kernel
@@ -72,11 +70,9 @@ def descend(network: Network, layers: Activations, step: float) -> None:
     store(network.second_bias, 0, load(network.second_bias, 0) + second_error)
     network.last_bias += step
     for unit in range(FIRST_UNITS):
-        error = as_float32(0)
-        for at in range(SECOND_UNITS):
-            error += network.second_weights[unit, at] * layers.second_error[at]
-        layers.first_error[unit] = error * as_float32(layers.first[unit] > 0)
-        store(network.second_weights, unit, load(network.second_weights, unit) + second_error * layers.first[unit])
+        weights = load(network.second_weights, unit)
+        layers.first_error[unit] = total(weights * second_error) * as_float32(layers.first[unit] > 0)
+        store(network.second_weights, unit, weights + second_error * layers.first[unit])
     first_error = load(layers.first_error, 0)
     for at in range(FEATURES):
         store(network.first_weights, at, load(network.first_weights, at) + first_error * layers.features[at])

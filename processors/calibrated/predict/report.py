@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from femtowatch.processors.kernels.columns import Columns
 from femtowatch.processors.kernels.compiler import hot_inline, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, number_of, pop
 from femtowatch.processors.kernels.records import F32, F64, I32, U16, Fields, Flag
@@ -14,20 +15,11 @@ FULL_LIST = 9  # a serving cell and 3GPP's eight neighbours
 CELL_NUMBERS = 1 << 20  # above the highest `max_cells`; arrays of this length take memory only where they are used
 
 
-class Reports(NamedTuple):
-    """A ReportBatch's columns, with the event-time clock at each report and the cell number of each name."""
+class NewCells(NamedTuple):
+    """For the names of a batch that have no number yet."""
 
-    stamp: np.ndarray
-    ts: np.ndarray
-    phone: np.ndarray
-    serving: np.ndarray
-    start: np.ndarray
-    cell: np.ndarray
-    rsrp_dbm: np.ndarray
-    numbers: np.ndarray
-    free_numbers: np.ndarray
-    name_rank: np.ndarray  # of the names that have no number yet, in alphabetical order
-    measured: Measured  # with empty arrays if every report could have listed every cell
+    free: np.ndarray  # a stack of numbers
+    rank: np.ndarray  # by name, in alphabetical order
 
 
 class Report(Fields):
@@ -49,28 +41,28 @@ class Report(Fields):
 
 
 @hot_inline
-def read_report(report: Report, reports: Reports, index: int) -> int:
+def read_report(report: Report, reports: Columns, new: NewCells, measured: Measured, index: int) -> int:
     """Put a report of the batch in place of the last one. New cells get a number.
 
-    Returns how many were left out because none was free.
+    `measured` is empty if every report could have listed every cell. Returns how many cells found no number free.
     """
     for position in range(report.listed):
         report.position[report.cell[position]] = 0
     report.stamp, report.ts, report.listed = reports.stamp[index], reports.ts[index], 0
     begin = reports.start[index]
     end = min(reports.start[index + 1], begin + MAX_CELLS_PER_REPORT)
-    report.serving = number_of(reports.numbers, reports.free_numbers, reports.serving[index])
+    report.serving = number_of(reports.numbers, new.free, reports.serving[index])
     for at in range(begin, end):
-        if reports.numbers[reports.cell[at]] == UNKNOWN and reports.free_numbers[0]:
-            _number_by_name(reports, at, end)
+        if reports.numbers[reports.cell[at]] == UNKNOWN and new.free[0]:
+            _number_by_name(reports, new, at, end)
         cell = reports.numbers[reports.cell[at]]
         if cell != UNKNOWN:
             _insert(report, cell, reports.rsrp_dbm[at])
     for position in range(report.listed):
         report.position[report.cell[position]] = position + 1
     report.is_limited = False
-    if len(reports.measured.floor_dbm):
-        _read_limits(report, reports.measured, reports.numbers, index)
+    if len(measured.floor_dbm):
+        _read_limits(report, measured, reports.numbers, index)
     return max(end - begin - report.listed, int(report.serving == UNKNOWN))
 
 
@@ -93,17 +85,17 @@ def _read_limits(report: Report, measured: Measured, numbers: np.ndarray, index:
 
 
 @hot_inline
-def _number_by_name(reports: Reports, begin: int, end: int) -> None:
+def _number_by_name(reports: Columns, new: NewCells, begin: int, end: int) -> None:
     """Number a report's new cells in alphabetical order, for as long as numbers are free."""
-    while reports.free_numbers[0]:
+    while new.free[0]:
         first = -1
         for at in range(begin, end):
             name = reports.cell[at]
-            if reports.numbers[name] == UNKNOWN and (first < 0 or reports.name_rank[name] < reports.name_rank[first]):
+            if reports.numbers[name] == UNKNOWN and (first < 0 or new.rank[name] < new.rank[first]):
                 first = name
         if first < 0:
             return
-        reports.numbers[first] = pop(reports.free_numbers)
+        reports.numbers[first] = pop(new.free)
 
 
 @hot_kernel
