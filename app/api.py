@@ -92,7 +92,7 @@ class Detector:
 
         `reports` is one message or many, as dicts or JSON, in order of arrival; or a DataFrame, in any order; or paths.
         How a feed is cut into calls changes no alarm. Single reports that come with no pause are decided together, so
-        their alarms may come back with a later call, at most a second of the feed later, or from `flush`.
+        their alarms may come back with a later call, at most 5 s of the feed later, or from `flush`.
         """
         pause_s = time.monotonic() - self._returned_at
         try:

@@ -6,7 +6,7 @@ import math
 _RUN_CALLS = 32
 _MAX_PAUSE_S = 200e-6
 _MAX_REPORTS = 256
-_MAX_SPAN_S = 1.0  # of event time
+_MAX_SPAN_S = 5.0  # of event time
 
 
 class Backlog:

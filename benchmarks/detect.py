@@ -1,18 +1,16 @@
 """`femtowatch detect` beside a bare parse of the same JSON lines; start-up times; the Python API."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import orjson
 import pandas as pd
 import polars as pl
 
-from benchmarks.timing import FEMTOWATCH, cpu_s, rate, run, table
+from benchmarks.timing import AGAINST, FEMTOWATCH, cpu_s, rate, run, table, using
 from femtowatch import Detector
 from femtowatch.feeds import files
 from femtowatch.simulator.json_lines import report_lines, report_text
@@ -44,21 +42,26 @@ parse(sys.argv[1])
 SINGLE_CALLS = """
 import itertools, sys, time, orjson, femtowatch
 reports = [orjson.loads(line) for line in itertools.islice(open(sys.argv[1], "rb"), 25_000)]
-detector = femtowatch.Detector()
+detector, pause_s = femtowatch.Detector(), float(sys.argv[2])
 detector.process(reports[:5000])
 detector.cells()
-began = time.process_time()
-for report in reports[5000:]:
+began, paused_s = time.process_time(), 0.0
+for report in (timed := reports[5000 : 9000 if pause_s else None]):
     detector.process(report)
+    if pause_s:
+        paused_at = time.process_time()
+        while time.process_time() < paused_at + pause_s:
+            pass
+        paused_s += time.process_time() - paused_at
 detector.finish()
-print((time.process_time() - began) / len(reports[5000:]))
+print((time.process_time() - began - paused_s) / len(timed))
 """
 PARSE_ONLY = "import sys, orjson, collections; collections.deque(map(orjson.loads, open(sys.argv[1], 'rb')), 0)"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.detect", description=__doc__)
-    parser.add_argument("--against", type=Path, help="the folder that holds another version's `femtowatch` package")
+    parser.add_argument("--against", type=Path, help=AGAINST)
     against = parser.parse_known_args()[0].against
     with tempfile.TemporaryDirectory() as folder:
         large, small = Path(folder, "large.jsonl"), Path(folder, "small.jsonl")
@@ -89,7 +92,7 @@ def _throughput(path: Path, lines: int) -> None:
         "orjson alone, keeping nothing": [sys.executable, "-c", PARSE_ONLY, path],
         "`femtowatch detect`": [*FEMTOWATCH, "detect", path],
     }
-    rounds = [[run(command).cpu_s for command in commands.values()] for _ in range(2)]
+    rounds = [[run(command).cpu_s for command in commands.values()] for _ in range(3)]
     best_s = list(map(min, *rounds))
     table(
         f"`detect` on {lines:,} JSON lines, start-up included",
@@ -100,10 +103,7 @@ def _throughput(path: Path, lines: int) -> None:
 
 def _start_up(small: Path) -> None:
     def timed(*arguments: object) -> list[str]:
-        runs = []
-        for _ in range(3):
-            began = time.monotonic()
-            runs.append((run([*FEMTOWATCH, *arguments]).cpu_s, time.monotonic() - began))
+        runs = [run([*FEMTOWATCH, *arguments]) for _ in range(3)]
         return [f"{min(seconds):.2f}" for seconds in zip(*runs, strict=True)]
 
     table(
@@ -120,26 +120,29 @@ def _frames(path: Path) -> None:
     frame = pd.DataFrame(rows, columns=["ts", "ue", "serving", "cell", "rsrp"])
     inputs = {"JSON Lines, by path": path, "pandas": frame, "Polars": pl.from_pandas(frame)}
     count = sum(len(chunk.reports) for chunk in files.read([path]))
-    seconds = {name: cpu_s(lambda given=given: Detector().process(given), 2) for name, given in inputs.items()}
+    seconds = {name: cpu_s(lambda given=given: Detector().process(given), 3) for name, given in inputs.items()}
     seconds["`femtowatch detect`, start-up included"] = run([*FEMTOWATCH, "detect", path]).cpu_s
     table(
         f"`Detector.process` on {count:,} reports",
-        ["", "CPU, s", "Reports per CPU-second"],
-        [[name, f"{s:.2f}", rate(count, s)] for name, s in seconds.items()],
+        ["", "CPU, s", "Reports per CPU-second", "× the first row"],
+        [
+            [name, f"{s:.2f}", rate(count, s), f"{s / seconds['JSON Lines, by path']:.2f}"]
+            for name, s in seconds.items()
+        ],
     )
 
 
 def _single_calls(path: Path, against: Path | None) -> None:
-    def call_s(**environment: str) -> float:
-        command = [sys.executable, "-P", "-c", SINGLE_CALLS, path]
-        return float(subprocess.check_output(command, env=os.environ | environment))
+    def call_s(pause_s: float, environment: dict[str, str] | None) -> float:
+        command = [sys.executable, "-P", "-c", SINGLE_CALLS, path, str(pause_s)]
+        return min(float(subprocess.check_output(command, env=environment)) for _ in range(2))
 
-    seconds = {"This version": call_s()} | ({"The other": call_s(PYTHONPATH=str(against))} if against else {})
-    table(
-        "One report a call, with no pause between calls",
-        ["", "Reports per CPU-second"],
-        [[name, rate(1, s)] for name, s in seconds.items()],
-    )
+    rows = []
+    for name, pause_s in {"None, as on a backlog": 0, "0.3 ms, so that each is decided alone": 0.0003}.items():
+        ours_s, other_s = call_s(pause_s, None), against and call_s(pause_s, using(against))
+        rows.append([name, rate(1, ours_s), *([rate(1, other_s), f"{other_s / ours_s:.2f}"] if other_s else "--")])
+    header = ["Pause between calls", "This version", "The other", "× the other"]
+    table("One report a call, in reports per CPU-second", header, rows)
 
 
 def _api() -> None:

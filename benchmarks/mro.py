@@ -10,12 +10,14 @@ import time
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
+from threading import Timer
 
 from benchmarks import timing
 from benchmarks.timing import FEMTOWATCH, run, table, using
 
 DAYS = (1, 5)
 ROUNDS = 3
+MOST_WATCH_S = 120
 
 
 def main() -> None:
@@ -69,9 +71,12 @@ def _watch_s(folder: Path) -> float:
         options = ["--state", f"{scratch}/state", "--metrics-port", "0", "--settle-s", "0.1"]
         began, pipes = time.monotonic(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         with subprocess.Popen([*FEMTOWATCH, "watch", folder, *options], **pipes) as process:
+            (deadline := Timer(MOST_WATCH_S, process.kill)).start()
             line = next(line for line in process.stderr if b" messages from " in line)
             elapsed_s = time.monotonic() - began
             process.terminate()
+            process.communicate()
+            deadline.cancel()
     assert b"MRO XML" in line, line
     return elapsed_s
 

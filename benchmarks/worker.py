@@ -13,6 +13,8 @@ BATCH_SIZES = (500, 20)
 FEW = 2_000  # reports in the run that measures start-up and shutdown
 FAUST_REPORTS = 20_000  # the whole topic would take it minutes
 QUIX = "Quix Streams, a stateful counter"
+WORKER = "`femtowatch worker`: both stages and checkpoints"
+BARE = "aiokafka and orjson, nothing else"
 
 # A consumer takes the topic's first reports, and gives how many it took and what that cost.
 Consumer = Callable[[Kafka, int], tuple[int, timing.Usage]]
@@ -31,10 +33,10 @@ def peer(module: str, kafka: Kafka, reports: int, most: int = sys.maxsize) -> tu
 
 
 CONSUMERS: dict[str, Consumer] = {
-    "`femtowatch worker`: both stages and checkpoints": worker,
+    WORKER: worker,
     QUIX: partial(peer, "quix_counter"),
     "Faust, a Record and a table write per event": partial(peer, "idiomatic_faust", most=FAUST_REPORTS),
-    "aiokafka and orjson, nothing else": partial(peer, "bare_aiokafka"),
+    BARE: partial(peer, "bare_aiokafka"),
 }
 
 
@@ -48,6 +50,8 @@ def print_race(title: str, results: dict, fixed: dict) -> None:
     whole = {name: count / used.cpu_s for name, (count, used) in results.items()}
     header = ["Consumer", "Reports per CPU-second", "Against Quix", "With start-up", "Against Quix"]
     timing.table(title, header, [[name, *_beside_quix(steady, name), *_beside_quix(whole, name)] for name in results])
+    if BARE in steady:
+        print(f"\nWithout start-up, the worker ran at {steady[WORKER] / steady[BARE]:.0%} of bare aiokafka.")
 
 
 def _beside_quix(rates: dict[str, float], name: str) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from femtowatch.feeds import values
 from femtowatch.feeds.fields import Column
 from femtowatch.feeds.piece import Piece
+from femtowatch.processors.kernels.compiler import entry
 from femtowatch.topics import time_columns
 from femtowatch.topics.checks import NO_SERVING
 from femtowatch.topics.decode import ReportDecoder
@@ -124,7 +125,8 @@ class Rows:
         names, serving = self._cells.names(), self.serving[heads]
         repeat_s = None if self._repeat_s is None else self._repeat_s[heads]
         batch = self._decoder.from_columns(names, self.ts[heads], phone, serving, start, cell, level, eci, repeat_s)
-        batch = without_repeats(batch)
+        if _has_repeats(batch.start, batch.cell, np.full(len(batch.names), NONE)):
+            batch = without_repeats(batch)
         if (too_long := np.diff(batch.start) > MAX_CELLS_PER_REPORT).any():
             self.faults |= dict.fromkeys(
                 heads[too_long].tolist(), f"more than {MAX_CELLS_PER_REPORT} cells in a report"
@@ -179,6 +181,17 @@ class Rows:
             for row in np.flatnonzero(np.isin(column.rows, list(reasons))).tolist():
                 self.faults.setdefault(row, reasons[column.rows[row]])
         return parsed
+
+
+@entry(_nrt=False)
+def _has_repeats(start: np.ndarray, cell: np.ndarray, listed_in: np.ndarray) -> bool:
+    """Whether any report lists a cell twice. Finding which takes a sort."""
+    for report in range(len(start) - 1):
+        for at in range(start[report], start[report + 1]):
+            if listed_in[cell[at]] == report:
+                return True
+            listed_in[cell[at]] = report
+    return False
 
 
 def as_column(field: Field) -> Column:

@@ -61,7 +61,9 @@ class StreamDecoder(_TopicDecoder):
             batch, self.areas, self.origins = piece.reports, piece.areas, self._decoder.origins
         else:
             batch, refusals = self._decoder.decode(payloads)
-            self.origins = np.delete(np.arange(len(payloads)), [refusal.index for refusal in refusals])
+            self.origins = np.arange(len(payloads))
+            if refusals:
+                self.origins = np.delete(self.origins, [refusal.index for refusal in refusals])
         self._check.end()
         if not self._has_registry:
             refusals = [r._replace(reason=NEEDS_REGISTRY) if is_framed(payloads[r.index]) else r for r in refusals]

@@ -29,7 +29,7 @@ class _Reports:
 
     @classmethod
     def of(cls, piece: Piece) -> Self:
-        return cls(piece.reports, np.array(piece.phones, object), np.array(piece.areas, object))
+        return cls(piece.reports, *(np.fromiter(ids, object, len(ids)) for ids in (piece.phones, piece.areas)))
 
     def __len__(self) -> int:
         return len(self.batch)

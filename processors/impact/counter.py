@@ -87,8 +87,8 @@ class TrafficCounter:
     def _numbers(self, names: list[str]) -> NDArray[np.int64]:
         index = self._index
         numbers = index.look_up(names, len(names))
-        if numbers.min(initial=0) == UNKNOWN:
-            known, unknown = len(index), np.flatnonzero(numbers == UNKNOWN)
+        if len(unknown := (numbers == UNKNOWN).nonzero()[0]):
+            known = len(index)
             new = [names[at] for at in unknown.tolist()]
             index.add(new, self._max_cells + _SPARE_CELLS)
             numbers[unknown] = index.look_up(new)

@@ -42,11 +42,12 @@ class Index:
         return np.fromiter(map(self.numbers.get, names, repeat(UNKNOWN)), np.int64, count)
 
     def named(self, numbers: np.ndarray) -> list[str]:
-        return [self.names[number] for number in numbers.tolist()]
+        names = self.names
+        return [names[number] for number in numbers.tolist()]
 
     def numbered(self, numbers: np.ndarray) -> NumberedNames:
         """As `named`, for numbers in use, in the form that other indexes look up fastest."""
-        return NumberedNames(map(self.names.__getitem__, numbers.tolist()), numbers, self._numbering)
+        return NumberedNames(self.named(numbers), numbers, self._numbering)
 
     def in_use(self) -> NDArray[np.int64]:
         return np.sort(np.fromiter(self.numbers.values(), np.int64, len(self.numbers)))

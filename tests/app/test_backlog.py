@@ -22,7 +22,7 @@ def near_first_alarm():
     return detector, lines[at - 100 : at + 100]
 
 
-@pytest.mark.parametrize(("pause_s", "most_delay_s"), [(0.001, 0), (0, 1)])
+@pytest.mark.parametrize(("pause_s", "most_delay_s"), [(0.001, 0), (0, 5)])
 def test_only_a_caller_that_is_flat_out_gets_an_alarm_late(clock, pause_s, most_delay_s):
     detector, lines = near_first_alarm()
     gathered, last_ts = 0, 0.0
