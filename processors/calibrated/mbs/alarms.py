@@ -258,8 +258,6 @@ class Alarms:
             return
         if row["kind"] == Kind.SENSED_ON:
             return self._clear(cell, "outage", now, "sensors see it transmitting again")
-        if phone == SEVERAL and not outage.contradicted:
-            return self._clear(cell, "outage", now, "heard again by several phones")
         against = set(self._cells.misses_since(cell, outage.since, phone)["phone"].tolist())
         if phone == SEVERAL or outage.sole_reporter != SEVERAL or not guards.probation(self._p, len(against)):
             return self._clear(cell, "outage", now, "heard again")
