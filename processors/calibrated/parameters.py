@@ -245,6 +245,7 @@ class Parameters(Fields):
     recheck_s: F64 = 10.0  # for a verdict that has to wait
     degraded_for_s: F64 = 20.0  # for other phones to contradict a level
     source_memory_s: F64 = 3600.0  # a partition that heard a cell this lately may hear it still
+    moved_after_s: F64 = 86_400.0  # a cell that only other partitions have heard for so long has moved to them
     suspect_within_nats: F64 = 7.0  # of the threshold, for the state `suspect`
     unobserved_s: F64 = 1800.0  # unheard, for the state `unobserved`
     blind_spot_s: F64 = 86_400.0  # a slower alarm is of no use

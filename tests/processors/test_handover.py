@@ -90,7 +90,15 @@ def test_an_alarm_that_no_partition_follows_ends_and_says_so():
     assert story(rows("new", Kind.TICK, [9000]), before=DEGRADED) == [RAISED]
 
 
-def test_without_a_move_the_partition_that_hears_a_cell_most_clears_its_alarm_once():
+def test_an_alarm_ends_a_day_after_a_new_area_took_its_cell_to_another_partition():
+    heard, here = rows("new", Kind.HEARD, range(1100, 95_000, 120)), rows("old", Kind.HEARD, [990])
+    assert story(heard, before=DEGRADED + here, vetted=False) == [RAISED, ("cleared", "degraded", handover.UNFOLLOWED)]
+    assert story(heard, rows("old", Kind.HEARD, [50_000]), before=DEGRADED + here, vetted=False) == [RAISED]
+    after_a_stall = rows("new", Kind.HEARD, range(200_000, 201_000, 120))
+    assert story(after_a_stall, before=DEGRADED + here, vetted=False) == [RAISED]
+
+
+def test_the_partition_that_hears_a_cell_most_clears_its_alarm_once():
     seldom = rows("other", Kind.DEGRADED, [1100, 1500, 1520, 1540, 1560], 30, since=450)
     recovers = rows("old", Kind.DEGRADED, [1200], 9, since=400) + rows("old", Kind.DEGRADED, [1210])
     again = rows("other", Kind.DEGRADED, range(3000, 3100, 20), 30, since=2900)

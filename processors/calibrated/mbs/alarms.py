@@ -17,6 +17,7 @@ from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.plans import due_power_changes, is_changing_power
 from femtowatch.processors.capacity import review_capacity
 from femtowatch.processors.feed_problems import OpenProblems
+from femtowatch.processors.handover import UNFOLLOWED
 from femtowatch.processors.kernels.records import NEVER
 from femtowatch.processors.method import CellTable
 from femtowatch.processors.settings import DetectorSettings
@@ -194,6 +195,7 @@ class Alarms:
         for cell in due_power_changes(p, self._inventory, now, ledger.power_changed):
             ledger.suspicions["degraded"].pop(cell, None)
             self._clear(cell, "degraded", now, "its power was changed on purpose")
+        self._forget_moved(now)
         retirements = self._inventory.retirements()
         known = retirements.keys() & self._cells.index.numbers.keys()
         retired = sorted(cell for cell in known if retirements[cell] <= now)
@@ -202,6 +204,17 @@ class Alarms:
                 ledger.suspicions.get(kind, {}).pop(cell, None)
                 self._clear(cell, kind, now, "the cell is retired")
         self._cells.forget_absent(now, retired)
+
+    def _forget_moved(self, now: float) -> None:
+        """A partition that a degraded cell has left, as for another area, would never withdraw its evidence."""
+        suspicions = self._ledger.suspicions["degraded"]
+        for cell, suspicion in list(suspicions.items()):
+            sources = [source for source in suspicion.by_source if source not in self._missing and cell in self._cells]
+            left = [source for source in sources if self._cells.is_heard_elsewhere(cell, source)]
+            suspicion.age(left, self._p.mbs_housekeeping_s, self._p.moved_after_s)
+            if not suspicion.by_source:
+                del suspicions[cell]
+                self._clear(cell, "degraded", now, UNFOLLOWED)
 
     def _threshold(self, kind: FaultKind) -> float:
         peaks, watched_s = np.array(self._ledger.peaks[kind]), self._cells.totals["watched_s"]

@@ -86,6 +86,12 @@ class CellTests:
         """Those of the sources that send phones' reports."""
         return [source for source in sources if not self.views["by_sensors"][:, source].any()]
 
+    def is_heard_elsewhere(self, cell: str, source: int) -> bool:
+        """Whether other partitions hear the cell, and this one has not of late."""
+        heard_until = self.views["heard_until"][self.index.numbers[cell]]
+        later = np.flatnonzero(heard_until > heard_until[source] + self._p.source_memory_s).tolist()
+        return bool(self.of_phones(later) and self.of_phones([source]))
+
     def is_heard_by(self, cell: str, sources: list[int]) -> bool:
         """Whether any of the sources was among those that last heard the cell."""
         views = self.views[self.index.numbers[cell], [source for source in sources if source < self.views.shape[1]]]

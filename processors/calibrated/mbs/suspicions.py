@@ -18,6 +18,7 @@ class Suspicion(msgspec.Struct):
     observed_dbm: float = 0.0
     by_source: dict[int, float] = {}
     weights: dict[int, float] = {}  # by source: the sum of its rows' nats, which grows whenever it hears the cell
+    unheard_s: dict[int, float] = {}  # by source: running time in which only others heard the cell
     phones: list[int] = []
     faps: list[str] = []
     trace: list[tuple[float, float]] = []
@@ -60,3 +61,10 @@ class Suspicion(msgspec.Struct):
         for other in others:
             del self.by_source[other], self.weights[other]
         return True
+
+    def age(self, sources: list[int], by_s: float, limit_s: float) -> None:
+        """Drop the evidence of those that have been among the `sources` for `limit_s` on end."""
+        self.unheard_s = {source: self.unheard_s.get(source, 0.0) + by_s for source in sources}
+        for source in sources:
+            if self.unheard_s[source] >= limit_s:
+                del self.by_source[source]
