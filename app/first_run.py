@@ -51,7 +51,15 @@ def compile_kernels(settings: DetectorSettings) -> None:
         return
     output.note("Compiling for this machine. Only the first run does, and it takes up to half a minute.")
     with _start("feed", stderr=subprocess.DEVNULL):
-        _detector()
+        _compile("detector")
+
+
+def _compile(part: str) -> None:
+    gc.disable()  # it would search numba's objects again and again
+    try:
+        PARTS[part]()
+    finally:
+        gc.enable()
 
 
 def _start(part: str, **options: Any) -> subprocess.Popen:
@@ -101,8 +109,7 @@ PARTS = {"detector": _detector, "feed": _feed, "readers": _readers, "sensing": _
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        gc.disable()  # looking for cycles among numba's objects would double the time
-        PARTS[sys.argv[1]]()
+        _compile(sys.argv[1])
     elif not PLAIN_PYTHON:
         for pair in (("detector", "feed"), ("readers", "sensing")):  # sensing uses the first two
             with _start(pair[0]) as one, _start(pair[1]) as other:
