@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/femtowatch demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -72,8 +72,8 @@ class Monitor:
         counts = {partition.input.topic: self._probe.partition_count(partition.input.topic) for partition in partitions}
         self._agents.notice_new_partitions(counts)
         for partition in partitions:
-            may_heartbeat = fresh and partition.runner.sent == sent[partition]
-            partition.tick(ends[partition.input], self._probe.leader(partition.input), may_heartbeat)
+            end, leader = ends[partition.input], self._probe.leader(partition.input)
+            partition.tick(end, leader, may_heartbeat=fresh and partition.runner.sent == sent[partition])
         self._health.moved(min((partition.moved_at for partition in partitions), default=None))
 
     def _watch_recovery(self) -> None:

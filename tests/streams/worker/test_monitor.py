@@ -5,8 +5,10 @@ from unittest.mock import Mock
 import pytest
 
 from femtowatch.streams.kafka.client import TopicPartition
+from femtowatch.streams.worker import partition as partitions
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.monitor import Monitor
+from femtowatch.topics.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,25 @@ def test_a_heartbeat_needs_a_look_at_the_input_after_the_last_message_was_writte
     context, health = Mock(), Health(600)
     context.settings.worker = SimpleNamespace(session_timeout_s=session_timeout_s, stuck_after_s=600)
     context.outbox.written, health.recovering = lambda _: step("writing"), False
-    probe = Mock(end_offsets=lambda _: step("asking"))
+    probe = Mock(end_offsets=lambda _: step("asking"), leader=lambda _: 1)
     asyncio.run(Monitor(Mock(owned={("fap", 0): partition}), context, health, probe).step())
     assert order == ["writing", "asking"]
-    partition.tick.assert_called_once_with(7, may_heartbeat=may_heartbeat)
+    partition.tick.assert_called_once_with(7, 1, may_heartbeat=may_heartbeat)
+
+
+def test_after_a_change_of_leader_an_empty_input_is_not_idle_and_an_old_end_is_not_believed(monkeypatch):
+    clock, runner = SimpleNamespace(monotonic=lambda: 0.0), Mock(topic="reports", number=0)
+    monkeypatch.setattr(partitions, "time", clock)
+    partition = partitions.Partition(runner, {}, None)
+    partition.position = 7
+
+    def is_idle(at_s, end, leader):
+        clock.monotonic = lambda: at_s
+        runner.tick.reset_mock()
+        partition.tick(end, leader, may_heartbeat=True)
+        return runner.tick.called and runner.tick.call_args.kwargs["caught_up"]
+
+    ticks = [(0, 7, 1), (1, 7, 2), (2, 5, 1), (3, 7, 2), (12, 7, 2), (14, 7, 2)]
+    assert [is_idle(*tick) for tick in ticks] == [True, False, False, False, False, True]
+    with pytest.raises(InputError, match="ends at offset 5"):
+        is_idle(15, 5, 2)
