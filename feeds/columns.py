@@ -13,6 +13,7 @@ from femtowatch.feeds.fields import Column
 from femtowatch.feeds.piece import Piece
 from femtowatch.processors.kernels.compiler import entry
 from femtowatch.topics import time_columns
+from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.checks import NO_SERVING
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
@@ -125,8 +126,7 @@ class Rows:
         names, serving = self._cells.names(), self.serving[heads]
         repeat_s = None if self._repeat_s is None else self._repeat_s[heads]
         batch = self._decoder.from_columns(names, self.ts[heads], phone, serving, start, cell, level, eci, repeat_s)
-        if _has_repeats(batch.start, batch.cell, np.full(len(batch.names), NONE)):
-            batch = without_repeats(batch)
+        batch = each_cell_once(batch)
         if (too_long := np.diff(batch.start) > MAX_CELLS_PER_REPORT).any():
             self.faults |= dict.fromkeys(
                 heads[too_long].tolist(), f"more than {MAX_CELLS_PER_REPORT} cells in a report"
@@ -183,9 +183,14 @@ class Rows:
         return parsed
 
 
+def each_cell_once(batch: ReportBatch) -> ReportBatch:
+    """Few batches need `without_repeats`, which sorts."""
+    return without_repeats(batch) if _has_repeats(batch.start, batch.cell, np.full(len(batch.names), NONE)) else batch
+
+
 @entry(_nrt=False)
 def _has_repeats(start: np.ndarray, cell: np.ndarray, listed_in: np.ndarray) -> bool:
-    """Whether any report lists a cell twice. Finding which takes a sort."""
+    """Whether any report lists a cell twice."""
     for report in range(len(start) - 1):
         for at in range(start[report], start[report + 1]):
             if listed_in[cell[at]] == report:

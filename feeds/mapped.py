@@ -14,6 +14,7 @@ from jmespath.exceptions import JMESPathError
 from numpy.typing import NDArray
 
 from femtowatch.feeds import paths, values
+from femtowatch.feeds.columns import each_cell_once
 from femtowatch.feeds.lines import MAX_LINE_BYTES
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.registry.schemas import Schemas, Undecodable, is_framed
@@ -25,7 +26,6 @@ from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
 from femtowatch.topics.names import NameTable
 from femtowatch.topics.refusals import Refusal
-from femtowatch.topics.repeats import without_repeats
 
 _FROM_MESSAGE = "$."
 _OF_A_REPORT = ("ts", "serving", "serving_rsrp", "ue", "area", "eci")
@@ -185,7 +185,7 @@ class MappedDecoder(ReportDecoder):
             eci if eci is not None and eci.any() else None,
             None if repeat_s is None else repeat_s[good],
         )
-        return Piece(without_repeats(batch).compact(), phones=phones, areas=areas)
+        return Piece(each_cell_once(batch).compact(), phones=phones, areas=areas)
 
     def _numbered(self, written: list[Any]) -> tuple[list[str], NDArray[np.int32]]:
         """The cells' names, and an index into them for each id."""
