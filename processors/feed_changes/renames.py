@@ -21,8 +21,9 @@ _KNOWN_SIGHTINGS = 20
 _STEP_DB, _VISIT_DB = 2.5, 6.0  # the spread of a level about the old id's
 _STEP_NATS, _VISIT_NATS, _SERVING_NATS, _STEM_NATS = 3.0, 2.0, 9.0, 8.0  # of a perfect match
 _LEAST_NATS = -3.0
-_WITHHELD_NATS, _MATCH_NATS, _MARGIN_NATS = 2.8, 10.0, 4.0
-_MOST_VOTES, _LONGEST_WAIT_S = 24, 3600.0
+_USUAL_SHARE = 0.25  # of a source's phones that would list a cell that really is new
+_MATCH_NATS, _MARGIN_NATS = 10.0, 4.0
+_MOST_VOTES, _LONGEST_WAIT_S = 64, 3600.0
 _MOST_PASSED = 12  # sightings, soon after which the detector knows the id as a cell
 _CONFIRMED_S, _CONFIRMED_SIGHTINGS = 120.0, 20
 _MASS_RENAMES = 3
@@ -71,7 +72,8 @@ def watch(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Re
                 neighbour = source.neighbour[known]
                 if neighbour.visits >= KNOWN_VISITS and source.cell[known] != report.serving:
                     nats = _nats(cells[number].dbm - by_db - neighbour.dbm, _VISIT_DB, _VISIT_NATS)
-                    _vote(new, cells, number, as_int64(source.cell[known]), nats + np.log(neighbour.share + 0.1))
+                    nats += np.log((neighbour.share + 0.1) / _USUAL_SHARE)
+                    _vote(new, cells, number, as_int64(source.cell[known]), nats)
         _match(feed, new, cells, number, report.now)
 
 
@@ -194,8 +196,7 @@ def withhold(feed: Feed, sources: Records[Source], cells: Records[Cell], report:
         if number >= 0 and cells[number].is_new:
             cell, new = cells[number], sources[number]
             is_overdue = new.votes >= _MOST_VOTES or report.ts > cell.first_heard + _LONGEST_WAIT_S
-            least_nats = 0.0 if _is_mass_renaming(feed, report.now) else _WITHHELD_NATS
-            if _best(new, cells, number)[1] > least_nats and not is_overdue:
+            if _best(new, cells, number)[1] > 0 and not is_overdue:
                 report.floor_dbm, report.is_edited = np.inf, True
                 continue
             new.passed += 1

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from femtowatch.processors.feed_changes.stage import FeedChanges
 from femtowatch.processors.state.codec import dumps, loads
+from femtowatch.simulator.json_lines import report_lines
+from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import ReportDecoder
@@ -153,6 +155,21 @@ def test_renamed_cells_keep_their_history_and_ids(rename):
     events = events_of(changed(names(rename)))
     assert alarms(events) == FOUND
     assert sorted(notices(events)) == [("renamed", cell(home)) for home in range(HOMES)]
+
+
+def test_any_one_cell_of_a_town_keeps_its_history_under_an_unrelated_id():
+    """Some are heard mostly as weak neighbours, and serve no phone for a long time."""
+    town = PRESETS["tiny"].but(hours=3.2, learn_hours=2.5, outages=0)
+    lines = [line for stretch in simulate(town, seed=3) for line in report_lines(stretch.reports)]
+    change, decoder, pipeline = len(lines) * 8 // 10, ReportDecoder(), Pipeline()
+    pipeline.push(decoder.decode(lines[:change])[0])
+    stored = dumps(pipeline.snapshot())
+    for old in (f"fap-{number:04}" for number in range(town.faps)):
+        pipeline.restore(loads(stored))
+        renamed = [line.replace(old.encode(), b"other") for line in lines[change:]]
+        events = pipeline.push(decoder.decode(renamed)[0])
+        assert notices(events) == [("renamed", old)]
+        assert [event for event, *_ in alarms(events)] in ([], ["raised", "cleared"])
 
 
 def test_a_cell_that_returns_under_a_new_id_clears_its_alarm():
