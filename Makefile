@@ -2,10 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 LAYERS := feeds processors simulator streams topics
-
 # The build compiles the kernels, and must do so with the numba that will run them.
-export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
-export PIP_BUILD_CONSTRAINT := $(PIP_CONSTRAINT)
+INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt $(BIN)/pip install --quiet --editable
 
 .PHONY: demo test lint kafka chaos bench
 
@@ -29,7 +27,7 @@ chaos: $(READY)
 	$(BIN)/pytest -m chaos --numprocesses 3 --dist loadgroup
 
 bench: $(READY)
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(INSTALL) '.[bench]'
 	$(BIN)/python -m benchmarks
 
 # Editors and type checkers cannot follow setup.py's folder mapping, so they get it as links.
@@ -39,5 +37,5 @@ femtowatch:
 
 $(READY): pyproject.toml setup.py constraints.txt | femtowatch
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	@touch $@
