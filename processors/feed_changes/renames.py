@@ -104,14 +104,18 @@ def _is_mass_renaming(feed: Feed, now: float) -> bool:
 
 @hot_kernel
 def _vote_by_stem(feed: Feed, new: Source, cells: Records[Cell], number: int, now: float) -> None:
-    found = NONE
+    """Of a few cells with the same number, those that are still heard soon drop out. Many say nothing."""
+    namesakes = 0
     for old in range(len(cells) if cells[number].stem else 0):
-        if cells[old].stem == cells[number].stem and old != number and cells[old].old_id == NONE:
-            if found != NONE:
-                return
-            found = old
-    if found != NONE:
-        _vote(new, cells, number, found, _STEM_NATS * (1 + _is_mass_renaming(feed, now)))
+        namesakes += _is_namesake(cells, old, number)
+    for old in range(len(cells) if 0 < namesakes <= CANDIDATES // 2 else 0):
+        if _is_namesake(cells, old, number):
+            _vote(new, cells, number, old, _STEM_NATS * (1 + _is_mass_renaming(feed, now)))
+
+
+@hot_kernel
+def _is_namesake(cells: Records[Cell], old: int, number: int) -> bool:
+    return cells[old].stem == cells[number].stem and old != number and cells[old].old_id == NONE
 
 
 @hot_kernel
