@@ -14,6 +14,7 @@ from femtowatch.streams.worker.runner import Context
 log = logging.getLogger(__name__)
 
 TICK_S = 0.25
+DISTURBED_AFTER_S = 2.0
 
 
 class Stuck(RuntimeError):
@@ -24,6 +25,7 @@ class Monitor:
     def __init__(self, agents: Agents, context: Context, health: Health, probe: Probe) -> None:
         self._agents, self._context, self._health, self._probe = agents, context, health, probe
         self._reachable = True
+        self._waiting_since: float | None = None  # for Kafka's next answer
         self._records_read = 0
         self._stuck_s = 0.0
 
@@ -39,10 +41,15 @@ class Monitor:
         So the order is: write, ask where the input ends, and send a heartbeat only if nothing was sent in between.
         """
         sent = {partition: partition.runner.sent for partition in self._agents.owned.values()}
+        self._waiting_since = self._waiting_since or time.monotonic()
         await self._context.outbox.written(self._context.layout.outputs())
         asked_at = time.monotonic()
         if (ends := await self._ends(list(sent))) is None:
             return
+        # While one broker was away, writes to all partitions stood still, and they do not all go on at the same moment.
+        waited_s, self._waiting_since = time.monotonic() - self._waiting_since, None
+        for partition in sent if waited_s > DISTURBED_AFTER_S else ():
+            partition.unsettle(waited_s)
         # Time for the fetch under way, so that an input fed by heartbeats is found read up to its end too.
         await asyncio.sleep(TICK_S / 2)
         if self._health.recovering:

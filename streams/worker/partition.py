@@ -22,7 +22,7 @@ BACKLOG_MESSAGES = 20_000
 MAX_LEAD_S = 900.0
 MAX_PAUSE_S = 5.0
 # Producers need time to find a new leader. With Kafka's own time to elect it, alarms wait for under 30 s.
-NEW_LEADER_S = 10.0
+MAX_UNSETTLED_S = 10.0
 
 
 class Partition:
@@ -79,14 +79,18 @@ class Partition:
             log.error("%s: %d messages expired before they were read", self, first - self.position)
         self.position = max(self.position, first)
 
+    def unsettle(self, for_s: float) -> None:
+        """Kafka has been disturbed, so messages may still be on their way: an input with nothing new is not idle."""
+        self._unsettled_until = max(self._unsettled_until, time.monotonic() + min(for_s, MAX_UNSETTLED_S))
+
     def tick(self, end: int, leader: int | None, may_heartbeat: bool) -> None:
         """`end` is where the input ended a moment ago, according to the broker `leader`.
 
-        Just after a change of leader, an input with nothing new is not idle: its messages may be on their way. Nor is
-        an end that has gone back believed then, since a broker that wakes from a freeze still answers as the leader.
+        Just after a change of leader, an end that has gone back is not believed, since a broker that wakes from a
+        freeze still answers as the leader.
         """
         if self._first_end is not None and leader != self._leader:
-            self._unsettled_until = time.monotonic() + NEW_LEADER_S
+            self.unsettle(MAX_UNSETTLED_S)
         self._leader, is_settled = leader, time.monotonic() >= self._unsettled_until
         if self._position_at_tick > end:
             if not is_settled:

@@ -4,6 +4,7 @@ import argparse
 import base64
 import contextlib
 import functools
+import itertools
 import os
 import re
 import shutil
@@ -21,6 +22,7 @@ OLDEST_JAVA = 17
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 180
 CLUSTER_ID = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+_PORTS = itertools.count(uuid.uuid4().int)  # each process goes on from a place of its own
 
 POM = f"""<project>
   <modelVersion>4.0.0</modelVersion>
@@ -101,8 +103,10 @@ def java(main_class, *arguments, options=()):
 
 
 def free_port():
-    with socket.create_server((HOST, 0)) as server:
-        return server.getsockname()[1]
+    """From below the ports that the system lends to connections, one of which could take it before its server does."""
+    for number in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server((HOST, port := 10_000 + number % 22_000)):
+            return port
 
 
 def _run(command, cwd=None):

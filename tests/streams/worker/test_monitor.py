@@ -1,10 +1,11 @@
 import asyncio
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from femtowatch.streams.kafka.client import TopicPartition
+from femtowatch.streams.kafka.client import KafkaError, TopicPartition
+from femtowatch.streams.worker import monitor as monitors
 from femtowatch.streams.worker import partition as partitions
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.monitor import Monitor
@@ -33,6 +34,20 @@ def test_a_heartbeat_needs_a_look_at_the_input_after_the_last_message_was_writte
     asyncio.run(Monitor(Mock(owned={("fap", 0): partition}), context, health, probe).step())
     assert order == ["writing", "asking"]
     partition.tick.assert_called_once_with(7, 1, may_heartbeat=may_heartbeat)
+
+
+def test_every_partition_is_unsettled_for_as_long_as_kafka_did_not_answer(monkeypatch):
+    partition = Mock(input=TopicPartition("reports", 0), runner=SimpleNamespace(sent=0))
+    answers = [{partition.input: 7}, KafkaError(), {partition.input: 7}, {partition.input: 7}]
+    probe, clock = Mock(end_offsets=AsyncMock(side_effect=answers)), SimpleNamespace()
+    monkeypatch.setattr(monitors, "time", clock)
+    context = Mock(outbox=AsyncMock())
+    monitor = Monitor(Mock(owned={("fap", 0): partition}, tables={}), context, Mock(recovering=True), probe)
+    context.settings.worker.stuck_after_s = 600
+    for now in (1.0, 2.0, 8.0, 9.0):
+        clock.monotonic = lambda now=now: now
+        asyncio.run(monitor.step())
+    partition.unsettle.assert_called_once_with(6.0)
 
 
 def test_after_a_change_of_leader_an_empty_input_is_not_idle_and_an_old_end_is_not_believed(monkeypatch):
