@@ -96,7 +96,7 @@ def _is_behind(feed: Feed, source: Source, ts: float, sender: int) -> bool:
 
 @kernel
 def poll(feed: Feed, sources: Records[Source]) -> None:
-    """Mark the sources at the front, if a third of the others have sent since and all trail it."""
+    """Mark the sources at the front, if a quarter of the others have sent since and none has reached it."""
     least_s, by_s, has_stepped = MAX_LAG_S, MAX_LAG_S, False
     for number in range(len(sources)):
         step = sources[number].step
