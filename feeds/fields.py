@@ -112,7 +112,7 @@ def _number(
     return size
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _same(text: np.ndarray, begin: int, end: int, other_begin: int, other_end: int) -> bool:
     at = 0
     while at < min(end - begin, other_end - other_begin) and text[begin + at] == text[other_begin + at]:

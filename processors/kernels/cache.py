@@ -16,24 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, UserProvidedCacheLocator
+from numba.core.caching import UserProvidedCacheLocator
 from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
 
 PASSED_AT_RUN_TIME = True  # nothing here is compiled in, so an edit recompiles nothing
 
 _CONFIG: Any = numba.config
 _GIVEN_FOLDER = _CONFIG.CACHE_DIR
 _BUILT = Path(__file__).with_name("built")  # filled by setup.py
-
-
-class _Cache(FunctionCache):
-    """Numba's own first imports all that it could compile, and SciPy with it, which is a third of a short run."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
 
 
 def target() -> str:
@@ -46,10 +36,10 @@ def enable_caching(compiled: Any) -> None:
     """With nowhere at all to write, the kernel is compiled in every run."""
     with suppress(OSError, RuntimeError):
         try:
-            compiled._cache = _Cache(compiled.py_func)
+            compiled.enable_caching()
         except RuntimeError:
             _CONFIG.CACHE_DIR = _private_folder()
-            compiled._cache = _Cache(compiled.py_func)
+            compiled.enable_caching()
         _fill(Path(compiled.stats.cache_path), compiled.py_func)
 
 

@@ -3,10 +3,11 @@
     @kernel
     def _step(...): ...         # only other kernels call it
 
-    @entry(fastmath={"reassoc"})
+    @entry
     def run(...): ...           # Python calls it, and it is cached on disk
 
-Both take the options of `numba.njit`. With `NUMBA_DISABLE_JIT=1` they run as plain Python, where a debugger works.
+Both take the options of `numba.njit`, but never `fastmath`: it rounds differently on each processor, and the learning
+network turns that into other alarms. With `NUMBA_DISABLE_JIT=1` they run as plain Python, where a debugger works.
 """
 
 import re
@@ -19,9 +20,9 @@ from typing import Any, TypeVar, cast, overload
 import numba
 import numpy as np
 import xxhash
+from numba.extending import register_jitable
 
 from femtowatch.processors.kernels.cache import enable_caching, target
-from femtowatch.processors.kernels.linking import LinkOnlyCompiler
 from femtowatch.processors.kernels.records import Record, with_attributes
 
 __all__ = [
@@ -54,12 +55,10 @@ def kernel(function: Function, /) -> Function: ...
 @overload
 def kernel(**options: Any) -> Callable[[Function], Function]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
-    """A step that only other kernels call. To save compiling time it has no way in from Python: a call crashes."""
+    """A step that is compiled into the kernels that call it. Called from Python, it runs as plain Python."""
     if function is None:
         return partial(kernel, **options)
-    if PLAIN_PYTHON:
-        return function
-    return _njit(function, no_cpython_wrapper=True, pipeline_class=LinkOnlyCompiler, **_OPTIONS | options)
+    return register_jitable(**_OPTIONS | options)(function)
 
 
 @overload
@@ -81,8 +80,8 @@ def entry(function: Any = None, /, **options: Any) -> Any:
 
 
 # For the path that every report takes. Such kernels cannot allocate: counting references to arrays (_nrt) would cost
-# more than their arithmetic. The fast-math flags let sums be vectorised, but keep infinities meaningful.
-_HOT = {"_nrt": False, "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+# more than their arithmetic.
+_HOT = {"_nrt": False}
 
 
 def hot_kernel(function: Function) -> Function:

@@ -14,12 +14,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from femtowatch.processors.kernels.compiler import PLAIN_PYTHON
-
-_FUSE = ("contract",)
 
 
 def intrinsic(plain: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -85,13 +82,16 @@ def eight_bytes(_: Any, text: Any, at: Any) -> Any:
 
 @intrinsic(np.sum)
 def total(_: Any, lanes: Any) -> Any:
-    """The sum of 32-bit floats, in any order."""
+    """The sum of 2ⁿ 32-bit floats. The upper half is added to the lower, so every processor rounds alike."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zero = ir.FloatType()(-0.0)
-        kind = ir.FunctionType(zero.type, [zero.type, arguments[0].type])
-        add_up = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{lanes.count}f32")
-        return builder.call(add_up, [zero, arguments[0]], fastmath=("reassoc",))
+        vector = arguments[0]
+        while half := vector.type.count // 2:
+            places = ir.VectorType(ir.IntType(32), half)
+            lower = builder.shuffle_vector(vector, vector, places(list(range(half))))
+            upper = builder.shuffle_vector(vector, vector, places(list(range(half, 2 * half))))
+            vector = builder.fadd(lower, upper)
+        return builder.extract_element(vector, ir.IntType(32)(0))
 
     return (types.float32(lanes), emit) if lanes.dtype == types.float32 else None
 
@@ -120,9 +120,9 @@ def _define(function: Any, on_floats: Callable[..., Any], on_unsigned: Callable[
         return (on_floats if isinstance(lanes.dtype, types.Float) else on_unsigned)(builder, vector, other)
 
 
-_define(operator.add, lambda b, x, y: b.fadd(x, y, flags=_FUSE), lambda b, x, y: b.add(x, y))
-_define(operator.sub, lambda b, x, y: b.fsub(x, y, flags=_FUSE), lambda b, x, y: b.sub(x, y))
-_define(operator.mul, lambda b, x, y: b.fmul(x, y, flags=_FUSE), lambda b, x, y: b.mul(x, y))
+_define(operator.add, lambda b, x, y: b.fadd(x, y), lambda b, x, y: b.add(x, y))
+_define(operator.sub, lambda b, x, y: b.fsub(x, y), lambda b, x, y: b.sub(x, y))
+_define(operator.mul, lambda b, x, y: b.fmul(x, y), lambda b, x, y: b.mul(x, y))
 for _function, _sign in ((minimum, "<"), (maximum, ">")):
     _define(
         _function,

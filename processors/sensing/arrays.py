@@ -11,8 +11,6 @@ from femtowatch.processors.kernels.index import grown
 from femtowatch.processors.state.protocol import State, conformed
 
 Floats = NDArray[np.float64]
-# Lets sums be vectorised. A kernel takes it from the entry that calls it.
-REASSOCIATE = {"reassoc"}
 
 
 class Step(NamedTuple):

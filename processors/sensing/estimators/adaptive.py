@@ -27,7 +27,7 @@ import numpy as np
 
 from femtowatch.processors.kernels.compiler import entry, kernel
 from femtowatch.processors.kernels.records import F64, Fields
-from femtowatch.processors.sensing.arrays import REASSOCIATE, Step, as_records
+from femtowatch.processors.sensing.arrays import Step, as_records
 from femtowatch.processors.sensing.estimators.base import Estimator, Fit
 from femtowatch.processors.sensing.estimators.noise import (
     BandNoise,
@@ -85,7 +85,7 @@ class AdaptiveEstimator(Estimator):
         super().keep(sensors, transmitters)
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def _step(
     tuning: np.ndarray,
     noise_tuning: np.ndarray,
@@ -287,7 +287,7 @@ def _marginalise_drifters(
     return True
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def _marginalise_all(transmitters: np.ndarray, information: np.ndarray, moved: np.ndarray) -> None:
     for transmitter in moved:
         _marginalise(transmitters, information, transmitter)

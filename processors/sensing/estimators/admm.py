@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from femtowatch.processors.kernels.compiler import entry, kernel
-from femtowatch.processors.sensing.arrays import REASSOCIATE, Step
+from femtowatch.processors.sensing.arrays import Step
 from femtowatch.processors.sensing.estimators.base import Estimator, Fit
 from femtowatch.processors.sensing.estimators.consensus import Consensus
 from femtowatch.processors.sensing.least_squares import dot, product
@@ -78,7 +78,7 @@ class AdmmEstimator(Estimator):
         self.block_step[0] = 0
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def absorb(
     inverse: np.ndarray,
     moment: np.ndarray,
@@ -122,7 +122,7 @@ def threshold(value: float, sparsity: float, garotte: bool) -> float:
     return value - sparsity * (sparsity / value if garotte else np.sign(value))
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def iterate(
     inverse: np.ndarray,
     moment: np.ndarray,

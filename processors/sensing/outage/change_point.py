@@ -26,7 +26,7 @@ import numpy as np
 
 from femtowatch.processors.kernels.compiler import entry, kernel
 from femtowatch.processors.kernels.records import F64, Fields
-from femtowatch.processors.sensing.arrays import REASSOCIATE, BandArrays, Floats, Step, as_records
+from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step, as_records
 from femtowatch.processors.sensing.parameters import ChangeParameters
 
 KEPT_STEPS = 64  # the length of each sensor's ring of readings
@@ -109,7 +109,7 @@ class ChangeDetector(BandArrays):
         return _deviations(self._tuning, self.sensors, before.mean, before.readings, after_readings)
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def _add(
     tuning: np.ndarray,
     sensors: np.ndarray,
@@ -189,7 +189,7 @@ def _variance(params: ChangeParameters, sensor: LevelNoise, level: float, before
     )
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def _deviations(
     tuning: np.ndarray, sensors: np.ndarray, level: np.ndarray, before: np.ndarray, after: np.ndarray
 ) -> np.ndarray:
@@ -232,7 +232,7 @@ def _find_change(
     return onset
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def _window(readings: np.ndarray, present: np.ndarray, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
     mean, count = np.zeros(len(readings)), np.zeros(len(readings))
     for index in range(len(readings)):

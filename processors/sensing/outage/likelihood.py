@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femtowatch.processors.kernels.compiler import entry, kernel
-from femtowatch.processors.sensing.arrays import REASSOCIATE, Floats
+from femtowatch.processors.sensing.arrays import Floats
 from femtowatch.processors.sensing.least_squares import (
     make_non_negative,
     normal_equations,
@@ -84,7 +84,7 @@ class Readings:
         return max(error, params.finest), replace(self, gain_error=error * averaging)
 
 
-@entry(fastmath=REASSOCIATE)
+@entry
 def _fit(
     columns: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: np.ndarray
 ) -> tuple[float, np.ndarray]:
