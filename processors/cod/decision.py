@@ -198,7 +198,8 @@ class CodDecider:
         if self._inventory.silence_excused_until(name, now - _BOOT_S, now) is not None:
             return None
         cell["faulty"] = True
-        self._alarms[name] = alarms.raised(name, "outage", now, last_heard, self._evidence(cell))
+        began = now - int(cell["rounds"]) * self._settings.cod_round_s
+        self._alarms[name] = alarms.raised(name, "outage", now, last_heard, self._evidence(cell), began)
         return self._alarms[name]
 
     def _evidence(self, cell: np.void) -> dict[str, object]:

@@ -257,7 +257,7 @@ class Alarms:
         )
         missed_at = float(misses["ts"].max(initial=test["sensed_ts"] if sensed else NEVER))
         self._mark_outage(cell, Outage(since, missed_at, contradicted=[left_out] * doubted))
-        self._raise(cell, "outage", now, found, since if doubted else None)
+        self._raise(cell, "outage", since, now, found, since if doubted else None)
 
     def _mark_outage(self, cell: str, outage: Outage) -> None:
         self._ledger.outages[cell] = outage
@@ -308,7 +308,8 @@ class Alarms:
         if lasting and observed_dbm != 0 and not is_changing_power(self._p, self._inventory, name, now):
             needed = limit - (suspicion.score - suspicion.nats)
             scanned = self._cells.are_sensors(np.array(suspicion.phones))
-            self._raise(name, kind, now, explain.of_suspicion(kind, suspicion, scanned, needed))
+            found = explain.of_suspicion(kind, suspicion, scanned, needed)
+            self._raise(name, kind, found["since"], now, found)
 
     def _withdraw(self, cell: str, kind: FaultKind, source: int, ts: float, now: float) -> None:
         suspicion = self._ledger.suspicions[kind].get(cell)
@@ -328,8 +329,10 @@ class Alarms:
         elif suspicion.peak < self._threshold(kind):
             self._ledger.peaks[kind][peak_bin(suspicion.peak)] += 1
 
-    def _raise(self, cell: str, kind: FaultKind, now: float, found: dict, last_heard: float | None = None) -> None:
-        alarm = alarms.raised(cell, kind, now, last_heard or self._cells.last_heard(cell), found)
+    def _raise(
+        self, cell: str, kind: FaultKind, began: float, now: float, found: dict, last_heard: float | None = None
+    ) -> None:
+        alarm = alarms.raised(cell, kind, now, last_heard or self._cells.last_heard(cell), found, began)
         self._ledger.open[kind][cell] = alarm
         self._ledger.faults[kind] += 1
         self._events.append(alarm)

@@ -101,6 +101,8 @@ class CellTests:
         """After an outage, its evidence must not raise another."""
         test = self[cell]
         test["alarmed"] = test["misses"] = test["peak"] = test["sensed_nats"] = 0
+        # The next silence begins after this one, and so its alarm has another id.
+        test["excused_until"] = max(test["excused_until"], test["last_heard"])
 
     def forget_absent(self, now: float, retired: list[str]) -> None:
         """Let go of the retired cells, of the long unheard, and of some more if there is no room."""

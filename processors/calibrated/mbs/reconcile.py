@@ -20,7 +20,8 @@ def untold(told: list[Event], replayed: list[Event]) -> list[Event]:
         overlapping = [
             other
             for other in others
-            if _began(other) < _ts(told_end) and _began(alarm) < _ts(replayed_ends.get(other["id"]))
+            if other["id"] == alarm["id"]
+            or (_began(other) < _ts(told_end) and _began(alarm) < _ts(replayed_ends.get(other["id"])))
         ]
         if overlapping:
             others.remove(same := min(overlapping, key=lambda other: abs(other["ts"] - alarm["ts"])))
