@@ -22,7 +22,8 @@ class BuildWithKernels(build_py):
         super().run()
         built = BUILT if self.editable_mode else Path(self.build_lib, "femtowatch", BUILT)
         with tempfile.TemporaryDirectory() as folder:
-            site, cache = Path(folder, "site"), Path(folder, "cache")
+            site = Path(folder, "site")
+            cache = Path(folder, "cache")
             for package, source in FOLDERS.items():
                 left_out = shutil.ignore_patterns("__pycache__", *LAYERS)  # `make` links the layers into app/
                 shutil.copytree(source, site.joinpath(*package.split(".")), ignore=left_out)

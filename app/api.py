@@ -71,12 +71,14 @@ class Detector:
         self._use_key(new_key())
         self._backlog = Backlog()
         # Arrival counts only the time between calls, so that slow processing does not look like a pause in the feed.
-        self._arrival_s, self._returned_at = 0.0, time.monotonic()
+        self._arrival_s = 0.0
+        self._returned_at = time.monotonic()
 
     @classmethod
     def load(cls, path: str | PathLike[str], **settings: Any) -> Self:
         """Go on from what `save`, or `femtowatch detect --state`, wrote. Takes the constructor's keywords."""
-        detector, state = cls(**settings), StateFile(Path(path))
+        detector = cls(**settings)
+        state = StateFile(Path(path))
         if not state.load(detector._pipeline):
             raise InputError(f"{path}: no such file")
         detector._use_key(state.key)
@@ -176,11 +178,14 @@ class Detector:
         """What is decided is kept as it comes, so that an error in a later file loses no alarm."""
         if not self._feed.cells:
             self._inventory.update(inventories.load(self._feed, paths).cells)
-        read, refused, first_refusal = 0, 0, ""
+        read = 0
+        refused = 0
+        first_refusal = ""
         before = Counter(self._pipeline.counts())
         for chunk in files.Feed(paths, self._feed, self._key, after=self._pipeline.clock).chunks():
             for refusal in chunk.refusals:
-                refused, first_refusal = refused + 1, first_refusal or str(refusal)
+                refused = refused + 1
+                first_refusal = first_refusal or str(refusal)
                 if self._on_refusal:
                     self._on_refusal(Refusal(refusal.line, "malformed", str(refusal)))
             read += len(chunk.reports)
@@ -196,7 +201,8 @@ class Detector:
         self._on_refusal(refusal)
 
     def _use_key(self, key: bytes) -> None:
-        self._key, self._intake = key, Intake(self._feed, key, self._refuse)
+        self._key = key
+        self._intake = Intake(self._feed, key, self._refuse)
 
 
 def _as_keyword(option: re.Match[str]) -> str:

@@ -28,7 +28,8 @@ class Areas(NamedTuple):
 
 def find(batches: Iterable[ReportBatch], inventory: Inventory, partitions: int, keep: bool = False) -> Areas:
     """With `keep`, the inventory's areas stay, and its other cells and the feed's join them."""
-    identity, heard = CellIdentity(inventory), areas.HeardTogether()
+    identity = CellIdentity(inventory)
+    heard = areas.HeardTogether()
     for batch in filter(None, batches):
         heard.add(identity.process(batch))
     if not (names := heard.names):
@@ -43,7 +44,9 @@ def find(batches: Iterable[ReportBatch], inventory: Inventory, partitions: int, 
             "the feed knows its serving cells only by carrier and PCI, which repeat across a network: "
             "give --cells an inventory with `cell`, `earfcn`, `pci`, and `eci` or locations"
         )
-    names, served, edges = np.array(names, object)[listed].tolist(), served[listed], edges[listed][:, listed]
+    names = np.array(names, object)[listed].tolist()
+    served = served[listed]
+    edges = edges[listed][:, listed]
     if keep:
         labels, area = _given(names, inventory)
         area = areas.extend(area, edges)
@@ -60,6 +63,7 @@ def _given(names: list[str], inventory: Inventory) -> tuple[list[str], areas.Num
     given = [info.area if (info := inventory.cells.get(name)) else None for name in names]
     if not any(given):
         raise InputError("--keep needs an inventory that gives some of the feed's cells an area")
-    table, area = NameTable(), np.full(len(names), -1)
+    table = NameTable()
+    area = np.full(len(names), -1)
     area[list(map(bool, given))] = table.indices(filter(None, given))
     return table.names(), area

@@ -13,7 +13,8 @@ class Backlog:
     def __init__(self) -> None:
         self.payloads: list[bytes] = []
         self._run = 0
-        self._earliest, self._latest = math.inf, -math.inf
+        self._earliest = math.inf
+        self._latest = -math.inf
 
     def is_flat_out(self, pause_s: float) -> bool:
         """Note a call that came this long after the last one returned."""
@@ -23,10 +24,13 @@ class Backlog:
     def add(self, payload: bytes, ts: float) -> bool:
         """Whether it is time to decide on what has gathered."""
         self.payloads.append(payload)
-        self._earliest, self._latest = min(self._earliest, ts), max(self._latest, ts)
+        self._earliest = min(self._earliest, ts)
+        self._latest = max(self._latest, ts)
         return len(self.payloads) >= _MAX_REPORTS or self._latest - self._earliest >= _MAX_SPAN_S
 
     def take(self) -> list[bytes]:
-        payloads, self.payloads = self.payloads, []
-        self._earliest, self._latest = math.inf, -math.inf
+        payloads = self.payloads
+        self.payloads = []
+        self._earliest = math.inf
+        self._latest = -math.inf
         return payloads

@@ -18,7 +18,10 @@ from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event, FaultKind
 
-DEFAULT, PHONES_ONLY, COD, LIMIT = "calibrated", "phones-only", "cod", "limit"
+DEFAULT = "calibrated"
+PHONES_ONLY = "phones-only"
+COD = "cod"
+LIMIT = "limit"
 BASELINES = ("timer", "lists", "lof")
 _STRETCH_REPORTS = 20_000
 

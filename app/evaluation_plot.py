@@ -36,7 +36,8 @@ def plot(results: Sequence[Result], path: Path, title: str) -> None:
             if method in (DEFAULT, PHONES_ONLY):
                 promise.plot([result.budget for result in own], rates, **style)
 
-    any_score, limit_style = results[0].score, {"color": COLOURS["muted"], "linestyle": ":"}
+    any_score = results[0].score
+    limit_style = {"color": COLOURS["muted"], "linestyle": ":"}
     if (limit := any_score.limit())["median_s"]:
         delay.axhline(limit["median_s"], label="Limit: the first witness", **limit_style)
         found.axhline(limit["within_60s"], **limit_style)

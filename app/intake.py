@@ -34,8 +34,10 @@ class Intake:
 
     def __init__(self, settings: FeedSettings, key: bytes, refuse: Callable[[Refusal, str], object]) -> None:
         check_columns(settings.columns)
-        self._settings, self._refuse = settings, refuse
-        self._reports, self._sensed = mapping.decoder(settings, key), mapping.observation_decoder(settings)
+        self._settings = settings
+        self._refuse = refuse
+        self._reports = mapping.decoder(settings, key)
+        self._sensed = mapping.observation_decoder(settings)
         self._tables = mapping.plain_decoder(settings, key)
 
     def reports(self, messages: Any) -> tuple[ReportBatch, list[SensorMessage]]:

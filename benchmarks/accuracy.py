@@ -59,8 +59,10 @@ def variants(options: argparse.Namespace) -> list[Score]:
 def overall(scores: Sequence[Score]) -> None:
     """False alarms of all simulated runs, with the exact 95% interval of a Poisson count."""
     total = sum(scores, Score())
-    count, days = len(total.false_alarms), total.cell_days
-    low, high = stats.gamma.ppf(0.025, count) if count else 0.0, stats.gamma.ppf(0.975, count + 1)
+    count = len(total.false_alarms)
+    days = total.cell_days
+    low = stats.gamma.ppf(0.025, count) if count else 0.0
+    high = stats.gamma.ppf(0.975, count + 1)
     rates = f"{count / days:.2g}", f"{low / days:.2g} to {high / days:.2g}"
     row = len(scores), count, f"{days:,.0f}", *rates, DetectorSettings().false_alarms_per_cell_day, total.cleared_early
     header = "Runs", "False alarms", "Cell-days", "Per cell-day", "95% interval", "Budget", "Cleared early"
@@ -68,7 +70,8 @@ def overall(scores: Sequence[Score]) -> None:
 
 
 def mro(options: argparse.Namespace) -> None:
-    both, site = _read([options.lte_mro]), _read(sorted(options.lte_mro.rglob("*_87301_*.xml*")))
+    both = _read([options.lte_mro])
+    site = _read(sorted(options.lte_mro.rglob("*_87301_*.xml*")))
     rows = _rows("both sites, as recorded", [_score(trials.injected(both, Inventory(), {"outages": 0}, 0))])
     for name, feed, outages, fault_s, any_cell_serves in (
         ("both sites, the most heard cell for 1 h", both, 1, 3600, False),

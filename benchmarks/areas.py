@@ -28,9 +28,11 @@ _AT_ONCE = 8  # stretches in a batch
 
 def events(batches: list[ReportBatch], keys: dict[str, str], partitions: int) -> list[dict]:
     """With each report keyed by its serving cell's entry in `keys`."""
-    settings, sources = DetectorSettings(), [f"reports-{number}" for number in range(partitions)]
+    settings = DetectorSettings()
+    sources = [f"reports-{number}" for number in range(partitions)]
     faps = [(FapStage(settings, Inventory()), wire.Sender(source, 1)) for source in sources]
-    mbs, found = MbsStage(settings, Inventory(), sources), []
+    mbs = MbsStage(settings, Inventory(), sources)
+    found = []
     home_of = {cell: partition_of(key.encode(), partitions) for cell, key in keys.items()}
     for batch in [*batches, None]:
         homes = batch and np.array([home_of[name] for name in batch.names])[batch.serving]
@@ -59,7 +61,8 @@ def scores(seed: int) -> dict[str, Score]:
 
 
 def main(seeds: list[int]) -> None:
-    towns, rows = list(map(scores, seeds)), []
+    towns = list(map(scores, seeds))
+    rows = []
     for name in towns[0]:
         scored = sum((town[name] for town in towns), Score())
         kinds = [scored.found(kind) for kind in KINDS]

@@ -44,7 +44,9 @@ def main(reports: int = REPORTS) -> None:
         kafka.configure(report_partitions=1)
         kafka.create(catalog.REPORTS)
         asyncio.run(fill(kafka, reports))
-        worker, rows, read = harness.running(kafka.start_worker()), [], 0.0
+        worker = harness.running(kafka.start_worker())
+        rows = []
+        read = 0.0
         for wanted in (reports // 10, reports // 2, reports):
             while read < wanted:
                 time.sleep(1)

@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("--against", type=Path, help=AGAINST)
     against = parser.parse_known_args()[0].against
     with tempfile.TemporaryDirectory() as folder:
-        large, small = Path(folder, "large.jsonl"), Path(folder, "small.jsonl")
+        large = Path(folder, "large.jsonl")
+        small = Path(folder, "small.jsonl")
         lines = write_feed(large, LINES)
         write_feed(small, 1000)
         run([*FEMTOWATCH, "detect", small])  # compiles, if this is the first run
@@ -139,7 +140,8 @@ def _single_calls(path: Path, against: Path | None) -> None:
 
     rows = []
     for name, pause_s in {"None, as on a backlog": 0, "0.3 ms, so that each is decided alone": 0.0003}.items():
-        ours_s, other_s = call_s(pause_s, None), against and call_s(pause_s, using(against))
+        ours_s = call_s(pause_s, None)
+        other_s = against and call_s(pause_s, using(against))
         rows.append([name, rate(1, ours_s), *([rate(1, other_s), f"{other_s / ours_s:.2f}"] if other_s else "--")])
     header = ["Pause between calls", "This version", "The other", "× the other"]
     table("One report a call, in reports per CPU-second", header, rows)

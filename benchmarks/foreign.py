@@ -66,11 +66,13 @@ def race(kafka: Kafka, messages: list, options: list, counter_options: list) -> 
 
 
 def main() -> None:
-    ours, rows = kafka_rig.feed(simulate(TOWN, kafka_rig.SEED)), []
+    ours = kafka_rig.feed(simulate(TOWN, kafka_rig.SEED))
+    rows = []
     with kafka_rig.broker() as place, Registry(place[1]) as registry:
         reports = [orjson.loads(message[3]) for message in ours]
         for name, (payloads, *options) in feeds(reports, registry.url, place[1]).items():
-            messages, used = [(*message[:3], payload) for message, payload in zip(ours, payloads, strict=True)], []
+            messages = [(*message[:3], payload) for message, payload in zip(ours, payloads, strict=True)]
+            used = []
             # The very first run is not timed: numba compiles, once for each installation.
             for count in [FEW] * (1 if rows else 2) + [len(messages)]:
                 with kafka_rig.topics(*place) as kafka:

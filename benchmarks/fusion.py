@@ -16,8 +16,11 @@ TOWN = PRESETS["sparse"].but(faps=100, hours=12, outages=30, sensing_period_s=20
 
 def compare(town: Town, seed: int) -> tuple[Score, Score, set[str]]:
     """The scores of phones alone and of fusion on one run, and the FAPs that have a sensor in range."""
-    simulation, phones, fusion = simulate(town, seed), Pipeline(), Pipeline()
-    alone, fused = [], []
+    simulation = simulate(town, seed)
+    phones = Pipeline()
+    fusion = Pipeline()
+    alone = []
+    fused = []
     for stretch in simulation:
         alone += phones.push(stretch.reports)
         fused += fusion.push(stretch.reports, stretch.observations)
@@ -34,7 +37,9 @@ def found(outcomes: list[Outcome]) -> list[str]:
 
 def crowded_band(gain_error_db: float, power_left: float, trials: int = 20) -> list[str]:
     """16 sensors hear 8 transmitters, of which two go on and off. After an hour one steady one falls, for 5 minutes."""
-    raised, wrong, uncleared = 0, 0, 0
+    raised = 0
+    wrong = 0
+    uncleared = 0
     for seed in range(trials):
         rng = np.random.default_rng([101, seed])
         gains = 10 ** rng.normal(0, 0.7, (16, 8))  # a spread of 7 dB, as among nodes in one office
@@ -44,7 +49,8 @@ def crowded_band(gain_error_db: float, power_left: float, trials: int = 20) -> l
         events = pipeline.push(None, observe(rng, gains, truth, 0.1, gain_error_db, period_s=10)) + pipeline.finish()
         alarms = [event for event in events if event["event"] == "raised"]
         right = [alarm for alarm in alarms if alarm["cell"] == "t0" and 0 <= alarm["ts"] - START - 3600 <= 60]
-        raised, wrong = raised + len(right), wrong + len(alarms) - len(right)
+        raised = raised + len(right)
+        wrong = wrong + len(alarms) - len(right)
         uncleared += len(pipeline.open_alarms())
     return [f"{gain_error_db} dB", f"{power_left:.0%}", f"{raised} of {trials}", str(wrong), str(uncleared)]
 
@@ -57,7 +63,8 @@ def main() -> None:
 
 
 def sparse_town(seeds: Sequence[int], town: Town) -> None:
-    runs, rows = [compare(town, seed) for seed in seeds], []
+    runs = [compare(town, seed) for seed in seeds]
+    rows = []
     for method, name in enumerate(("Phones alone", "Phones and sensors")):
         scores: list[Score] = [run[method] for run in runs]
         total = sum(scores, Score())
@@ -67,7 +74,8 @@ def sparse_town(seeds: Sequence[int], town: Town) -> None:
             for outcome in each.outcomes
             if outcome.fault.kind == "outage"
         ]
-        in_range, everywhere = [outcome for outcome, near in outages if near], [outcome for outcome, _ in outages]
+        in_range = [outcome for outcome, near in outages if near]
+        everywhere = [outcome for outcome, _ in outages]
         rows.append([name, *found(in_range), found(everywhere)[2], len(total.false_alarms), total.cleared_early])
     header = "Method", "Outages in range", "In 60 s", "Found", "Median", "Found, of all", "False", "Cleared early"
     table(f"Fusion in a sparse town: {len(runs)} seeds, {total.cell_days:.0f} cell-days", header, rows)

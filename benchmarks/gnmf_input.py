@@ -17,8 +17,12 @@ from femtowatch.simulator.evaluation import intervals
 from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.topics.batch import ReportBatch
 
-BENCHMARK_HOURS, TRAINING_HOURS, HOURS = 4, 2, 8
-ROWS, COLUMNS, RANKS = 512, 24, (4, 12)
+BENCHMARK_HOURS = 4
+TRAINING_HOURS = 2
+HOURS = 8
+ROWS = 512
+COLUMNS = 24
+RANKS = (4, 12)
 KERNELS_DB = (5.0, 2.5)
 FLOOR_DBM = -125
 ASKED_PER_FAP = 100
@@ -49,7 +53,8 @@ def kernel_inputs(benchmark: np.ndarray, asked: np.ndarray) -> np.ndarray:
 def gnmf_inputs(benchmark: np.ndarray, asked: np.ndarray, cost_s: Counter[str]) -> np.ndarray:
     predicted = []
     for rank in RANKS:
-        users, faps = np.zeros((len(benchmark), rank)), np.zeros((COLUMNS, rank))
+        users = np.zeros((len(benchmark), rank))
+        faps = np.zeros((COLUMNS, rank))
         started = time.process_time()
         gnmf.refit(benchmark, np.ones(benchmark.shape, np.bool_), users, faps, 0.01, 20)
         cost_s[f"a sweep of one FAP's benchmark, rank {rank}"] += (time.process_time() - started) / 20
@@ -72,13 +77,16 @@ def examples(seed: int, cost_s: Counter[str]) -> tuple[dict[str, np.ndarray], in
     run = simulate(PRESETS["busy"].but(hours=HOURS, outages=0), seed)
     reports = ReportBatch.concatenate([stretch.reports for stretch in run])
     reports = reports.take(np.lexsort((reports.ts, reports.phone)))
-    levels, hour, rng = levels_db(reports), (reports.ts - reports.ts.min()) / 3600, np.random.default_rng(seed)
+    levels = levels_db(reports)
+    hour = (reports.ts - reports.ts.min()) / 3600
+    rng = np.random.default_rng(seed)
     parts = []
     for fap in np.unique(reports.serving):
         early, late = (np.flatnonzero((reports.serving == fap) & ((hour < BENCHMARK_HOURS) == side)) for side in (1, 0))
         if min(len(early), len(late)) < ASKED_PER_FAP:
             continue
-        kept, asked = rng.permutation(early)[:ROWS], rng.permutation(late)[:ASKED_PER_FAP]
+        kept = rng.permutation(early)[:ROWS]
+        asked = rng.permutation(late)[:ASKED_PER_FAP]
         columns = np.argsort(-levels[kept].sum(axis=0))[:COLUMNS]
         benchmark, heard = (np.ascontiguousarray(levels[rows][:, columns]) for rows in (kept, asked))
         part = {
@@ -100,7 +108,9 @@ def main() -> None:
     cost_s: Counter[str] = Counter()
     data, faps = examples(1, cost_s)
     trains = data["hour"] < BENCHMARK_HOURS + TRAINING_HOURS
-    counts, losses, rows = np.bincount(data["fap"][~trains]), {}, []
+    counts = np.bincount(data["fap"][~trains])
+    losses = {}
+    rows = []
     for name, inputs in INPUTS.items():
         features = np.column_stack([data[kind] for kind in inputs])
         model = HistGradientBoostingClassifier(random_state=0).fit(features[trains], data["listed"][trains])

@@ -25,7 +25,8 @@ class Compared(NamedTuple):
 
 def compared(town: Town, seed: int) -> Iterator[Compared]:
     """One for each outage that was found."""
-    run, pipeline = simulate(town, seed), Pipeline()
+    run = simulate(town, seed)
+    pipeline = Pipeline()
     real = ReportBatch.concatenate([stretch.reports for stretch in run])
     twin = simulate(town.but(outages=0, degraded=0, not_serving=0, power_cuts=0), seed)
     healthy = ReportBatch.concatenate([stretch.reports for stretch in twin])
@@ -52,7 +53,8 @@ def counting_us() -> float:
     stamps = [np.maximum.accumulate(batch.ts) for batch in batches]
     costs = []
     for _ in range(5):
-        counter, began = TrafficCounter(50_000), time.process_time()
+        counter = TrafficCounter(50_000)
+        began = time.process_time()
         for batch, stamp in zip(batches, stamps, strict=True):
             counter.process(batch, stamp, Triggers.empty())
         costs.append(time.process_time() - began)

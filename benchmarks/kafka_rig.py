@@ -26,7 +26,8 @@ PARTITIONS = 8
 SEED = 20_260_101
 # About 1.5 million reports from 1,000 small cells in some 20 macrocell areas.
 TOWN = Town(faps=1000, hours=3.5, learn_hours=2, start_hour=13, outages=200, fault_s=900)
-SHORTEST_POLL_S, LONGEST_POLL_S = 0.25, 5.0
+SHORTEST_POLL_S = 0.25
+LONGEST_POLL_S = 5.0
 
 
 @contextlib.contextmanager
@@ -99,7 +100,9 @@ def total(page: str, metric: str, stage: str) -> float:
 def progress(worker: Process, reports: int, timeout_s: float = 600) -> list[tuple[float, float]]:
     """Wait until both stages have dealt with this many reports. Gives the times and counts seen on the way."""
     wait_until(lambda: worker.get("/ready") or time.sleep(SHORTEST_POLL_S), "the worker to start", timeout_s)
-    seen, deadline, before = [], time.monotonic() + timeout_s, None
+    seen = []
+    deadline = time.monotonic() + timeout_s
+    before = None
     while time.monotonic() < deadline:
         page = worker.get("/metrics") or ""
         taken, decided = (total(page, "messages_total", stage) for stage in ("fap", "mbs"))
@@ -113,6 +116,7 @@ def progress(worker: Process, reports: int, timeout_s: float = 600) -> list[tupl
 
 def _next_look_s(seen: list[tuple[float, float]], reports: int) -> float:
     """Half the time that seems left, since each scrape is charged to the worker."""
-    (began, first), (now, taken) = seen[0], seen[-1]
+    (began, first) = seen[0]
+    (now, taken) = seen[-1]
     left_s = (reports - taken) * (now - began) / (taken - first) if taken > first else 0
     return min(max(left_s / 2, SHORTEST_POLL_S), LONGEST_POLL_S)

@@ -11,7 +11,8 @@ from femtowatch.topics import catalog
 from tests.support import harness
 from tests.support.kafka import wait_until
 
-COPIES, WORKERS = 10, 2
+COPIES = 10
+WORKERS = 2
 TOWN = kafka_rig.TOWN.but(faps=10_000)
 FEED_S = 600
 _MARK = "COPY"
@@ -19,7 +20,8 @@ _MARK = "COPY"
 
 def town_lines() -> list[bytes]:
     """The town's first reports, with a mark in front of each cell's id."""
-    run, lines = simulate(TOWN, kafka_rig.SEED), []
+    run = simulate(TOWN, kafka_rig.SEED)
+    lines = []
     for stretch in run:
         batch = stretch.reports
         lines += report_lines(replace(batch, names=[_MARK + name for name in batch.names]))
@@ -29,12 +31,14 @@ def town_lines() -> list[bytes]:
 
 
 def renamed(lines: list[bytes], copy: int) -> Iterator[tuple[None, bytes]]:
-    mark, prefix = _MARK.encode(), b"%d" % copy
+    mark = _MARK.encode()
+    prefix = b"%d" % copy
     return ((None, line.replace(mark, prefix)) for line in lines)
 
 
 def main() -> None:
-    lines, rows = town_lines(), []
+    lines = town_lines()
+    rows = []
     with kafka_rig.broker() as place, kafka_rig.topics(*place) as kafka:
         kafka.configure(report_partitions=COPIES)
         kafka.create(catalog.REPORTS)

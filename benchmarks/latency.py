@@ -48,14 +48,16 @@ def play(kafka: Kafka, worker: Process, before: int, live: Sequence[Message], sp
 
     publish(kafka.settings, chunks())
     kafka_rig.progress(worker, before + len(live))
-    first_ts, last_ts = live[0][0], live[-int(LAST_SHARE * len(live))][0]
+    first_ts = live[0][0]
+    last_ts = live[-int(LAST_SHARE * len(live))][0]
     latencies_s = [
         record.timestamp / 1000 - sent[bisect.bisect_left(sent, event["ts"], key=itemgetter(0))][1]
         for record in kafka.records(catalog.ALARMS)
         if "cell" in (event := orjson.loads(record.value)) and first_ts <= event["ts"] <= last_ts
     ]
     figures = [f"{seconds:.2f} s" for seconds in np.percentile(latencies_s, [50, 99, 100])]
-    began, ended = sent[0][1], sent[-1][1]
+    began = sent[0][1]
+    ended = sent[-1][1]
     triggers = [record.value for record in kafka.records(catalog.TRIGGERS) if began <= record.timestamp / 1000 <= ended]
     share = sum(map(len, triggers)) / sum(len(key) + len(value) for _, _, key, value in live)
     return [timing.rate(len(live), ended - began), str(len(latencies_s)), *figures, f"{share:.1%}"]
@@ -73,7 +75,8 @@ def at_half_load(kafka: Kafka) -> list[str]:
 
 def in_real_time(kafka: Kafka) -> list[str]:
     run = simulate(DARK_TOWN, kafka_rig.SEED)
-    messages, cut_ts = kafka_rig.feed(run), run.faults[0].start
+    messages = kafka_rig.feed(run)
+    cut_ts = run.faults[0].start
     first, last = (bisect.bisect(messages, ts, key=itemgetter(0)) for ts in (cut_ts, cut_ts + REAL_TIME_S))
     worker, _ = learned_worker(kafka, messages[:first])
     return ["Real time, during a power cut", *play(kafka, worker, first, messages[first:last], speed=1)]

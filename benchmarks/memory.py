@@ -17,7 +17,9 @@ def main() -> None:
         print("The memory benchmark needs Linux's /proc.")
         return
     town = PRESETS["busy"].but(faps=60, hours=24 * DAYS, outages=100, id_churn=1, connection_s=20, idle_s=70)
-    run, rows, reports = simulate(town, SEED), [], 0
+    run = simulate(town, SEED)
+    rows = []
+    reports = 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     detect = subprocess.Popen([*FEMTOWATCH, "detect", "-"], stdin=subprocess.PIPE, **quiet)
     with detect.stdin as pipe:

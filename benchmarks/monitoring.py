@@ -14,7 +14,9 @@ from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.messages import Estimate
 from tests.support import samples
 
-CELLS, ALARMS, SCRAPES = 10_000, 500, 10
+CELLS = 10_000
+ALARMS = 500
+SCRAPES = 10
 SCRAPER = f"""
 import sys, time, urllib.request as web
 for _ in range({SCRAPES}):
@@ -32,13 +34,15 @@ def scrape_beside_an_agent(metrics: Metrics) -> tuple[float, float]:
         while scraper.poll() is None:
             last = time.perf_counter()
             for _ in range(1_000_000):
-                pause_s, last = max(pause_s, (now := time.perf_counter()) - last), now
+                pause_s = max(pause_s, (now := time.perf_counter()) - last)
+                last = now
         return max(map(float, scraper.communicate()[0].split())), pause_s
 
 
 def main() -> None:
     names = samples.cell_names(CELLS)
-    inventory, cells = samples.inventory(names), samples.table(names, faulty=range(ALARMS))
+    inventory = samples.inventory(names)
+    cells = samples.table(names, faulty=range(ALARMS))
     alarms = [samples.alarm(cell, samples.START + 10 * row) for row, cell in enumerate(names[:ALARMS])]
     metrics = Metrics(MetricsSettings(metrics_port=0), inventory)
     metrics.own("sensing", 0).estimated([Estimate(samples.START, "2500", dict.fromkeys(names, 1.5))])
@@ -48,7 +52,8 @@ def main() -> None:
     recorder.add(alarms)
     with tempfile.TemporaryDirectory() as folder:
         page = Path(folder, "report.html")
-        report_s, size = cpu_s(lambda: recorder.write(page, cells, "a city")), page.stat().st_size
+        report_s = cpu_s(lambda: recorder.write(page, cells, "a city"))
+        size = page.stat().st_size
     rows = [
         ("Handing the cells to the metrics, CPU", f"{1000 * handover_s:.1f} ms"),
         ("A scrape, CPU", f"{cpu_s(metrics.exposition, 5):.2f} s"),

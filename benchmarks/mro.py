@@ -69,7 +69,8 @@ def _watch_s(folder: Path) -> float:
     """From its start until it logs that it has read the folder, with the shortest wait for files to settle."""
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--state", f"{scratch}/state", "--metrics-port", "0", "--settle-s", "0.1"]
-        began, pipes = time.monotonic(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        began = time.monotonic()
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         with subprocess.Popen([*FEMTOWATCH, "watch", folder, *options], **pipes) as process:
             (deadline := Timer(MOST_WATCH_S, process.kill)).start()
             line = next(line for line in process.stderr if b" messages from " in line)

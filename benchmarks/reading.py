@@ -40,7 +40,8 @@ def main() -> None:
 
 def _cases(folder: Path, real_mro: Path | None) -> list[Case]:
     batch, _ = operator_towns.town(SEED, "busy", hours=2, learn_hours=1, outages=5)
-    reports, plain = writers.as_dicts(batch), FeedSettings()
+    reports = writers.as_dicts(batch)
+    plain = FeedSettings()
     by_pci = writers.as_dicts(operator_towns.by_pci(batch, {name: pci for pci, name in enumerate(batch.names)}, 1000))
     written = [
         ("MRO XML, simulated", writers.mro(by_pci, "huawei"), _bare_xml, plain),

@@ -29,7 +29,8 @@ def run(kafka: Kafka, reports: Path, workers: int, partitions: int, shards: int)
 
 
 def main(town: Path | None = None) -> None:
-    rows, found = [], {}
+    rows = []
+    found = {}
     with kafka_rig.broker() as (address, folder):
         if town is None:
             timing.run(

@@ -12,7 +12,9 @@ from femtowatch.streams.local import Pipeline
 SEED = 9002
 BATCH = 5000
 # Each size runs until it has learned, and is then timed on as many reports as the others.
-LEAST_WARM_S, LEAST_WARM_REPORTS, TIMED_REPORTS = 1800, 400_000, 200_000
+LEAST_WARM_S = 1800
+LEAST_WARM_REPORTS = 400_000
+TIMED_REPORTS = 200_000
 SIZES = (100, 1000, 10_000)
 
 
@@ -44,7 +46,10 @@ def main() -> None:
 
 def _warm(faps: int) -> tuple[Pipeline, ScanningDecoder, list[bytes]]:
     run = simulate(PRESETS["busy"].but(faps=faps, hours=48, outages=0, night_load=1), SEED)
-    pipeline, decoder, lines, reports = Pipeline(), ScanningDecoder(), [], 0
+    pipeline = Pipeline()
+    decoder = ScanningDecoder()
+    lines = []
+    reports = 0
     for stretch in run:
         if reports < LEAST_WARM_REPORTS or pipeline.clock < run.start + LEAST_WARM_S:
             pipeline.push(decoder.decode(report_lines(stretch.reports))[0])
@@ -65,5 +70,6 @@ def _time(pipeline: Pipeline, decoder: ScanningDecoder, lines: list[bytes], seco
 
 
 def _state_kb(pipeline: Pipeline) -> list[float]:
-    state, cells = pipeline.snapshot(), len(pipeline.cells().names)
+    state = pipeline.snapshot()
+    cells = len(pipeline.cells().names)
     return [size / cells / 1000 for size in (sum(a.nbytes for a in state.values()), len(codec.dumps(state)))]

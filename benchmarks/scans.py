@@ -24,14 +24,13 @@ CASES = {
 
 
 def sparse_town(seeds: Sequence[int]) -> None:
-    rows, in_range = [], []
+    rows = []
+    in_range = []
     for name, (phones, scan_s, total_s) in CASES.items():
         total = Score()
         for seed in seeds:
-            simulation, pipeline = (
-                simulate(TOWN.but(scan_period_s=scan_s, total_power_period_s=total_s), seed),
-                Pipeline(),
-            )
+            simulation = simulate(TOWN.but(scan_period_s=scan_s, total_power_period_s=total_s), seed)
+            pipeline = Pipeline()
             events = [e for s in simulation for e in pipeline.push(s.reports if phones else None, s.observations)]
             result = score(simulation.truth(), events + pipeline.finish())
             total += result
@@ -44,7 +43,8 @@ def sparse_town(seeds: Sequence[int]) -> None:
 
 
 def wifi(folder: Path) -> None:
-    reports, rows = wifi_monitors.reports(folder), []
+    reports = wifi_monitors.reports(folder)
+    rows = []
     feeds = {"Reports": (ReportDecoder().build(reports)[0], []), "Scans": (None, wifi_monitors.scans(reports))}
     for name, feed in feeds.items():
         pipeline = Pipeline()

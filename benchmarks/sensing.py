@@ -37,7 +37,8 @@ def mean_error(settings: SensingSettings, runs: int, **options: int | None) -> f
 
 def fixed_powers() -> Iterator[list[str]]:
     for sensors, transmitters in SIZES:
-        ours, best = [], []
+        ours = []
+        best = []
         for seed in range(200):
             rng = np.random.default_rng(FIRST_SEED + seed)
             truth = world.powers(rng, 200, transmitters, None)
@@ -76,12 +77,15 @@ def step_time(sensors: int, transmitters: int, count: int) -> list[str]:
 
 def on_and_off(levels_db: np.ndarray, sensors: int, transmitters: int, snr_db: float, error_db: float) -> list[str]:
     """Nodes are drawn at random for each run. The noise is `snr_db` under the median link at power 1."""
-    on, off, flagged = [], [], []
+    on = []
+    off = []
+    flagged = []
     for seed in range(8):
         rng = np.random.default_rng(FIRST_SEED + seed)
         nodes = rng.permutation(len(levels_db))
         gains = 10 ** (levels_db[np.ix_(nodes[:transmitters], nodes[-sensors:])].T / 10)
-        truth, stage = switching(rng, 400, transmitters, 100), SensingStage(SensingSettings(), fusion=False)
+        truth = switching(rng, 400, transmitters, 100)
+        stage = SensingStage(SensingSettings(), fusion=False)
         observations = observe(rng, gains, truth, np.median(gains) / 10 ** (snr_db / 10), error_db)
         estimates = stage.process(observations)[0] + stage.finish()[0]
         found = as_array([estimate.power for estimate in estimates], transmitters) > 0
@@ -119,11 +123,13 @@ def fixed_gains(title: str, levels_db: np.ndarray) -> None:
 
 def command_speed(sensors: int, transmitters: int, steps: int) -> list[str]:
     rng = np.random.default_rng(FIRST_SEED)
-    gains, truth = rng.uniform(0.01, 1, (sensors, transmitters)).round(4), world.powers(rng, steps, transmitters, 40)
+    gains = rng.uniform(0.01, 1, (sensors, transmitters)).round(4)
+    truth = world.powers(rng, steps, transmitters, 40)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "observations.jsonl")
         path.write_bytes(msgspec.json.Encoder().encode_lines(observe(rng, gains, truth, noise=0.01)))
-        used, size_mb = run([*FEMTOWATCH, "sense", path]), path.stat().st_size / 1e6
+        used = run([*FEMTOWATCH, "sense", path])
+        size_mb = path.stat().st_size / 1e6
     count = sensors * steps
     return [f"{sensors}, {transmitters}", f"{count:,}", f"{size_mb:.0f}", f"{used.cpu_s:.1f}", rate(count, used.cpu_s)]
 
@@ -142,7 +148,9 @@ def main() -> None:
 
 
 def million_steps() -> None:
-    rng, estimator, errors = np.random.default_rng(FIRST_SEED), AdaptiveEstimator(), []
+    rng = np.random.default_rng(FIRST_SEED)
+    estimator = AdaptiveEstimator()
+    errors = []
     estimator.grow(20, 4)
     for truth in np.split(world.powers(rng, 1_000_000, 4, 40), 10):
         fits = np.array([estimator.step(step).power for step in world.gaussian_steps(rng, truth, 20)])

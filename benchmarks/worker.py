@@ -28,7 +28,8 @@ def worker(kafka: Kafka, reports: int) -> tuple[int, timing.Usage]:
 
 
 def peer(module: str, kafka: Kafka, reports: int, most: int = sys.maxsize) -> tuple[int, timing.Usage]:
-    reports, topic = min(reports, most), kafka.name(catalog.REPORTS)
+    reports = min(reports, most)
+    topic = kafka.name(catalog.REPORTS)
     return reports, timing.run([sys.executable, "-m", f"benchmarks.peers.{module}", kafka.address, topic, reports])
 
 
@@ -81,7 +82,8 @@ def main() -> None:
         for batch_size in BATCH_SIZES:
             with kafka_rig.topics(*place) as kafka:
                 results = race(kafka, messages, batch_size)
-                sizes, alarms = traffic(kafka, messages), kafka.read(catalog.ALARMS)
+                sizes = traffic(kafka, messages)
+                alarms = kafka.read(catalog.ALARMS)
             print_race(f"{len(messages):,} reports on Kafka, in producer batches of {batch_size}", results, fixed)
     timing.table("Traffic in the last of those runs", ["", "MB", "Of the input"], sizes)
     raised = sum(alarm["event"] == "raised" for alarm in alarms)

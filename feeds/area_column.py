@@ -25,17 +25,20 @@ def with_areas(own: Path | None, areas: Mapping[str, str]) -> str:
     sheet = cells.sheet(own) if own else None
     header, names = (list(sheet.written), list(sheet.names)) if sheet else (["cell"], ["cell"])
     if "area" not in names:
-        header, names = [*header, "area"], [*names, "area"]
+        header = [*header, "area"]
+        names = [*names, "area"]
     records = [fields for _, fields in sheet.records() if not sheet.is_header(fields)] if sheet else []
     rows = [(fields + [""] * len(header))[: len(header)] for fields in records]
-    cell, area = names.index("cell"), names.index("area")
+    cell = names.index("cell")
+    area = names.index("area")
     ids = [values.identifier(row[cell]) or "" for row in rows]
     for name in sorted(areas.keys() - set(ids)):
         rows.append([name if column == cell else "" for column in range(len(header))])
         ids.append(name)
     before = {name: values.identifier(row[area]) for name, row in zip(ids, rows, strict=True) if row[area]}
     if FORMER not in header and any(old and old != areas.get(name, old) for name, old in before.items()):
-        header, rows = [*header, FORMER], [[*row, row[area]] for row in rows]
+        header = [*header, FORMER]
+        rows = [[*row, row[area]] for row in rows]
     for name, row in zip(ids, rows, strict=True):
         row[area] = areas.get(name, row[area])
     text = io.StringIO(newline="")

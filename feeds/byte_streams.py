@@ -116,7 +116,9 @@ class Window(io.BufferedIOBase):
     """A stretch of a file as a file of its own. `read_at` takes an offset and a size."""
 
     def __init__(self, read_at: Callable[[int, int], bytes], offset: int, size: int) -> None:
-        self._read_at, self._offset, self.size = read_at, offset, size
+        self._read_at = read_at
+        self._offset = offset
+        self.size = size
         self._position = 0
 
     def part(self, offset: int, size: int) -> "Window":

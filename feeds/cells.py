@@ -57,7 +57,8 @@ class CellsFile:
         """Whether the inventory changed. A version that cannot be read raises InputError once, and changes nothing."""
         if self._path is None or (version := _version(self._path)) == self._version:
             return False
-        self._version, revision = version, inventory.revision
+        self._version = version
+        revision = inventory.revision
         cells = read(self._path, inventory.zone)
         inventory.update(dict.fromkeys(self._cells.keys() - cells.keys()) | cells)
         self._cells = cells

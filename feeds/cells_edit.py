@@ -39,7 +39,8 @@ def edit(path: Path, zone: tzinfo, names: Sequence[str], changes: Sequence[Chang
             close = "".join(f"; did you mean {one!r}?" for one in difflib.get_close_matches(unlisted[0], listed, 1))
             raise InputError(f"{path} does not list {unlisted[0]!r}{close or '.'} To add it, give --add")
         sheet = cells.sheet(path)
-        before, text = "".join(sheet.lines), _edited(sheet, names, unlisted, changes)
+        before = "".join(sheet.lines)
+        text = _edited(sheet, names, unlisted, changes)
         if text != before:
             _replace(path, (sheet.mark + text).encode(), zone)
         return text != before
@@ -49,11 +50,14 @@ def edit(path: Path, zone: tzinfo, names: Sequence[str], changes: Sequence[Chang
 
 def _edited(sheet: Sheet, names: Sequence[str], unlisted: list[str], changes: Sequence[Change]) -> str:
     new_columns = [change.column for change in changes if change.added and change.column not in sheet.names]
-    columns, lines, seen = [*sheet.names, *new_columns], list(sheet.lines), set[str]()
+    columns = [*sheet.names, *new_columns]
+    lines = list(sheet.lines)
+    seen = set[str]()
     header = sheet.lines[sheet.header_line - 1]
     newline = header[len(header.rstrip("\r\n")) :] or "\n"
     for place, fields in sheet.records():
-        is_header, cell = sheet.is_header(fields), dict(zip(columns, fields, strict=False)).get("cell", "")
+        is_header = sheet.is_header(fields)
+        cell = dict(zip(columns, fields, strict=False)).get("cell", "")
         if (cell := values.identifier(cell) or "") not in names and not new_columns:
             continue
         written, ending = _as_written("".join(lines[place]), sheet.separator)
@@ -71,7 +75,7 @@ def _edited(sheet: Sheet, names: Sequence[str], unlisted: list[str], changes: Se
     for cell in unlisted:
         written = [_quoted(cell, sheet.separator) if column == "cell" else "" for column in columns]
         _change(written, [], columns, changes, sheet.separator)
-        text += newline * (not text.endswith(("\n", "\r"))) + sheet.separator.join(written) + newline
+        text += ("" if text.endswith(("\n", "\r")) else newline) + sheet.separator.join(written) + newline
     return text
 
 
@@ -88,7 +92,8 @@ def _change(
 
 def _as_written(record: str, separator: str) -> tuple[list[str], str]:
     """A record's fields with their quotes and spaces, and its line ending."""
-    body, mark = record.rstrip("\r\n"), re.escape(separator)
+    body = record.rstrip("\r\n")
+    mark = re.escape(separator)
     return re.findall(f'( *"(?:[^"]|"")*"|[^{mark}]*){mark}', body + separator), record[len(body) :]
 
 

@@ -38,7 +38,8 @@ class Rows:
         self.line = line
         self.faults: dict[int, str] = {}  # by row
         self._decoder = decoder
-        self._cells, self._labels = NameTable(), NameTable()
+        self._cells = NameTable()
+        self._labels = NameTable()
         self.ts = np.zeros(len(line))
         self._repeat_s: NDArray[np.float64] | None = None  # of local times near a change of the clocks
         self.serving = self.phone = self.area = np.full(len(line), NONE, np.int32)
@@ -50,7 +51,8 @@ class Rows:
 
     def times(self, column: Field, plain_numbers: bool) -> NDArray[np.float64]:
         """With `plain_numbers`, a number is Unix time."""
-        found, rows = None, column.rows if isinstance(column, Column) else slice(None)
+        found = None
+        rows = column.rows if isinstance(column, Column) else slice(None)
         if isinstance(column, Column):
             found = time_columns.from_iso(column.texts, self._decoder.parse_time)
             if not found and plain_numbers and "E" not in "".join(column.texts):
@@ -62,7 +64,8 @@ class Rows:
             found = time_columns.from_unix(column)
         if not found:
             parsed = self._parsed_each(column := as_column(column), self._time, 0.0)
-            found, rows = (np.array(parsed, np.float64), repeats(parsed)), column.rows
+            found = (np.array(parsed, np.float64), repeats(parsed))
+            rows = column.rows
         self._repeat_s = None if found[1] is None else found[1][rows]
         return found[0][rows]
 
@@ -123,7 +126,8 @@ class Rows:
         labels = np.array([*self._labels.names(), None], object)
         phone = self._decoder.pseudonyms(labels.tolist())[self.phone[heads]]
         eci = self.eci[heads] if self.eci.any() else None
-        names, serving = self._cells.names(), self.serving[heads]
+        names = self._cells.names()
+        serving = self.serving[heads]
         repeat_s = None if self._repeat_s is None else self._repeat_s[heads]
         batch = self._decoder.from_columns(names, self.ts[heads], phone, serving, start, cell, level, eci, repeat_s)
         batch = each_cell_once(batch)
@@ -131,9 +135,11 @@ class Rows:
             self.faults |= dict.fromkeys(
                 heads[too_long].tolist(), f"more than {MAX_CELLS_PER_REPORT} cells in a report"
             )
-            batch, heads = batch.take(np.flatnonzero(~too_long)), heads[~too_long]
+            batch = batch.take(np.flatnonzero(~too_long))
+            heads = heads[~too_long]
         refused = [(int(self.line[row]), reason) for row, reason in self.faults.items()]
-        phones, areas = labels[self.phone[heads]].tolist(), labels[self.area[heads]].tolist()
+        phones = labels[self.phone[heads]].tolist()
+        areas = labels[self.area[heads]].tolist()
         return Piece(batch.compact(), refused=refused, phones=phones, areas=areas)
 
     def _entries(self, rows: NDArray[np.intp], first: NDArray[np.bool_]) -> tuple[Any, Indices, NDArray[np.float64]]:
@@ -170,7 +176,8 @@ class Rows:
 
     def _parsed_each(self, column: Column, parse: Callable[[str], Any], bad: Any) -> list[Any]:
         """Each distinct text's value. The rows of one that `parse` refuses get a fault."""
-        parsed, reasons = [], {}
+        parsed = []
+        reasons = {}
         for text in column.texts:
             try:
                 parsed.append(parse(text))

@@ -23,18 +23,21 @@ Split = tuple[dict[int, Field], NDArray[np.bool_], list[tuple[int, str]]]  # of 
 def pieces(blocks: Iterable[Lines], table: Table) -> Iterator[Piece]:
     """`blocks` start below the header."""
     splitter = _Splitter(table.layout)
-    numbers, lines = np.arange(0), list[bytes]()
+    numbers = np.arange(0)
+    lines = list[bytes]()
 
     def read(more: bool) -> Piece:
         nonlocal numbers, lines
         columns, fits, refused = splitter.split(numbers, lines)
         piece, unused = table.read(numbers[fits], columns, more)
         held = np.flatnonzero(fits)[unused]
-        numbers, lines = numbers[held], [lines[at] for at in held]
+        numbers = numbers[held]
+        lines = [lines[at] for at in held]
         return replace(piece, refused=sorted(refused + piece.refused))
 
     for block in blocks:
-        numbers, lines = np.append(numbers, block.first + np.arange(len(block))), [*lines, *block]
+        numbers = np.append(numbers, block.first + np.arange(len(block)))
+        lines = [*lines, *block]
         yield read(more=True)
     if lines:
         yield read(more=False)
@@ -42,7 +45,8 @@ def pieces(blocks: Iterable[Lines], table: Table) -> Iterator[Piece]:
 
 class _Splitter:
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._width = layout, len(layout.names)
+        self._layout = layout
+        self._width = len(layout.names)
         slots = [layout.own, layout.serving, *([] if layout.wide else layout.heard.values())]
         self._needed = 1 + max(column for slot in slots for column in slot.values())
 
@@ -66,7 +70,8 @@ class _Splitter:
 
     def _split_any(self, numbers: Numbers, lines: list[bytes]) -> Split:
         rows = self._parse([line.decode(errors="replace") if len(line) <= MAX_MESSAGE_BYTES else "" for line in lines])
-        refused, width = [], self._width
+        refused = []
+        width = self._width
         for at in [at for at, row in enumerate(rows) if len(row) != width]:
             if reason := self._misfit(rows[at], len(lines[at])):
                 refused.append((int(numbers[at]), reason))

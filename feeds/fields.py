@@ -12,7 +12,8 @@ from femtowatch.topics.names import NameTable
 
 WHITESPACE = " "  # as a separator: any run of blanks and control characters
 
-_BLANK, _NEWLINE = ord(WHITESPACE), ord("\n")
+_BLANK = ord(WHITESPACE)
+_NEWLINE = ord("\n")
 # No result depends on it. It keeps a file from being made of fields that collide.
 _MULTIPLIER = np.uint64(secrets.randbits(64) | 1)
 
@@ -55,7 +56,8 @@ def split(
 
 def column_at(text: NDArray[np.uint8], spans: NDArray[np.int32], count: int) -> Column:
     """The fields that begin and end where the first `count` of `spans` say."""
-    rows, slots = np.empty(count, np.int32), np.zeros(2 << count.bit_length(), np.int32)
+    rows = np.empty(count, np.int32)
+    slots = np.zeros(2 << count.bit_length(), np.int32)
     words = np.empty(len(text) + 1, np.uint8)
     size = _number(text, spans, _MULTIPLIER, slots, rows, words)
     return Column(words[:size].tobytes().decode(errors="replace").split("\n")[:-1], rows)
@@ -79,7 +81,8 @@ def _cut(
             if byte == row_end:
                 fits[row] = field == len(places)
                 kept += field == len(places)
-                row, field = row + 1, 0
+                row = row + 1
+                field = 0
     return kept
 
 
@@ -93,7 +96,8 @@ def _number(
     """
     distinct = size = 0
     for row in range(len(rows)):
-        begin, end = spans[row, 0], spans[row, 1]
+        begin = spans[row, 0]
+        end = spans[row, 1]
         digest = np.uint64(1)
         for at in range(begin, end):
             digest = (digest + text[at]) * multiplier
@@ -103,7 +107,8 @@ def _number(
         if slots[slot]:
             rows[row] = rows[slots[slot] - 1]
             continue
-        slots[slot], rows[row] = row + 1, distinct
+        slots[slot] = row + 1
+        rows[row] = distinct
         distinct += 1
         for at in range(begin, end):
             words[size + at - begin] = _BLANK if text[at] == _NEWLINE else text[at]

@@ -27,7 +27,8 @@ from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import SensorMessage
 from femtowatch.topics.times import zone_named
 
-NO_MEASUREMENT, NO_CELL_ID = "no measurement", "level with no cell id"
+NO_MEASUREMENT = "no measurement"
+NO_CELL_ID = "level with no cell id"
 NO_REPORT = "file with no report"
 
 _BLOCK_BYTES = 1 << 20
@@ -78,7 +79,9 @@ class Feed:
         self, paths: Paths, settings: FeedSettings, key: bytes = UNSTORED_KEY, lenient: bool = False, after: float = 0.0
     ) -> None:
         self._sources = sources.find(paths, leave_out=filter(None, [settings.cells]))
-        self._readers, self._lenient, self._after = Readers(settings, key), lenient, max(after, 0.0)
+        self._readers = Readers(settings, key)
+        self._lenient = lenient
+        self._after = max(after, 0.0)
         self._size = sum(source.size for source in self._sources)
         self._block_bytes = min(_BLOCK_BYTES, max(_MIN_BLOCK_BYTES, _ALL_BLOCKS_BYTES // (len(self._sources) or 1)))
         self._refusals: list[FileRefusal] = []
@@ -112,7 +115,9 @@ class Feed:
         return True
 
     def _chunks(self) -> Iterator[Chunk]:
-        dropped, skipped = Counter[str](), Counter[str]()  # as last told
+        # The counts as last told.
+        dropped = Counter[str]()
+        skipped = Counter[str]()
         for piece in self._merged(lambda piece: piece):
             dropped.update(levels := self._dropped() - dropped)
             skipped.update(others := self._readers.skipped - skipped)
@@ -130,18 +135,21 @@ class Feed:
 
     def _dropped(self) -> Counter[str]:
         """Levels so far, by reason."""
-        one, other = self._readers.decoder, self._readers.mro_decoder
+        one = self._readers.decoder
+        other = self._readers.mro_decoder
         return Counter({NO_MEASUREMENT: one.unmeasured + other.unmeasured, NO_CELL_ID: one.unnamed + other.unnamed})
 
     def _new_refusals(self) -> list[FileRefusal]:
-        refusals, self._refusals = self._refusals, []
+        refusals = self._refusals
+        self._refusals = []
         return refusals
 
     def _merged(self, shape: Callable[[Piece], merge.T]) -> Iterator[merge.T]:
         if len(self._sources) == 1:
             yield from map(shape, self._pieces(self._sources[0], self._after, _BLOCK_BYTES))
         else:
-            starts, spool = _starts(self._sources, self._readers.settings, self._after), Spool()
+            starts = _starts(self._sources, self._readers.settings, self._after)
+            spool = Spool()
             files = [
                 self._file(source, start, shape, spool) for source, start in zip(self._sources, starts, strict=True)
             ]
@@ -175,15 +183,18 @@ class Feed:
         except Unreadable as error:
             self._give_up(source, error)
             return
-        pieces, layout = self._checked(source, opened), opened.layout
+        pieces = self._checked(source, opened)
+        layout = opened.layout
         # JSON Lines and pipes are a record of arrival, and the watermark tells wrong clocks by that order.
         if opened.name == MRO or (layout and not source.live):
             pieces = _sorted(pieces, Sorter(rejoin=bool(layout and not layout.wide)))
         yield from map(as_scans, pieces) if layout and layout.of_scans else pieces
 
     def _checked(self, source: Source, opened: Opened) -> Iterator[Piece]:
-        guard, check = BadFeedGuard(), UnitCheck(self._readers.decoder, self._readers.settings.unit, source.name)
-        name, rows = opened.name, 0
+        guard = BadFeedGuard()
+        check = UnitCheck(self._readers.decoder, self._readers.settings.unit, source.name)
+        name = opened.name
+        rows = 0
         try:
             check.begin()
             for piece in opened.pieces:
@@ -191,13 +202,15 @@ class Feed:
                 reasons = [f"line {line}: {why}" for line, why in piece.refused]
                 _guarded(partial(guard.note, len(piece), reasons))
                 self._refusals += [FileRefusal(source.name, *refusal) for refusal in piece.refused]
-                self._rows, rows = self._rows + len(piece), rows + len(piece)
+                self._rows = self._rows + len(piece)
+                rows = rows + len(piece)
                 if piece or piece.refused:
                     yield piece
                 check.begin()
             self._judge(partial(check.end, last=True))
             _guarded(guard.finish)
-            self._readers.skipped[NO_REPORT] += not rows
+            if not rows:
+                self._readers.skipped[NO_REPORT] += 1
         except mro.NotPeriodic as kind:
             name = str(kind)
             self._other_kinds[name] += 1
@@ -218,10 +231,12 @@ class Feed:
         self.unusable.append(refusal)
 
     def _blocks(self, source: Source, size: int) -> Iterator[bytes]:
-        stream, counted = Stream(source), 0
+        stream = Stream(source)
+        counted = 0
         while block := stream.block(size):
             read = min(stream.stored_bytes_read, source.size)
-            self._bytes_read, counted = self._bytes_read + read - counted, read
+            self._bytes_read = self._bytes_read + read - counted
+            counted = read
             yield block
 
 

@@ -57,10 +57,12 @@ def _without_gaps(fields: dict[str, Any]) -> dict[str, Any]:
 def frame(data: Any, decoder: ReportDecoder, settings: FeedSettings) -> tuple[Layout, Iterator[Piece]]:
     """A refusal's line is the row's position, from 0."""
     if library_of(data) == "polars":
-        columns, convert = data.get_columns(), _from_polars
+        columns = data.get_columns()
+        convert = _from_polars
     else:
         levels = [data.index.get_level_values(name) for name in data.index.names if name and name not in data.columns]
-        columns, convert = [column.reset_index(drop=True) for _, column in data.items()], _from_pandas
+        columns = [column.reset_index(drop=True) for _, column in data.items()]
+        convert = _from_pandas
         columns += [level.to_series().reset_index(drop=True) for level in levels]
     table = Table(_layout([str(column.name) for column in columns], settings), decoder, settings)
 
@@ -70,7 +72,8 @@ def frame(data: Any, decoder: ReportDecoder, settings: FeedSettings) -> tuple[La
             end = min(reach + _BLOCK_ROWS, len(data))
             block = {used: columns[used][at:end] for used in table.layout.used}
             piece, done = _read(table, block, convert, range(at, end), more=end < len(data))
-            at, reach = at + done, end
+            at = at + done
+            reach = end
             yield piece
 
     return table.layout, pieces()
@@ -93,14 +96,17 @@ def parquet(blocks: Iterable[bytes], decoder: ReportDecoder, settings: FeedSetti
         raise Damaged(f"broken Parquet: {error}") from None
 
     def pieces() -> Iterator[Piece]:
-        names, at, held = {used: table.layout.names[used] for used in table.layout.used}, 1, list[Any]()
+        names = {used: table.layout.names[used] for used in table.layout.used}
+        at = 1
+        held = list[Any]()
         try:
             for batch in file.iter_batches(_BLOCK_ROWS, columns=list(names.values()), use_threads=False):
                 rows = pa.Table.from_batches([*held, batch])
                 block = {used: rows[name].combine_chunks() for used, name in names.items()}
                 more = at + len(rows) <= file.metadata.num_rows
                 piece, done = _read(table, block, _from_arrow, range(at, at + len(rows)), more)
-                at, held = at + done, rows.slice(done).to_batches()
+                at = at + done
+                held = rows.slice(done).to_batches()
                 yield piece
         except (pa.ArrowException, OSError, UnicodeDecodeError, KeyError) as error:
             raise Damaged(f"broken Parquet: {error}", at) from None

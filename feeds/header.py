@@ -115,7 +115,8 @@ def layout_of(line: str, given: Mapping[str, str]) -> Layout:
 
 def layout_of_names(names: list[str], given: Mapping[str, str], separator: str = ",") -> Layout:
     """`given` has the table's own header for some of our column names."""
-    layout, plain = Layout(separator, names), list(map(plain_name, names))
+    layout = Layout(separator, names)
+    plain = list(map(plain_name, names))
     claims, missing = _claims(names, plain, given)
     _drop_strays(claims, plain, bool(given))
     for (owner, role), found in sorted(claims.items(), key=lambda claim: min(claim[1])[1]):
@@ -130,7 +131,8 @@ def layout_of_names(names: list[str], given: Mapping[str, str], separator: str =
     if "ts" not in layout.own and "date" in layout.own:
         layout.own["ts"] = layout.own.pop("date")
     if (sensor := layout.own.pop("sensor", None)) is not None and not layout.serving:
-        layout.serving, layout.of_scans = {"cell": sensor}, True
+        layout.serving = {"cell": sensor}
+        layout.of_scans = True
     # Beside numbered neighbours, a plain `cell` or `rsrp` is the serving cell's.
     if len(layout.heard) > 1:
         layout.serving = layout.heard.pop(None, {}) | layout.serving

@@ -42,7 +42,8 @@ def number(
 ) -> int:
     """The number of `text[begin:end]`, which is added if it is new; FULL if there is no room for it."""
     slots, starts, stored = words
-    digest, size = np.uint64(1), end - begin
+    digest = np.uint64(1)
+    size = end - begin
     for at in range(0, size, STEP_BYTES):
         digest = ((digest ^ (digest >> np.uint64(32))) + _step(text, begin + at, size - at)) * multiplier
     slot = as_int64(((digest ^ (digest >> np.uint64(32))) * multiplier) >> np.uint64(33)) & (len(slots) - 1)
@@ -61,7 +62,9 @@ def number(
     for at in range(size):
         stored[starts[word] + at] = text[begin + at]
     stored[starts[word] + size] = ord("\n")
-    starts[word + 1], starts[-1], slots[slot] = starts[word] + size + 1, word + 1, word + 1
+    starts[word + 1] = starts[word] + size + 1
+    starts[-1] = word + 1
+    slots[slot] = word + 1
     return word
 
 

@@ -29,7 +29,9 @@ class _Table:
     """Ids as the scanner numbers them, and a value for each. A full table starts again, larger up to a limit."""
 
     def __init__(self, dtype: Any, capacity: int = _FIRST_WORDS) -> None:
-        self.words, self.values, self.known = Words(capacity), np.zeros(capacity + 1, dtype), 0
+        self.words = Words(capacity)
+        self.values = np.zeros(capacity + 1, dtype)
+        self.known = 0
         self.numbering = new_numbering()
 
     def renewed(self) -> "_Table":
@@ -37,7 +39,8 @@ class _Table:
 
     def learn(self, values_of: Any) -> None:
         if (count := len(self.words)) > self.known:
-            self.values[self.known : count], self.known = values_of(self.words.since(self.known)), count
+            self.values[self.known : count] = values_of(self.words.since(self.known))
+            self.known = count
 
 
 class ScanningDecoder(ReportDecoder):
@@ -45,7 +48,8 @@ class ScanningDecoder(ReportDecoder):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._cells, self._phones = _Table(object), _Table(np.uint64)
+        self._cells = _Table(object)
+        self._phones = _Table(np.uint64)
         self._rest = self._next_rest = 0  # a feed of another shape is tried less and less often
 
     def decode(self, payloads: Sequence[bytes | None]) -> tuple[ReportBatch, list[Refusal]]:
@@ -57,7 +61,8 @@ class ScanningDecoder(ReportDecoder):
             self._next_rest = 0
             return decoded
         else:
-            self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest + 1, _MAX_REST)
+            self._rest = self._next_rest
+            self._next_rest = min(2 * self._next_rest + 1, _MAX_REST)
         return super().decode(payloads)
 
     def _scanned(self, payloads: Sequence[Any]) -> tuple[ReportBatch, list[Refusal]] | None:
@@ -69,25 +74,31 @@ class ScanningDecoder(ReportDecoder):
         except (TypeError, UnicodeDecodeError):
             return None
         text = np.frombuffer(data, np.uint8)
-        reports, ts = np.empty((len(sizes), TS_END + 1), np.int64), np.empty(len(sizes))
-        cell, level = np.empty(len(data) // _MIN_LEVEL_BYTES + 1, np.int32), np.empty(len(data) // _MIN_LEVEL_BYTES + 1)
+        reports = np.empty((len(sizes), TS_END + 1), np.int64)
+        ts = np.empty(len(sizes))
+        cell = np.empty(len(data) // _MIN_LEVEL_BYTES + 1, np.int32)
+        level = np.empty(len(data) // _MIN_LEVEL_BYTES + 1)
         if (count := self._scan(text, sizes, reports, ts, cell, level)) <= 0:
             return None
-        reports, refusals = reports[:count], []
+        reports = reports[:count]
+        refusals = []
         if count < len(payloads):
             declined = np.delete(np.arange(len(payloads)), reports[:, PAYLOAD]).tolist()
             if (found := self.refusals_of_all([payloads[at] for at in declined])) is None:
                 return None
             refusals = [refusal._replace(index=at) for at, refusal in zip(declined, found, strict=True)]
-        start, serving = np.append(0, reports[:, LEVELS_END]), reports[:, SERVING].astype(np.int32)
-        cell, level = cell[: start[-1]].copy(), level[: start[-1]]
+        start = np.append(0, reports[:, LEVELS_END])
+        serving = reports[:, SERVING].astype(np.int32)
+        cell = cell[: start[-1]].copy()
+        level = level[: start[-1]]
         names, serving_count = self._names(serving, cell)
         times = self._scanned_times(text, reports, ts[:count])
         if not times or not PLACEHOLDER_IDS.isdisjoint(names[:serving_count]):
             return None
         self._phones.learn(self.pseudonyms)
         self._phones.values[json_scanner.NONE] = ANONYMOUS
-        phone, eci = self._phones.values[reports[:, PHONE]], reports[:, ECI].copy() if reports[:, ECI].any() else None
+        phone = self._phones.values[reports[:, PHONE]]
+        eci = reports[:, ECI].copy() if reports[:, ECI].any() else None
         return self.from_columns(names, times[0], phone, serving, start, cell, level, eci, times[1]), refusals
 
     def _scan(self, text: np.ndarray, sizes: np.ndarray, *columns: np.ndarray) -> int:
@@ -104,7 +115,8 @@ class ScanningDecoder(ReportDecoder):
     def _names(self, serving: np.ndarray, cell: np.ndarray) -> tuple[list[str], int]:
         """Renumbers the columns to the names that they use. The serving cells come first, and this many."""
         self._cells.learn(list)
-        local, used = np.zeros(self._cells.known, np.int32), np.empty(self._cells.known, np.int32)
+        local = np.zeros(self._cells.known, np.int32)
+        used = np.empty(self._cells.known, np.int32)
         serving_count = json_scanner.renumber(serving, local, used, 0)
         used = used[: json_scanner.renumber(cell, local, used, serving_count)]
         return NumberedNames(self._cells.values.take(used).tolist(), used, self._cells.numbering), serving_count

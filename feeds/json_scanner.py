@@ -11,7 +11,9 @@ from femtowatch.feeds.interning import FULL, number
 from femtowatch.processors.kernels.compiler import as_int64, entry, kernel
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
 
-DECLINED, CELLS_FULL, PHONES_FULL = -1, -2, -3
+DECLINED = -1
+CELLS_FULL = -2
+PHONES_FULL = -3
 NONE = -1
 # The columns of `reports`. A time that is a string has its place in the text; any other has 0 there.
 PAYLOAD, SERVING, PHONE, LEVELS_END, ECI, TS_BEGIN, TS_END = range(7)
@@ -46,7 +48,10 @@ def scan(
     count = begin = levels = 0
     for payload in range(len(sizes)):
         report = reports[count]
-        report[PAYLOAD], report[SERVING], report[PHONE], report[LEVELS_END] = payload, NONE, NONE, NONE
+        report[PAYLOAD] = payload
+        report[SERVING] = NONE
+        report[PHONE] = NONE
+        report[LEVELS_END] = NONE
         report[ECI] = report[TS_BEGIN] = report[TS_END] = 0
         ts[count] = np.nan
         if sizes[payload] <= _MAX_PAYLOAD_BYTES:
@@ -54,7 +59,8 @@ def scan(
             if at < DECLINED:
                 return at
             if at == begin + sizes[payload] and min(report[SERVING], report[LEVELS_END]) >= 0 and ts[count] >= 0:
-                count, levels = count + 1, report[LEVELS_END]
+                count = count + 1
+                levels = report[LEVELS_END]
         begin += sizes[payload] + 1
     return count
 
@@ -72,7 +78,8 @@ def _report(
     level: np.ndarray,
     levels: int,
 ) -> int:
-    at, mark = _past_blanks(text, at), _OPEN
+    at = _past_blanks(text, at)
+    mark = _OPEN
     while text[at] == mark:
         key_begin, key_end, at = _key(text, at + 1)
         if at < 0:
@@ -83,7 +90,8 @@ def _report(
                 return DECLINED
             at, report[LEVELS_END] = _levels(text, at, cells, multiplier, cell, level, levels)
         else:
-            begin, is_string = at, text[at] == _QUOTE
+            begin = at
+            is_string = text[at] == _QUOTE
             at, value, is_exact = _scalar(text, at)
             is_null = text[begin] == _NULL >> 24
             if at < 0:
@@ -111,7 +119,8 @@ def _report(
                 return DECLINED
         if at < 0:
             return at
-        at, mark = _past_blanks(text, at), _COMMA
+        at = _past_blanks(text, at)
+        mark = _COMMA
     return _past_blanks(text, at + 1) if mark == _COMMA and text[at] == _CLOSE else DECLINED
 
 
@@ -120,7 +129,8 @@ def _levels(
     text: np.ndarray, at: int, cells: Table, multiplier: np.uint64, cell: np.ndarray, level: np.ndarray, first: int
 ) -> tuple[int, int]:
     """An object from cell to level. Returns also where its entries end in `cell` and `level`."""
-    end, mark = first, _OPEN
+    end = first
+    mark = _OPEN
     if text[at] == _OPEN and text[_past_blanks(text, at + 1)] == _CLOSE:
         return _past_blanks(text, at + 1) + 1, end
     while text[at] == mark:
@@ -128,7 +138,8 @@ def _levels(
         if at < 0 or not 0 < key_end - key_begin <= MAX_ID_CHARS or end - first == MAX_CELLS_PER_REPORT:
             return DECLINED, end
         if text[at] == _NULL >> 24:
-            at, value = _literal(text, at), np.nan
+            at = _literal(text, at)
+            value = np.nan
         else:
             at, value, _ = _number(text, at)
         if at < 0:
@@ -139,8 +150,11 @@ def _levels(
         for other in range(first, end):
             if cell[np.uint64(other)] == name:
                 return DECLINED, end
-        cell[end], level[end] = name, value
-        at, mark, end = _past_blanks(text, at), _COMMA, end + 1
+        cell[end] = name
+        level[end] = value
+        at = _past_blanks(text, at)
+        mark = _COMMA
+        end = end + 1
     return at + 1 if mark == _COMMA and text[at] == _CLOSE else DECLINED, end
 
 
@@ -228,7 +242,8 @@ def _number(text: np.ndarray, at: int) -> tuple[int, float, bool]:
 def _digits(text: np.ndarray, at: int) -> tuple[int, int]:
     value = as_int64(0)
     while _ZERO <= _byte(text, at) <= _NINE:
-        value, at = value * 10 + (_byte(text, at) - _ZERO), at + 1
+        value = value * 10 + (_byte(text, at) - _ZERO)
+        at = at + 1
     return at, value
 
 

@@ -23,12 +23,14 @@ _DecodeSensors = Callable[[list[bytes]], tuple[list[SensorMessage], list[Refusal
 
 def pieces(blocks: Iterable[Lines], decoder: ReportDecoder, settings: FeedSettings) -> Iterator[Piece]:
     sensors = SensorDecoder(settings, decoder.parse_time)
-    mixed, decode_sensors = False, partial(sensors.decode, hour=RepeatedHour(decoder.repeated_hour.expected))
+    mixed = False
+    decode_sensors = partial(sensors.decode, hour=RepeatedHour(decoder.repeated_hour.expected))
     for block in blocks:
         lines: Sequence[bytes] = block
         numbers: Sequence[int] = range(block.first, block.first + len(block))
         if not block.sizes.all():
-            numbers, lines = list(compress(numbers, lines)), list(filter(None, lines))
+            numbers = list(compress(numbers, lines))
+            lines = list(filter(None, lines))
         if not lines:
             continue
         if isinstance(decoder, MappedDecoder):

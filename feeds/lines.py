@@ -38,13 +38,16 @@ class Lines(Sequence[bytes]):
 
 def line_blocks(blocks: Iterable[bytes]) -> Iterator[Lines]:
     """Of a line past the size limit, only enough is kept for its reader to refuse it."""
-    number, unfinished, after_return = 1, b"", False
+    number = 1
+    unfinished = b""
+    after_return = False
     for block in blocks:
         block, after_return = block.removeprefix(b"\n") if after_return else block, block.endswith(b"\r")
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if end := block.rfind(b"\n") + 1:
-            lines, unfinished = Lines(number, unfinished + memoryview(block)[:end]), b""
+            lines = Lines(number, unfinished + memoryview(block)[:end])
+            unfinished = b""
             number += len(lines)
             yield lines
         unfinished = (unfinished + block[end:])[: MAX_LINE_BYTES + 1]

@@ -34,7 +34,8 @@ _RUN_MESSAGES = 256
 _RUN_BYTES = 1 << 18
 _MAX_REMEMBERED = 100_000
 _NO_TEXT = (dict, list, bool, type(None))
-_NO_ID, _LONG_ID = -1, -2
+_NO_ID = -1
+_LONG_ID = -2
 _UNPARSED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, Undecodable)
 
 Found = defaultdict[str, list[Any]]  # by the mapping's field: values as written, or an array for each run
@@ -95,7 +96,8 @@ class MappedDecoder(ReportDecoder):
             step = max(_RUN_BYTES // longest, 1)
             for at in range(0, len(run), step):
                 part = run[at : at + step]
-                indices, messages = range(first + at, first + at + len(part)), None
+                indices = range(first + at, first + at + len(part))
+                messages = None
                 if longest <= MAX_LINE_BYTES and all(part):
                     with suppress(*_UNPARSED):
                         messages = list(map(self._parse, part))
@@ -118,13 +120,15 @@ class MappedDecoder(ReportDecoder):
         return list(parsed), list(parsed.values())
 
     def _find(self, indices: Sequence[int], messages: list[Any], refused: dict[int, Fault]) -> dict[str, Any]:
-        reports, counts = messages, None
+        reports = messages
+        counts = None
         if "reports" in self._paths:
             lists = self._paths["reports"].of(messages)
             if (only := _only(list, lists)) is not lists:
                 wrong = compress(indices, (type(one) is not list for one in lists))
                 refused |= dict.fromkeys(wrong, ("wrong_type", "the mapping's `reports` finds no list"))
-            reports, counts = list(chain.from_iterable(only)), list(map(len, only))
+            reports = list(chain.from_iterable(only))
+            counts = list(map(len, only))
 
         def column(field: str) -> list[Any]:
             path = self._paths[field]
@@ -145,8 +149,10 @@ class MappedDecoder(ReportDecoder):
         count = len(found["origin"])
         names, numbers = self._numbered(written_ids)
         numbers = numbers[np.concatenate(found["serving"] + found["cell"])]
-        serving, (ts, repeat_s) = numbers[:count], self._seconds(found["ts"])
-        heard, level = numbers[count:], np.concatenate(found["rsrp"])
+        serving = numbers[:count]
+        (ts, repeat_s) = self._seconds(found["ts"])
+        heard = numbers[count:]
+        level = np.concatenate(found["rsrp"])
         self.unnamed += int(np.count_nonzero(self.is_measured(level[heard == _NO_ID])))
         row, cell, level = _entries(found, serving, heard, level)
         phones, areas = (self._ids.each(found[f]) if found[f] else [None] * count for f in ("ue", "area"))
@@ -170,8 +176,11 @@ class MappedDecoder(ReportDecoder):
                 refused.setdefault(found["origin"][at], fault)
         if not good.all():
             self.origins = self.origins[good]
-            phones, areas = list(compress(phones, good)), list(compress(areas, good))
-            row, cell, level = row[good[row]], cell[good[row]], level[good[row]]
+            phones = list(compress(phones, good))
+            areas = list(compress(areas, good))
+            level = level[good[row]]
+            cell = cell[good[row]]
+            row = row[good[row]]
         start = np.concatenate(([0], np.bincount(row, minlength=count)[good].cumsum()))
         eci = _each_distinct(_eci, self._ids.each(found["eci"]))[good] if found["eci"] else None
         batch = self.from_columns(
@@ -189,7 +198,8 @@ class MappedDecoder(ReportDecoder):
 
     def _numbered(self, written: list[Any]) -> tuple[list[str], NDArray[np.int32]]:
         """The cells' names, and an index into them for each id."""
-        table, ids = NameTable(), self._ids.each(written)
+        table = NameTable()
+        ids = self._ids.each(written)
         lengths = np.array([len(name or "") for name in ids])
         numbers = np.where(lengths > 0, _LONG_ID, _NO_ID).astype(np.int32)
         fits = (lengths > 0) & (lengths <= MAX_ID_CHARS)
@@ -221,7 +231,8 @@ class _Ids(dict[Any, str | None]):
     def __missing__(self, written: str | int | None) -> str | None:
         if len(self) >= _MAX_REMEMBERED:
             self.clear()
-        text, name = "" if written is None else str(written), None
+        text = "" if written is None else str(written)
+        name = None
         with suppress(ValueError):
             name = values.identifier(text)
         if len(text) <= MAX_ID_CHARS:
@@ -233,8 +244,10 @@ def _entries(found: Found, serving: NDArray[np.int32], cell: NDArray[np.int32], 
     """The report, cell and level of each cell heard. The serving cell's own field comes first, and so counts."""
     listed = np.array(found["listed"])
     if found["serving_rsrp"]:
-        starts, listed = listed.cumsum() - listed, listed + 1
-        cell, level = np.insert(cell, starts, serving), np.insert(level, starts, np.concatenate(found["serving_rsrp"]))
+        starts = listed.cumsum() - listed
+        listed = listed + 1
+        cell = np.insert(cell, starts, serving)
+        level = np.insert(level, starts, np.concatenate(found["serving_rsrp"]))
     named = cell != _NO_ID
     return np.repeat(np.arange(len(listed)), listed)[named], cell[named], level[named]
 

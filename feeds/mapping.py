@@ -47,18 +47,22 @@ class StreamDecoder(_TopicDecoder):
 
     def __init__(self, settings: FeedSettings, key: bytes = UNSTORED_KEY, schemas: Schemas | None = None) -> None:
         super().__init__()
-        self._decoder, self._has_registry = plain_decoder(settings, key, schemas), schemas is not None
+        self._decoder = plain_decoder(settings, key, schemas)
+        self._has_registry = schemas is not None
         self._check = UnitCheck(self._decoder, settings.unit)
         self.areas: Sequence[str | None] = ()  # of the last batch's reports, if a mapping read them
         self.origins = np.empty(0, np.intp)  # the message of each: one may hold several, and be refused for some
 
     def decode(self, payloads: Sequence[bytes | None], arrived: float = 0.0) -> tuple[ReportBatch, list[Refusal]]:
         """`arrived` is the first record's timestamp, in Unix seconds."""
-        self._repeated_hour.expected, self._decoder.repeated_hour = arrived, self._repeated_hour
+        self._repeated_hour.expected = arrived
+        self._decoder.repeated_hour = self._repeated_hour
         self._check.begin()
         if isinstance(self._decoder, MappedDecoder):
             piece, refusals = self._decoder.piece(payloads)
-            batch, self.areas, self.origins = piece.reports, piece.areas, self._decoder.origins
+            batch = piece.reports
+            self.areas = piece.areas
+            self.origins = self._decoder.origins
         else:
             batch, refusals = self._decoder.decode(payloads)
             self.origins = np.arange(len(payloads))

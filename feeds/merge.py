@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 _MEDIAN_ROWS = 65
 _LEAP_S = 600.0
 _MAX_LOOKAHEAD_ROWS = 1 << 16  # to see whether a file comes back from a leap
-_FIRST_ROUND_ROWS, _ROUND_ROWS = 1024, 16_384  # rounds grow, so that the caller need not wait long for the first
+_FIRST_ROUND_ROWS = 1024
+_ROUND_ROWS = 16_384  # rounds grow, so that the caller need not wait long for the first
 # Rows of one time wait for each other, so that ties always fall in the files' order; but not without end.
 _MAX_TIED_ROWS = 1 << 20
 
@@ -50,7 +51,8 @@ class _File(Generic[T]):
         if self._parts is None:
             self._parts = self._open()
             self._next = next(self._parts, None)
-        part, self._next = self._next, None
+        part = self._next
+        self._next = None
         if part is None:
             return None
         following: list[T] = []
@@ -90,10 +92,12 @@ def by_time(files: Sequence[tuple[float, Callable[[], Iterator[T]]]]) -> Iterato
     waiting = [(start, rank, _File(start, parts)) for rank, (start, parts) in enumerate(files)]
     heapq.heapify(waiting)
     held: list[tuple[T, NDArray[np.float64], NDArray[np.int64]]] = []
-    left_over, round_rows = 0, _FIRST_ROUND_ROWS
+    left_over = 0
+    round_rows = _FIRST_ROUND_ROWS
     while waiting:
         # Reading as much as is held over keeps the sorting linear, however many files overlap.
-        wanted, round_rows = max(round_rows, left_over), min(2 * round_rows, _ROUND_ROWS)
+        wanted = max(round_rows, left_over)
+        round_rows = min(2 * round_rows, _ROUND_ROWS)
         while waiting and wanted > 0:
             _, rank, file = heapq.heappop(waiting)
             if pulled := file.pull():
@@ -104,7 +108,9 @@ def by_time(files: Sequence[tuple[float, Callable[[], Iterator[T]]]]) -> Iterato
         if not held:
             continue
         parts, all_keys, all_ranks = zip(*held, strict=True)
-        pool, keys, ranks = type(parts[0]).concatenate(parts), np.concatenate(all_keys), np.concatenate(all_ranks)
+        pool = type(parts[0]).concatenate(parts)
+        keys = np.concatenate(all_keys)
+        ranks = np.concatenate(all_ranks)
         order = np.lexsort((ranks, keys))
         horizon = waiting[0][0] if waiting else math.inf
         ready = int(np.searchsorted(keys[order], horizon, "right" if left_over > _MAX_TIED_ROWS else "left"))

@@ -21,7 +21,8 @@ from femtowatch.topics.decode import UNITS, ReportDecoder
 
 ROOT = "bulkPmMrDataFile"
 UNIT: Final = "nr-index"  # of the decoder: every LTE index is an NR index too, 16 higher
-MRS, MRE = "MRS file (statistics)", "MRE file (event-triggered reports)"
+MRS = "MRS file (statistics)"
+MRE = "MRE file (event-triggered reports)"
 EVENT_TRIGGERED = "event-triggered report"
 
 _TAGS = ("object", "smr", "v", "eNB", "gNB", "measurement", ROOT)
@@ -91,7 +92,8 @@ def first_times(head: bytes, decoder: ReportDecoder, count: int) -> list[float]:
 class _Reader:
     def __init__(self, decoder: ReportDecoder) -> None:
         self._decoder = decoder
-        self._rooted, self._site = False, ""
+        self._rooted = False
+        self._site = ""
         self._block: _Block | None = None
         self.periodic = self.events = 0
         self.has_bins = False
@@ -99,7 +101,8 @@ class _Reader:
     def read(self, tags: Tags) -> Iterator[Piece]:
         if not self._rooted and tags.name[0] != _ROOT:
             raise Unreadable(f"XML, but not MRO: its root is not {ROOT}", int(tags.line[0]))
-        self._rooted, begin = True, 0
+        self._rooted = True
+        begin = 0
         for end in [*np.flatnonzero((tags.name == _SMR) | (tags.name > _ROW)).tolist(), len(tags.name)]:
             if self._block and (tags.name[begin:end] == _OBJECT).any():
                 yield self._piece(self._block, tags.take(slice(begin, end)))
@@ -121,7 +124,8 @@ class _Reader:
     def _piece(self, block: _Block, tags: Tags) -> Piece:
         is_object = tags.name == _OBJECT
         owner = np.cumsum(is_object) - 1
-        is_row, objects = (tags.name == _ROW) & (owner >= 0), tags.take(is_object)
+        is_row = (tags.name == _ROW) & (owner >= 0)
+        objects = tags.take(is_object)
         columns, fits = split(tags.take(is_row).texts(), b"\0", WHITESPACE, block.width, block.wanted)
         cell, zte_cell, time, event, *phone = objects.attributes(_codes(_ATTRIBUTES + block.technology.phone))
         is_event = np.array([bool(_EVENT.match(text)) for text in event.texts])[event.rows]
@@ -131,7 +135,8 @@ class _Reader:
         owner = owner[is_row]
         broken = np.isin(np.arange(len(is_event)), owner[~fits]) & ~is_event
         used = np.flatnonzero(~(broken | is_event)[owner[fits]])
-        owner, columns = owner[fits][used], [column.take(used) for column in columns]
+        owner = owner[fits][used]
+        columns = [column.take(used) for column in columns]
         rows = Rows(objects.line[owner], self._decoder)
         rows.ts = rows.times(time.take(owner), plain_numbers=False)
         rows.phone = rows.labels(_connections(phone).take(owner))
@@ -197,7 +202,8 @@ def _as_nr_index(index: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
 
 def _eci(site: str, written: str, technology: _Technology) -> int:
     """From an ECI or NCI, a cell's number within its site, or `[MCC-MNC-]site-cell`. Other ids get a number too."""
-    parts, per_site = written.partition(":")[0].split("-"), technology.cells_per_site
+    parts = written.partition(":")[0].split("-")
+    per_site = technology.cells_per_site
     if len(parts) == 1 and parts[0].isdecimal() and len(parts[0]) <= 18 and int(parts[0]) >= per_site:
         return int(parts[0])
     named_site, cell = [site, *parts][-2:]

@@ -71,17 +71,21 @@ def sensor_key(message: SensorMessage, inventory: Inventory) -> bytes:
 
 
 def report_messages(piece: Piece, inventory: Inventory, verbatim: bool = False) -> list[Message]:
-    batch, phones, areas = piece.reports, piece.phones, piece.areas
+    batch = piece.reports
+    phones = piece.phones
+    areas = piece.areas
     if piece.lines and not verbatim:
         senders = list(map(_sender, piece.lines))
-        phones, areas = [sender.ue for sender in senders], [sender.area for sender in senders]
+        phones = [sender.ue for sender in senders]
+        areas = [sender.area for sender in senders]
     payloads = piece.lines if verbatim and piece.lines else _encoded(batch, phones, areas)
     return list(zip(batch.ts.tolist(), repeat("reports"), report_keys(piece, inventory), payloads))
 
 
 def report_keys(piece: Piece, inventory: Inventory) -> list[bytes]:
     """The area, from the report or the inventory, and otherwise the serving cell."""
-    keys, areas = _keys(piece.reports, inventory), piece.areas
+    keys = _keys(piece.reports, inventory)
+    areas = piece.areas
     if b'"area"' in b"".join(piece.lines):
         areas = [sender.area for sender in map(_sender, piece.lines)]
     return [area.encode() if area else key for area, key in zip(areas, keys, strict=True)] if any(areas) else keys

@@ -78,7 +78,8 @@ class _Plain:
     """A chain of keys and indices."""
 
     def __init__(self, steps: list[Step], start: Shape) -> None:
-        self.shape, self._steps = start, []
+        self.shape = start
+        self._steps = []
         for step in steps:
             self._steps.append((self.shape, step))
             self.shape = self.shape.child(step)

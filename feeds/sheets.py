@@ -32,8 +32,9 @@ class Sheet:
     """
 
     def __init__(self, path: Path, choices: Sequence[Mapping[str, str]], needed: tuple[str, ...]) -> None:
-        self.path, text = path, _text(path)
-        self.mark = _BYTE_ORDER_MARK * text.startswith(_BYTE_ORDER_MARK)
+        self.path = path
+        text = _text(path)
+        self.mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
         self.lines = list(io.StringIO(text.removeprefix(self.mark), newline=""))
         for self.header_line, line in enumerate(self.lines[:MAX_TITLE_LINES], 1):  # noqa: B020
             for (self.separator, self.written), self._columns in product(splittings(line.rstrip("\r\n")), choices):

@@ -43,7 +43,8 @@ class _Reports:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        phones, areas = np.concatenate([part.phones for part in parts]), np.concatenate([part.areas for part in parts])
+        phones = np.concatenate([part.phones for part in parts])
+        areas = np.concatenate([part.areas for part in parts])
         return cls(ReportBatch.concatenate([part.batch for part in parts]), phones, areas)
 
 
@@ -86,7 +87,9 @@ class Sorter:
             self._runs.append((float(run.times[0]), partial(iter, self._spool.keep(_cut(run)))))
 
     def _next_run(self) -> _Reports:
-        run, self._held, self._rows = _Reports.concatenate(self._held), [], 0
+        run = _Reports.concatenate(self._held)
+        self._held = []
+        self._rows = 0
         steps = np.diff(run.times)
         if self._backwards is None:
             self._backwards = bool((steps < 0).any() and not (steps > 0).any())
@@ -132,7 +135,8 @@ def _rejoined(part: _Reports) -> _Reports:
     head[rows] = rows[begins][np.cumsum(begins) - 1]
     heads, whole = _joined(batch, head)
     # With no phone id, only a cell that is listed twice shows that there were several reports.
-    listed, distinct = np.diff(whole.start), np.diff(without_repeats(whole).start)
+    listed = np.diff(whole.start)
+    distinct = np.diff(without_repeats(whole).start)
     several = ((whole.phone == ANONYMOUS) & (distinct < listed)) | (distinct > MAX_CELLS_PER_REPORT)
     if several.any():
         heads, whole = _joined(batch, np.where(np.isin(head, heads[several]), own, head))

@@ -43,7 +43,9 @@ class _Member(NamedTuple):
 
 def find(paths: Iterable[str | Path | Source], leave_out: Iterable[str | Path] = ()) -> list[Source]:
     """The sources that `paths` name, each once, in the order given and by name within a folder or archive."""
-    sources, seen, spool = list[Source](), {Path(path).resolve() for path in leave_out}, Spool()
+    sources = list[Source]()
+    seen = {Path(path).resolve() for path in leave_out}
+    spool = Spool()
     for path in (given if isinstance(given, Source) else Path(given) for given in paths):
         if isinstance(path, Source):
             sources.append(path)
@@ -111,7 +113,8 @@ def _unpacked(source: Source, spool: Spool, depth: int = 0) -> Iterator[Source]:
         fault = fault or Damaged(f"cannot be read to its end: {error}")
     total = sum(member.size + 1 for member in members)
     for member in sorted(members, key=lambda member: member.name):
-        share, name = (member.size + 1) / total, f"{source.name}/{member.name.removeprefix('./')}"
+        share = (member.size + 1) / total
+        name = f"{source.name}/{member.name.removeprefix('./')}"
         allowed = share * source.allowed_bytes(source.size) + 1
         yield from _unpacked(Source(name, member.open, int(share * source.size), allowed), spool, depth + 1)
     if fault or not members:
@@ -123,7 +126,9 @@ def _seekable(source: Source, spool: Spool) -> tuple[Window, Damaged | None]:
     stored: Any = source.open_stored()
     if isinstance(stored, Window) and stored.part(0, len(GZIP)).read() != GZIP:
         return stored, None
-    stream, offset, fault = Stream(source), spool.size, None
+    stream = Stream(source)
+    offset = spool.size
+    fault = None
     try:
         while block := stream.block(_COPY_BYTES):
             spool.append(block)

@@ -30,7 +30,9 @@ class Table:
     """Reads one table, a block of rows at a time."""
 
     def __init__(self, layout: Layout, decoder: ReportDecoder, settings: FeedSettings) -> None:
-        self.layout, self._decoder, self._plain_times = layout, decoder, not settings.time_format
+        self.layout = layout
+        self._decoder = decoder
+        self._plain_times = not settings.time_format
         self._begun = False
 
     def read(self, numbers: Numbers, columns: Columns, more: bool) -> tuple[Piece, NDArray[np.intp]]:
@@ -46,7 +48,8 @@ class Table:
                 reason = "is this time a spreadsheet's day number? Say --time-format spreadsheet, or else unix"
                 raise Unreadable(reason, int(rows.line[good[0]]))
         if report is not None:
-            first, held = np.diff(report[good], prepend=-1) != 0, np.flatnonzero(report == report[-1:])
+            first = np.diff(report[good], prepend=-1) != 0
+            held = np.flatnonzero(report == report[-1:])
         else:
             first = np.ones(len(good), np.bool_) if self.layout.wide else _firsts(rows, good)
             held = good[len(good) - 1 - int(np.argmax(first[::-1])) :] if len(good) else good
@@ -69,7 +72,8 @@ class Table:
     def _forget_fillers(self, rows: Rows, columns: Columns) -> None:
         """An empty row, or the header again where files were joined, is no fault."""
         if rows.faults:
-            texts, ts = {at: as_column(column) for at, column in columns.items()}, self.layout.own["ts"]
+            texts = {at: as_column(column) for at, column in columns.items()}
+            ts = self.layout.own["ts"]
             for row in list(rows.faults):
                 is_header = texts[ts].text(row).strip("\ufeff ") == self.layout.names[ts].strip()
                 if is_header or not any(column.text(row).strip() for column in texts.values()):
@@ -77,7 +81,8 @@ class Table:
 
     def _rows(self, numbers: Numbers, columns: Columns) -> tuple[Rows, NDArray[np.intp] | None]:
         """With the number of each row's report, where the rows do not name their serving cell."""
-        layout, rows = self.layout, Rows(numbers, self._decoder)
+        layout = self.layout
+        rows = Rows(numbers, self._decoder)
         rows.ts = rows.times(self._times(columns), self._plain_times)
         own = {role: as_column(columns[column]) for role, column in layout.own.items() if role != "ts"}
         rows.phone = rows.labels(own["ue"]) if "ue" in own else rows.phone
@@ -109,7 +114,8 @@ class Table:
         )
 
     def _heard(self, rows: Rows, columns: Columns, slot: Slot, by_pci: bool) -> tuple[Indices, NDArray[np.float64]]:
-        cells, levels = self._cells(rows, columns, slot, by_pci), rows.levels(columns[slot["rsrp"]])
+        cells = self._cells(rows, columns, slot, by_pci)
+        levels = rows.levels(columns[slot["rsrp"]])
         if "technology" not in slot:
             return cells, levels
         older = _is_among(as_column(columns[slot["technology"]]), _OLDER_TECHNOLOGIES)
@@ -142,13 +148,15 @@ def _serve_by_flags(rows: Rows, is_serving: Column, group: Column | None) -> NDA
     sound = np.delete(np.arange(len(rows.line)), list(rows.faults))  # so that an empty row divides no report
     first = np.zeros(len(rows.line), np.bool_)
     first[sound] = _changes(rows.phone[sound], (rows.ts if group is None else group.rows)[sound])
-    report, flagged = np.cumsum(first, dtype=np.intp), sound[_is_among(is_serving, _TRUE)[sound]]
+    report = np.cumsum(first, dtype=np.intp)
+    flagged = sound[_is_among(is_serving, _TRUE)[sound]]
     lead = np.full(len(report) + 1, NONE)
     served, place = np.unique(report[flagged], return_index=True)
     lead[served] = flagged[place]
     lead = lead[report]
     rows.serving = np.where(lead == NONE, NONE, rows.heard[0][0][lead])
-    rows.eci, rows.ts = rows.eci[lead], rows.ts[lead]
+    rows.eci = rows.eci[lead]
+    rows.ts = rows.ts[lead]
     return report
 
 

@@ -45,7 +45,8 @@ class TicketsFile:
     """Times that name no zone are in `zone`. Raises InputError at once if the file has no ticket."""
 
     def __init__(self, path: Path, zone: str) -> None:
-        self._path, self._zone = path, zone_named(zone)
+        self._path = path
+        self._zone = zone_named(zone)
         self._parsers = [values.time_parser(FeedSettings(zone=zone, time_format=how)) for how in (None, "spreadsheet")]
         rows = list(_sheet(path).rows())
         readings = [self._read(rows, day_first) for day_first in (True, False)]

@@ -72,15 +72,20 @@ def pieces(blocks: Iterable[bytes], parse_time: TimeParser) -> Iterator[Piece]:
 
 def _parameters(blocks: Iterable[bytes]) -> Iterator[list[tuple[int, bytes, str, str]]]:
     """For each block: the line, service, name and value of each parameter that a scan needs."""
-    text, line, source = b"", 1, iter(blocks)
+    text = b""
+    line = 1
+    source = iter(blocks)
     while True:
         block = next(source, None)
-        text, parameters, at = text + (block or b""), [], 0
+        text = text + (block or b"")
+        parameters = []
+        at = 0
         whole = len(text) if block is None else max(len(text) - _MAX_PARAMETER_BYTES, 0)
         for match in _PARAMETER.finditer(text):
             if match.start() >= whole:
                 break
-            line, at = line + text.count(b"\n", at, match.start()), match.start()
+            line = line + text.count(b"\n", at, match.start())
+            at = match.start()
             value = (match[3] or match[4] or match[5] or b"").decode(errors="replace")
             parameters.append((line, match[1], match[2].decode().lower(), value.strip()))
         text, line = text[whole:], line + text.count(b"\n", at, whole)
@@ -90,7 +95,8 @@ def _parameters(blocks: Iterable[bytes]) -> Iterator[list[tuple[int, bytes, str,
 
 
 def _piece(dumps: list[_Dump], parse_time: TimeParser) -> Piece:
-    scans, refused = list[SensorMessage](), []
+    scans = list[SensorMessage]()
+    refused = []
     for dump in dumps:
         try:
             scans.append(_scan(dump.parameters, parse_time))

@@ -10,7 +10,9 @@ class UnitCheck:
     """Judges the levels that a decoder meets between each `begin` and `end`."""
 
     def __init__(self, decoder: ReportDecoder, unit: str | None, where: str = "the feed") -> None:
-        self._decoder, self._unit, self._where = decoder, unit, where
+        self._decoder = decoder
+        self._unit = unit
+        self._where = where
         self._levels = self._unmeasured = self._index_like = 0
 
     def begin(self) -> None:

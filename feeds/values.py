@@ -72,7 +72,8 @@ def level(text: str) -> float:
 
 def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
     """Raises ValueError, with a reason that does not quote the text, for what is no time."""
-    zone, time_format = times.zone_named(settings.zone), settings.time_format
+    zone = times.zone_named(settings.zone)
+    time_format = settings.time_format
 
     def formatted(value: float | str) -> float:
         try:

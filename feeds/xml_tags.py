@@ -84,14 +84,20 @@ def read(blocks: Iterable[bytes], codes: NDArray[np.int64], whole: int) -> Itera
             raise Unreadable("XML entities and DTDs are refused", checker.CurrentLineNumber)
 
     checker.StartDoctypeDeclHandler = refuse_dtd
-    unread, passed, depth, line = bytearray(), 0, 0, 1
+    unread = bytearray()
+    passed = 0
+    depth = 0
+    line = 1
     for block in chain(blocks, [b""]):
         unread = unread + block
-        text, written = np.frombuffer(unread, np.uint8), np.frombuffer(bytearray(unread), np.uint8)
-        found, damage = np.empty((len(unread) // len("<>") + 1, _PLAIN_END + 1), np.int32), None
+        text = np.frombuffer(unread, np.uint8)
+        written = np.frombuffer(bytearray(unread), np.uint8)
+        found = np.empty((len(unread) // len("<>") + 1, _PLAIN_END + 1), np.int32)
+        damage = None
         count, size, *after, deepest = _scan(text, codes, whole, depth, line, found, _SCRATCH.copy())
         plain = found[:count][found[:count, _PLAIN_END] > 0]
-        begins, ends = np.append(0, plain[:, _PLAIN_END]), np.append(plain[:, _BEGIN], size if block else len(text))
+        begins = np.append(0, plain[:, _PLAIN_END])
+        ends = np.append(plain[:, _BEGIN], size if block else len(text))
         checked = _joined(written, begins, ends, _BLANK)[:-1]
         try:
             checker.Parse(checked.data, not block)
@@ -107,7 +113,8 @@ def read(blocks: Iterable[bytes], codes: NDArray[np.int64], whole: int) -> Itera
             yield Tags(text, found[:count])
         if damage:
             raise damage
-        unread, passed = unread[size:], passed + len(checked)
+        unread = unread[size:]
+        passed = passed + len(checked)
         if len(unread) > MAX_OBJECT_BYTES:
             raise Damaged(f"an object of more than {MAX_OBJECT_BYTES >> 20} MB", line)
 
@@ -149,9 +156,12 @@ def _scan(
             while text[name_end] > _BLANK and text[name_end] != _SLASH and text[name_end] != _CLOSE:
                 name_end += 1
             name = _place(codes, _code(text, at + 1, name_end))
-            found[count, _NAME], found[count, _LINE], found[count, _ATTRIBUTES] = name, line, name_end
+            found[count, _NAME] = name
+            found[count, _LINE] = line
+            found[count, _ATTRIBUTES] = name_end
             found[count, _TEXT] = found[count, _END] = end
-            found[count, _BEGIN], found[count, _PLAIN_END] = at, 0
+            found[count, _BEGIN] = at
+            found[count, _PLAIN_END] = 0
             count += 1
             has_text = text[end - 2] != _SLASH
             if has_text:
@@ -164,7 +174,8 @@ def _scan(
             line += text[np.uint64(at)] == _NEWLINE
             at += 1
         if depth < unit_depth or not unit_depth:
-            unit_depth, done = 0, (count, at, depth, line)
+            unit_depth = 0
+            done = (count, at, depth, line)
     return done[0], done[1], done[2], done[3], deepest
 
 
@@ -174,7 +185,8 @@ def _end_of_plain_element(text: np.ndarray, at: int, scratch: np.ndarray) -> int
 
     It has attributes in double quotes, and children with neither attributes nor children. `scratch` is any room.
     """
-    name, attributes = at + 1, 0
+    name = at + 1
+    attributes = 0
     at = name_end = _past(text, name, _NAME_BYTE)
     if not _is(text, name, _LETTER):
         return 0
@@ -183,7 +195,8 @@ def _end_of_plain_element(text: np.ndarray, at: int, scratch: np.ndarray) -> int
         scratch[attributes] = _code(text, at + 1, equals)
         if _place(scratch, scratch[attributes]) < attributes:  # the same attribute twice
             return 0
-        at, attributes = _past(text, equals + 2, _TEXT_BYTE) + 1, attributes + 1
+        at = _past(text, equals + 2, _TEXT_BYTE) + 1
+        attributes = attributes + 1
         if _at(text, equals) != _EQUALS or _at(text, equals + 1) != _QUOTE or _at(text, at - 1) != _QUOTE:
             return 0
     while at and _at(text, at) == _CLOSE:
@@ -230,7 +243,8 @@ def _end_of_markup(text: np.ndarray, begin: int) -> int:
     """One past the `>` that ends the tag, comment, instruction or CDATA section at `begin`; -1 if it is yet to come."""
     if begin + 2 >= len(text):
         return -1
-    second, third = text[begin + 1], text[begin + 2]
+    second = text[begin + 1]
+    third = text[begin + 2]
     if second == _QUERY or (second == _BANG and third in (_DASH, _BRACKET)):
         mark = _QUERY if second == _QUERY else _DASH if third == _DASH else _END_BRACKET
         for at in range(begin + (3 if second == _QUERY else 6), len(text)):
@@ -289,8 +303,10 @@ def _find_attributes(text: np.ndarray, found: np.ndarray, codes: np.ndarray, spa
                 end = _end_of_quote(text, at)
                 place = _place(codes, _code(text, name_begin, name_end))
                 if place >= 0:
-                    spans[place, tag, 0], spans[place, tag, 1] = at + 1, end
-                at, name_begin = end, end + 1
+                    spans[place, tag, 0] = at + 1
+                    spans[place, tag, 1] = end
+                at = end
+                name_begin = end + 1
             at += 1
 
 
@@ -305,7 +321,8 @@ def _joined(text: NDArray[np.uint8], begins: NDArray, ends: NDArray, mark: int) 
 def _join(text: np.ndarray, begins: np.ndarray, ends: np.ndarray, joined: np.ndarray) -> None:
     size = 0
     for stretch in range(len(begins)):
-        source, target = text[begins[stretch] : ends[stretch]], joined[size:]
+        source = text[begins[stretch] : ends[stretch]]
+        target = joined[size:]
         for at in range(len(source)):
             target[at] = source[at]
         size += len(source) + 1

@@ -43,7 +43,8 @@ class HeardTogether:
         report = np.repeat(np.arange(len(batch)), np.diff(batch.start))
         others = np.flatnonzero(batch.cell != batch.serving[report])
         others = others[np.lexsort((-batch.rsrp_dbm[others], report[others]))]
-        report, serving = report[others], number[batch.serving]
+        report = report[others]
+        serving = number[batch.serving]
         rank = 1.0 + np.arange(len(others)) - np.searchsorted(report, report)
         self._waiting += [
             (np.ones(len(batch)), serving, serving),
@@ -60,17 +61,21 @@ class HeardTogether:
         return counts.diagonal(), sparse.csr_array(upper + upper.T)
 
     def _sum(self) -> sparse.csr_array:
-        summed, size = self._summed, len(self.names)
+        summed = self._summed
+        size = len(self.names)
         weights, rows, columns = map(np.concatenate, zip((summed.data, *summed.coords), *self._waiting, strict=True))
         counts = sparse.csr_array((weights, (rows, columns)), shape=(size, size))
-        self._summed, self._waiting, self._waiting_entries = counts.tocoo(), [], 0
+        self._summed = counts.tocoo()
+        self._waiting = []
+        self._waiting_entries = 0
         return counts
 
 
 def derive(served: NDArray[np.float64], edges: sparse.csr_array, partitions: int) -> tuple[Numbers, list[int]]:
     """The area of each cell, and the partition of each area."""
     home = _cut(served, edges, partitions)
-    area, homes = np.zeros(len(served), np.int64), list[int]()
+    area = np.zeros(len(served), np.int64)
+    homes = list[int]()
     for partition in np.unique(home).tolist():
         cells = np.flatnonzero(home == partition)
         parts = _cut(np.ones(len(cells)), edges[cells][:, cells], math.ceil(len(cells) / AREA_CELLS))

@@ -50,7 +50,8 @@ class OpenProblems:
 
     def news(self) -> list[Event]:
         """The notices since the last call."""
-        news, self._news = self._news, []
+        news = self._news
+        self._news = []
         return news
 
     def snapshot(self) -> State:

@@ -74,7 +74,9 @@ class Habits:
         ledger.clock += by_s
         ledger.expected = {name: (due + by_s, alarm) for name, (due, alarm) in ledger.expected.items()}
         for spell in (*ledger.open.values(), *(spell for spells in ledger.past.values() for spell in spells)):
-            spell.heard, spell.raised, spell.cleared = spell.heard + by_s, spell.raised + by_s, spell.cleared + by_s
+            spell.heard = spell.heard + by_s
+            spell.raised = spell.raised + by_s
+            spell.cleared = spell.cleared + by_s
 
     def snapshot(self) -> State:
         """Empty until the first alarm."""
@@ -85,7 +87,8 @@ class Habits:
         self._ledger = msgspec.json.decode(state["ledger"].tobytes(), type=_Ledger) if state else _Ledger()
 
     def _raised(self, alarm: Event) -> Event:
-        ledger, now = self._ledger, alarm["ts"]
+        ledger = self._ledger
+        now = alarm["ts"]
         heard = max(alarm.get("last_heard") or now, now - _LONGEST_DOUBT_S)
         spell = ledger.open[alarm["id"]] = _Spell(alarm["kind"], heard, now)
         if (back := _usual_end(spell, ledger.past.get(alarm["cell"], []))) is None:
@@ -96,7 +99,8 @@ class Habits:
         return alarm | marks
 
     def _cleared(self, alarm: Event) -> Event:
-        ledger, now = self._ledger, alarm["ts"]
+        ledger = self._ledger
+        now = alarm["ts"]
         ledger.expected.pop(alarm["id"], None)
         if spell := ledger.open.pop(alarm["id"], None):
             spell.cleared = now
@@ -110,7 +114,8 @@ class Habits:
         ledger = self._ledger
         if not len(stamps):
             return
-        clock, ledger.clock = ledger.clock, float(stamps[-1])
+        clock = ledger.clock
+        ledger.clock = float(stamps[-1])
         if not ledger.expected:
             return
         resumed = stamps[np.diff(stamps, prepend=clock) > _STALL_S].tolist()

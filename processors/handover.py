@@ -88,20 +88,24 @@ class _Vetting:
 
     def __init__(self, move: _Move, merged: Triggers, sources: list[str]) -> None:
         self.given_up: set[tuple[str, str, float]] = set()
-        self._move, self._merged, self._sources = move, merged, sources
+        self._move = move
+        self._merged = merged
+        self._sources = sources
         self._followed_at = move.followed_at or {}
         self._kept = np.ones(len(merged), bool)
         self._withdrawals: list[tuple[int, int]] = []  # a row, and a source that withdraws its cell there
 
     def vetted(self) -> Triggers:
-        rows, moved_from = self._merged.rows, self._first_moved_row()
+        rows = self._merged.rows
+        moved_from = self._first_moved_row()
         self._kept &= (rows["kind"] != Kind.SERVED) | (rows["observed"] != 0) | (rows["stamp"] >= self._settled_at)
         looked_at = rows["kind"] == Kind.DEGRADED
         if self._followed_at:
             alarmed = [number for number, name in enumerate(self._merged.names) if name in self._followed_at]
             looked_at |= (rows["kind"] == Kind.HEARD) & np.isin(rows["cell"], alarmed)
         for at in np.flatnonzero(looked_at).tolist():
-            row, cell = rows[at], self._merged.names[rows[at]["cell"]]
+            row = rows[at]
+            cell = self._merged.names[rows[at]["cell"]]
             if row["kind"] == Kind.HEARD:
                 self._heard(at, cell, float(row["stamp"]))
             elif row["value"]:
@@ -134,7 +138,8 @@ class _Vetting:
 
     def _withdrawn(self, at: int, cell: str, row: np.void, moved: bool) -> None:
         """A source that had half the evidence of any other has the cell, and settles it for the older runs."""
-        move, runs = self._move, self._move.runs.get(cell, {})
+        move = self._move
+        runs = self._move.runs.get(cell, {})
         own = runs.pop(self._sources[row["source"]], None)
         is_settled = moved and move.recovered_at.get(cell, -math.inf) >= self._settled_at
         if own and not is_settled and all(2 * own.peak_nats >= run.peak_nats for run in runs.values()):
@@ -161,12 +166,11 @@ class _Vetting:
         if not self._withdrawals:
             return self._merged if self._kept.all() else self._merged[self._kept]
         causes, sources = np.array(self._withdrawals).T
-        rows, added = self._merged.rows, np.zeros(len(causes), ROW)
+        rows = self._merged.rows
+        added = np.zeros(len(causes), ROW)
         added["stamp"] = added["ts"] = rows["stamp"][causes]
-        added["cell"], added["fap"], added["kind"], added["source"] = (
-            rows["cell"][causes],
-            NO_CELL,
-            Kind.DEGRADED,
-            sources,
-        )
+        added["cell"] = rows["cell"][causes]
+        added["fap"] = NO_CELL
+        added["kind"] = Kind.DEGRADED
+        added["source"] = sources
         return Triggers(self._merged.names, np.insert(rows, causes + 1, added))[np.insert(self._kept, causes + 1, True)]

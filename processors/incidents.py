@@ -86,7 +86,8 @@ class Incidents:
             yield _notice(other, "incident_over", alarm["ts"]) | {"merged_into": incident["id"]}
         for member in (*fellows, alarm):
             self._join(member, incident)
-        incident["ts"], size = alarm["ts"], len(incident["cells"])
+        incident["ts"] = alarm["ts"]
+        size = len(incident["cells"])
         if size <= _GROWTH_ALWAYS_TOLD or size >= 1.1 * incident["told"]:
             incident["told"] = size
             yield _notice(incident, "incident", alarm["ts"])

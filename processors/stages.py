@@ -122,7 +122,8 @@ class MbsStage:
         sources: Sequence[str] = (),
         owns: Callable[[str], bool] | None = None,
     ) -> None:
-        self._method, self._owns = settings.method, owns
+        self._method = settings.method
+        self._owns = owns
         self._inventory = inventory
         self._merge = Merge(TriggerRows(), sources)
         self._stalls = Stalls()
@@ -223,7 +224,8 @@ class MbsStage:
 
     def _events(self, release: Merged[Triggers]) -> list[Event]:
         merged = release.rows
-        merged.rows["stamp"], merged.rows["source"] = release.stamps, release.sources
+        merged.rows["stamp"] = release.stamps
+        merged.rows["source"] = release.sources
         if release.shift_s:
             for part in (self._decider, self._handover, self._incidents, self._habits, self._impact, self._stalls):
                 part.shift_times(release.shift_s)

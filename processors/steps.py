@@ -21,7 +21,8 @@ class Steps:
         if not self.listener:
             yield merged
             return
-        stamps, first = np.append(self._last, merged.rows["stamp"]), 0
+        stamps = np.append(self._last, merged.rows["stamp"])
+        first = 0
         steps = np.floor(stamps / STEP_S)
         for end in np.flatnonzero(steps[1:] != steps[:-1]).tolist():
             if end > first:

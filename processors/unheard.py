@@ -19,7 +19,8 @@ def with_outages(table: CellTable, open_alarms: list[Event]) -> CellTable:
     if not dead:
         return table
     rows = [row for row, name in enumerate(table.names) if name in dead]
-    expected_dbm, heard_dbm = table.expected_dbm.copy(), table.heard_dbm.copy()
+    expected_dbm = table.expected_dbm.copy()
+    heard_dbm = table.heard_dbm.copy()
     expected_dbm[rows] = np.array([dead[table.names[row]].get("expected_dbm") for row in rows], float)
     heard_dbm[rows] = np.nan
     return replace(table, expected_dbm=expected_dbm, heard_dbm=heard_dbm)

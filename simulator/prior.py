@@ -74,7 +74,8 @@ def healthy_feed(town: Town, seed: int) -> Iterator[ReportBatch]:
 
 def samples(feed: Iterable[ReportBatch], network: Weights) -> np.ndarray:
     """What a first stage that starts from `network` learns from: features, and whether the cell was heard."""
-    stage, learned = CalibratedTrigger(DetectorSettings(), Inventory(), _PART_SAMPLES), []
+    stage = CalibratedTrigger(DetectorSettings(), Inventory(), _PART_SAMPLES)
+    learned = []
     for name, weights in network.items():
         stage.storage.arrays["network"][name] = weights
     rows, used = stage.samples
@@ -93,7 +94,8 @@ def fit(learned: np.ndarray) -> Weights:
         model.learning_rate_init = rate
         vars(model).pop("_optimizer", None)  # it would keep the rate that it was made with
         model.partial_fit(learned[:, :-1], learned[:, -1], classes=[0, 1])
-    (first, second, last), (first_bias, second_bias, last_bias) = model.coefs_, model.intercepts_
+    (first, second, last) = model.coefs_
+    (first_bias, second_bias, last_bias) = model.intercepts_
     first[AT.bias] += first_bias
     return dict(zip(Network.dtype.names or (), (first, second, second_bias, last[:, 0], last_bias[0]), strict=True))
 

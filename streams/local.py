@@ -21,7 +21,8 @@ from femtowatch.topics.wire import Message
 if TYPE_CHECKING:
     from femtowatch.processors.sensing.stage import SensingStage
 
-REPORTS, OBSERVATIONS = "reports-0", "observations-0"
+REPORTS = "reports-0"
+OBSERVATIONS = "observations-0"
 # Reports and observations come merged by time, so one kind is not waited for when the other is this far ahead.
 MAX_SKEW_S = 35.0
 
@@ -35,8 +36,10 @@ class Pipeline:
         sensing_settings: SensingSettings | None = None,
         inventory: Inventory | None = None,
     ) -> None:
-        settings, inventory = settings or DetectorSettings(), inventory or Inventory()
-        self._settings, self._inventory = settings, inventory
+        settings = settings or DetectorSettings()
+        inventory = inventory or Inventory()
+        self._settings = settings
+        self._inventory = inventory
         self._sensing_settings = sensing_settings or SensingSettings()
         self.fap = FapStage(settings, inventory)
         self.sensing: SensingStage | None = None  # built for the first observation: most feeds have none
@@ -63,7 +66,8 @@ class Pipeline:
 
         On a live feed, `arrival` is when the stretch came, in seconds on any clock.
         """
-        events, self.estimates = [], []
+        events = []
+        self.estimates = []
         if observations:
             events += self._sensed(*self._sensing().process(observations, arrival))
         if reports:
@@ -75,7 +79,7 @@ class Pipeline:
         events = []
         if self.sensing:
             for source, watermark in ((OBSERVATIONS, self.sensing.watermark), (REPORTS, self.fap.watermark)):
-                lag_s = watermark.wait_s * watermark.is_behind(waited_s)
+                lag_s = watermark.wait_s if watermark.is_behind(waited_s) else 0.0
                 events += self.mbs.advance(source, min(until - lag_s, watermark.held_from - MAX_SKEW_S))
         return events
 
@@ -98,7 +102,8 @@ class Pipeline:
         return events + self._reported(self.fap.finish()) + self.mbs.finish()
 
     def take_unreturned(self) -> list[Event]:
-        events, self.unreturned = self.unreturned, []
+        events = self.unreturned
+        self.unreturned = []
         return events
 
     def open_problems(self) -> list[Event]:

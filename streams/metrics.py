@@ -174,14 +174,17 @@ class PartitionMetrics:
 
     def problems(self, open_problems: list[Event]) -> None:
         """Replace the stage's open `feed_problem` notices. The oldest of each code are named."""
-        seen, series = collections.Counter[str](), collections.Counter[str]()
+        seen = collections.Counter[str]()
+        series = collections.Counter[str]()
         for problem in sorted(open_problems, key=lambda problem: problem["ts"]):
-            code, about = problem["code"], {"source": problem.get("source"), "why": problem["summary"]}
+            code = problem["code"]
+            about = {"source": problem.get("source"), "why": problem["summary"]}
             seen[code] += 1
             if seen[code] > MAX_PROBLEM_SOURCES:
                 about = {"why": "Further sources have this problem. The alarms topic names them."}
             series[_labels(**self._labels, code=code, **about)] += 1
-        self.problem_series, self.open_problems = list(series.items()), list(open_problems)
+        self.problem_series = list(series.items())
+        self.open_problems = list(open_problems)
 
     def lagging(self, messages: int) -> None:
         self._series("consumer_lag_messages").set(messages)
@@ -260,7 +263,8 @@ class Metrics:
         """Everything, in Prometheus's text format."""
         owned = list(self._owned.values())
         shards = [shard for partition in owned if (shard := partition.shard)]
-        budget, status = self.settings.metrics_max_cells, self.status()
+        budget = self.settings.metrics_max_cells
+        status = self.status()
         gauges = [
             *_cell_gauges(shards, budget),
             *_shard_gauges(shards),
@@ -326,7 +330,11 @@ def _place(info: CellInfo) -> str:
 
 
 def _shard_gauges(shards: list[Shard]) -> Iterator[str]:
-    cells, watched, alarms, members, left_behind = [], [], [], [], []
+    cells = []
+    watched = []
+    alarms = []
+    members = []
+    left_behind = []
     for shard in shards:
         labels = partial(_labels, partition=shard.partition)
         counts = np.bincount(shard.table.state, minlength=len(CellState))

@@ -32,7 +32,8 @@ Pages = Callable[[Metrics, str], Reply | None]
 @contextmanager
 def serving(metrics: Metrics, pages: Pages | None = None) -> Iterator[str]:
     """Serve until the block ends. Gives the server's URL, with the port that it really got."""
-    host, port = metrics.settings.metrics_host, metrics.settings.metrics_port
+    host = metrics.settings.metrics_host
+    port = metrics.settings.metrics_port
     try:
         server = _Server(host, port, metrics, pages)
     except OSError as error:
@@ -54,7 +55,8 @@ def url_of(host: str, port: int) -> str:
 class _Server(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, metrics: Metrics, pages: Pages | None) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.metrics, self.pages = metrics, pages
+        self.metrics = metrics
+        self.pages = pages
         super().__init__((host, port), _Handler)
 
 

@@ -166,9 +166,12 @@ class ReportDecoder:
     ) -> tuple[ReportBatch, list[Refusal]]:
         if not items:
             return ReportBatch.empty(), []
-        table, runs, refusals = NameTable(), [], list[Refusal]()
+        table = NameTable()
+        runs = []
+        refusals = list[Refusal]()
         for at in range(0, len(items), _RUN):
-            run, columns = items[at : at + _RUN], None
+            run = items[at : at + _RUN]
+            columns = None
             if parse_all:
                 with suppress(msgspec.DecodeError, ValueError, TypeError, OverflowError):
                     columns = self._columns(parse_all(run), table)
@@ -206,10 +209,12 @@ class ReportDecoder:
     def _columns(self, reports: Sequence[Report], table: NameTable) -> _Columns:
         """Raises ValueError if any report has a fault."""
         heard = [report.rsrp for report in reports]
-        listed, serving = list(map(len, heard)), [report.serving for report in reports]
+        listed = list(map(len, heard))
+        serving = [report.serving for report in reports]
         if max(listed, default=0) > MAX_CELLS_PER_REPORT or not PLACEHOLDER_IDS.isdisjoint(serving):
             raise ValueError
-        entries, ecis = sum(listed), [report.eci for report in reports]
+        entries = sum(listed)
+        ecis = [report.eci for report in reports]
         ts, repeat_s = self._times([report.ts for report in reports])
         return _Columns(
             ts,

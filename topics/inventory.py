@@ -17,7 +17,8 @@ from femtowatch.topics.plans import Silence, Span, silence
 from femtowatch.topics.times import seconds
 
 # After a PCI, these mark a second cell that uses it: one found with no inventory, and one that the inventory lacks.
-TWIN_MARK, UNLISTED_MARK = "@", "~"
+TWIN_MARK = "@"
+UNLISTED_MARK = "~"
 
 METRES_PER_DEGREE = 111_195.0  # of latitude, on a sphere of the mean radius of the Earth
 
@@ -153,7 +154,8 @@ class Inventory:
         if value and len(value) > MAX_MESSAGE_BYTES:
             raise InputError(f"an inventory record is larger than {MAX_MESSAGE_BYTES:,} bytes")
         try:
-            cell, record = key.decode(), _record(value) if value else None
+            cell = key.decode()
+            record = _record(value) if value else None
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(f"bad inventory record: {error}") from None
         if record and record["cell"] != cell:
@@ -227,7 +229,8 @@ class Inventory:
 
 def _record(value: bytes) -> dict[str, Any]:
     """The known fields that a record gives, checked."""
-    info, given = msgspec.json.decode(value, type=CellInfo), msgspec.json.decode(value, type=dict[str, msgspec.Raw])
+    info = msgspec.json.decode(value, type=CellInfo)
+    given = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
     check_spelling([name for name in given if name not in CellInfo.__struct_fields__], given)
     return {name: getattr(info, name) for name in given if name in CellInfo.__struct_fields__}
 

@@ -40,7 +40,8 @@ class NumberedNames(list[str]):
 
     def __init__(self, names: Iterable[str], numbers: NDArray[np.integer], numbering: int) -> None:
         super().__init__(names)
-        self.numbers, self.numbering = numbers, numbering
+        self.numbers = numbers
+        self.numbering = numbering
 
 
 class NameCache:

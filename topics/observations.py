@@ -75,7 +75,9 @@ def decode_observations(
     payloads: Sequence[bytes | None], parse_time: TimeParser = times.seconds, repeated_hour: RepeatedHour | None = None
 ) -> tuple[list[SensorMessage], list[Refusal]]:
     """The good messages, in order, and a refusal for each of the others. Give a stream one `repeated_hour`."""
-    messages, refusals, repeated_hour = list[SensorMessage](), [], repeated_hour or RepeatedHour()
+    messages = list[SensorMessage]()
+    refusals = []
+    repeated_hour = repeated_hour or RepeatedHour()
     for index, payload in enumerate(payloads):
         sent = parse_message(payload, _parse)
         if isinstance(sent, tuple):

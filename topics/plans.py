@@ -90,6 +90,7 @@ def silence(text: str, zone: tzinfo) -> Silence:
 def _weekdays(text: str) -> frozenset[int]:
     days: set[int] = set()
     for run in text.lower().replace(" ", "").split(","):
-        first, last = _DAYS.index(run[:3]), _DAYS.index(run[-3:])
+        first = _DAYS.index(run[:3])
+        last = _DAYS.index(run[-3:])
         days.update((first + step) % 7 for step in range((last - first) % 7 + 1))
     return frozenset(days)

@@ -36,7 +36,9 @@ class RepeatedHour(msgspec.Struct):
     def settle(self, source: str, ts: float, repeat_s: float) -> float:
         """`ts` or `ts + repeat_s`, whichever continues the stream. `repeat_s` is 0 for a time with one meaning."""
         if self.recent and ts - self.recent[-1][1] > _NEXT_CHANGE_S:
-            self.lag_s, self.recent, self.last = 0.0, [], {}
+            self.lag_s = 0.0
+            self.recent = []
+            self.last = {}
         feed_ts = median_high([time for _, time in self.recent]) if self.recent else None
         if repeat_s:
             if self._is_second_pass(source, ts, repeat_s, feed_ts):

@@ -30,7 +30,8 @@ def from_iso(texts: list[str], parse_time: Callable[[str], float]) -> Times | No
     """None unless all are ISO 8601 times with the same offset, or with none."""
     if not texts or not (zone := _ZONE.search(texts[0], 19)):
         return None
-    lines, end = "\n".join([*texts, ""]), f"{zone[0]}\n"
+    lines = "\n".join([*texts, ""])
+    end = f"{zone[0]}\n"
     if lines.count(end) != len(texts) or not _WALL_CLOCKS.fullmatch(lines := lines.replace(end, "\n")):
         return None
     try:

@@ -60,7 +60,8 @@ def seconds(value: float | str, zone: tzinfo = UTC) -> float:
 def from_local(moment: datetime, zone: tzinfo) -> float:
     """Unix seconds of a time on the wall clock. One in the hour that spring skips is from a clock not yet changed."""
     # Several times as fast as replace(tzinfo=zone).timestamp(), and every report of some feeds passes here.
-    offset, wall = cast(timedelta, zone.utcoffset(moment)), moment - _EPOCH
+    offset = cast(timedelta, zone.utcoffset(moment))
+    wall = moment - _EPOCH
     ts = (wall - offset).total_seconds()
     if zone is UTC or not _goes_back_near(zone, wall.days, moment.hour):
         return ts

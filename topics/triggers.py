@@ -80,7 +80,8 @@ class Triggers:
         rows = np.concatenate([np.empty(0, _OPAQUE_ROW), *(part.rows.view(_OPAQUE_ROW) for part in parts)]).view(ROW)
         if len(parts) == 1:
             return Triggers(parts[0].names, rows)
-        table, start = NameTable(), 0
+        table = NameTable()
+        start = 0
         for part in parts:
             _renumber(rows[start : start + len(part)], np.append(table.indices(part.names), NO_CELL))
             start += len(part)

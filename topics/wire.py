@@ -135,12 +135,15 @@ def rounded(triggers: Triggers) -> Triggers:
 
 def pack(message: Message) -> bytes:
     triggers = message.triggers.compact()
-    rows, packed = triggers.rows, np.empty(len(triggers), _PACKED_ROW)
-    stamp_ms, ts_ms = _ms(rows["stamp"]), _ms(rows["ts"])
+    rows = triggers.rows
+    packed = np.empty(len(triggers), _PACKED_ROW)
+    stamp_ms = _ms(rows["stamp"])
+    ts_ms = _ms(rows["ts"])
     age_ms = stamp_ms - ts_ms
     packed["step_ms"] = np.diff(stamp_ms, prepend=stamp_ms[:1])
     packed["age_ms"] = np.where(ts_ms == 0, 0, age_ms + (age_ms >= 0))
-    packed["cell"], packed["fap"] = rows["cell"] + 1, rows["fap"] + 1
+    packed["cell"] = rows["cell"] + 1
+    packed["fap"] = rows["fap"] + 1
     for field in _COPIED_FIELDS:
         packed[field] = rows[field]
     planes = np.ascontiguousarray(packed.view(np.uint8).reshape(len(rows), _PACKED_ROW.itemsize).T)
@@ -175,8 +178,10 @@ def _unpack(frame: bytes) -> Message:
         raise ValueError("too many rows")
     planes = np.zeros((_PACKED_ROW.itemsize, header.rows), np.uint8)
     planes[header.planes] = np.frombuffer(body, np.uint8, offset=planes_at).reshape(len(header.planes), header.rows)
-    packed, rows = planes.T.ravel().view(_PACKED_ROW), np.zeros(header.rows, ROW)
-    stamp_ms, age_ms = header.first_stamp_ms + packed["step_ms"].cumsum(), packed["age_ms"]
+    packed = planes.T.ravel().view(_PACKED_ROW)
+    rows = np.zeros(header.rows, ROW)
+    stamp_ms = header.first_stamp_ms + packed["step_ms"].cumsum()
+    age_ms = packed["age_ms"]
     rows["stamp"] = stamp_ms / 1000
     rows["ts"] = np.where(age_ms == 0, 0, stamp_ms - age_ms + (age_ms > 0)) / 1000
     for field in ("cell", "fap"):
@@ -192,7 +197,8 @@ def _unpack(frame: bytes) -> Message:
 
 def _compress(blocks: list[bytes | memoryview]) -> bytes:
     """A block has an entropy code of its own, which is most of the gain on columns."""
-    compressor, size = zstandard.ZstdCompressor(level=1, write_checksum=True), sum(map(len, blocks))
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    size = sum(map(len, blocks))
     if size < _MIN_BYTES_FOR_BLOCKS:
         return compressor.compress(b"".join(blocks))
     stream = compressor.compressobj(size=size)

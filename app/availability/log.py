@@ -44,7 +44,8 @@ class Log:
 
     def __init__(self, inventory: Inventory) -> None:
         self.inventory = inventory
-        self.since, self.until = math.inf, -math.inf
+        self.since = math.inf
+        self.until = -math.inf
         self.faults: dict[str, Fault] = {}
         self.watched: dict[str, list[Span]] = {}  # has every cell that was heard
         self._silences: dict[str, tuple[str | None, Span]] = {}  # by the notice's id; None is the whole feed
@@ -54,13 +55,15 @@ class Log:
 
     def follow(self, pipeline: "Pipeline") -> None:
         """Before the run. From then on it notes every five minutes which cells are watched."""
-        self._pipeline, pipeline.mbs.steps.listener = pipeline, self._step
+        self._pipeline = pipeline
+        pipeline.mbs.steps.listener = self._step
         self.add(pipeline.open_alarms())
 
     def add(self, events: Iterable[Event]) -> None:
         """Repeats do no harm."""
         for event in events:
-            name, ts = event["event"], event["ts"]
+            name = event["event"]
+            ts = event["ts"]
             if name in ("raised", "cleared"):
                 fault = self.faults.setdefault(event["id"], Fault.of(event))
                 fault.cleared_at = ts if name == "cleared" else fault.cleared_at
@@ -84,12 +87,15 @@ class Log:
         return found
 
     def _add_stored(self, event: Event) -> None:
-        name, ts = event["event"], event["ts"]
+        name = event["event"]
+        ts = event["ts"]
         first = self.faults[event["id"]].began if name in ("raised", "cleared") else ts
-        self.since, self.until = min(self.since, first), max(self.until, ts)
+        self.since = min(self.since, first)
+        self.until = max(self.until, ts)
         is_stall = name in ("feed_stalled", "feed_resumed") and event.get("source", "").startswith("reports")
         if is_stall or event.get("code") == "silent_source":
-            site, since = None if is_stall else event.get("source"), event.get("since") or ts
+            site = None if is_stall else event.get("source")
+            since = event.get("since") or ts
             if name in ("feed_resumed", "feed_problem_over"):
                 self._silences[event["id"]] = site, (since, ts)
             else:
@@ -98,13 +104,16 @@ class Log:
     def _step(self, last: float, following: float) -> None:
         """A cell counts as watched in a step if its outage would have been noticed, or if it was heard."""
         assert self._pipeline
-        began, self._step_began = self._step_began, following
-        self.since, self.until = min(self.since, following), max(self.until, following)
+        began = self._step_began
+        self._step_began = following
+        self.since = min(self.since, following)
+        self.until = max(self.until, following)
         if math.isnan(began):
             return
         if following - last > STALL_S:
             self._gaps.append((last, following))
-        table, ended = self._pipeline.cells(), max(last, following)
+        table = self._pipeline.cells()
+        ended = max(last, following)
         for cell, state, heard in zip(table.names, table.state.tolist(), table.last_heard.tolist(), strict=True):
             if math.isnan(heard) and state not in _WATCHED:
                 continue

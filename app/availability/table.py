@@ -35,7 +35,8 @@ class Row(msgspec.Struct, frozen=True):
 def by_cell(log: Log, since: float | None = None, until: float | None = None) -> list[Row]:
     """Most downtime first. Time outside the log is unobserved."""
     log.catch_up()
-    since, until = log.since if since is None else since, log.until if until is None else until
+    since = log.since if since is None else since
+    until = log.until if until is None else until
     if not since < until:
         return []
     faults = defaultdict[str, list[Fault]](list)
@@ -61,10 +62,12 @@ def by_area(rows: Iterable[Row]) -> list[Row]:
 
 def covered_s(spans: Iterable[Span], period: Span) -> float:
     """How much of the period lies in at least one of the spans."""
-    total, reached = 0.0, period[0]
+    total = 0.0
+    reached = period[0]
     for start, end in sorted(spans):
         if (end := min(end, period[1])) > (start := max(start, reached)):
-            total, reached = total + end - start, end
+            total = total + end - start
+            reached = end
     return total
 
 

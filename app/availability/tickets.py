@@ -28,7 +28,9 @@ def score(tickets: list[Ticket], log: Log, heard: Iterable[str]) -> dict[str, An
     known = {*heard, *log.watched, *(fault.cell for fault in log.faults.values())}
     names = _names(known, log)
     cells = [ticket.cell if ticket.cell in known else names.get(_folded(ticket.cell)) for ticket in tickets]
-    found, missed, answering = list[dict[str, Any]](), list[dict[str, Any]](), set[str]()
+    found = list[dict[str, Any]]()
+    missed = list[dict[str, Any]]()
+    answering = set[str]()
     for ticket, cell, faults in zip(tickets, cells, _answers(tickets, cells, log), strict=True):
         entry = {"line": ticket.line, "cell": cell or ticket.cell, "opened": ticket.opened, "closed": ticket.closed}
         if faults:

@@ -32,7 +32,8 @@ def command(paths: tuple[str, ...], partitions: int, out: Path, keep: bool, feed
     own = [Path(feed.cells)] if feed.cells else in_folders
     if len(own) > 1:
         raise click.UsageError("several folders have an inventory: join them, and give the result as --cells")
-    inventory, refusals = cells.load(feed, paths), output.Refusals()
+    inventory = cells.load(feed, paths)
+    refusals = output.Refusals()
     if out.exists() and not (own and out.samefile(own[0])):
         raise click.UsageError(f"{out} exists: choose another name, or give it as --cells to update it")
     with output.progress("Reading") as show:

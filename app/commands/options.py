@@ -93,7 +93,8 @@ def _section(group: type[msgspec.Struct], field: inspect.Field) -> str:
 
 
 def _option(field: inspect.Field, section: str) -> Callable[[Any], Any] | None:
-    kind, description = field.type, ""
+    kind = field.type
+    description = ""
     while isinstance(kind, inspect.Metadata | inspect.UnionType):
         if isinstance(kind, inspect.Metadata):
             description = (kind.extra_json_schema or {}).get("description", description)

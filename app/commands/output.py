@@ -35,7 +35,7 @@ def note(text: str) -> None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def write_lines(objects: Iterable[Any]) -> None:

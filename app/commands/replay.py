@@ -29,10 +29,13 @@ def command(
     from femtowatch.streams.kafka.publish import inventory_messages, publish
     from femtowatch.streams.watch.contents import measure
 
-    inventory, refusals, sent = cells.load(feed, paths), output.Refusals(), Counter[str]()
+    inventory = cells.load(feed, paths)
+    refusals = output.Refusals()
+    sent = Counter[str]()
     if publish_cells and not inventory.cells:
         raise click.UsageError("--publish-cells needs an inventory: give --cells")
-    whole, cut = [], []
+    whole = []
+    cut = []
     for source in sources.find(paths, leave_out=filter(None, [feed.cells])):
         # What is published cannot be taken back, and would be there twice once the whole file is sent.
         if not source.live and (extent := measure(source)).fault and not extent.open_line:

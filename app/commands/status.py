@@ -40,7 +40,8 @@ def command(cell: str | None, urls: tuple[str, ...], as_json: bool, metrics: Met
     from femtowatch.topics.times import zone_named
 
     urls = urls or (url_of(_EVERY_ADDRESS.get(metrics.metrics_host, metrics.metrics_host), metrics.metrics_port),)
-    answers, faults = {}, []
+    answers = {}
+    faults = []
     for url in urls:
         try:
             answers[url] = msgspec.convert(_get(url, "/api/status"), Overview)
@@ -52,7 +53,8 @@ def command(cell: str | None, urls: tuple[str, ...], as_json: bool, metrics: Met
         overview = Overview.joined(list(answers.values()))
         zone = zone_named(overview.zone.removeprefix("UTC") or "UTC")
         if cell is None:
-            shown, lines = msgspec.to_builtins(overview), _overview_lines(overview, zone)
+            shown = msgspec.to_builtins(overview)
+            lines = _overview_lines(overview, zone)
         elif shown := next(filter(None, (_get(url, f"/api/cells/{quote(cell, safe='')}") for url in answers)), None):
             lines = [*_cell_lines(shown, overview, zone), *overview.cautions]
         else:

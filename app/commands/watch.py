@@ -66,7 +66,9 @@ def command(
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     output.check_writable(state)
-    inventory, health, stored = cells.load(feed, [folder]), Health(service.STUCK_AFTER_S), StateFile(state)
+    inventory = cells.load(feed, [folder])
+    health = Health(service.STUCK_AFTER_S)
+    stored = StateFile(state)
     feed = msgspec.structs.replace(feed, cells=feed.cells or str(folder / INVENTORY_NAME))  # it may come later
     shown = Metrics(metrics, inventory, health.status)
     with stored.locked(), metrics_server.serving(shown, live.answer) as url:

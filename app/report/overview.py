@@ -92,7 +92,7 @@ class Overview(msgspec.Struct):
         is_part = len(self.partitions.get("mbs", [])) < self.totals.get("mbs", 0)
         where = " in this part" if is_part else ""
         if self.alarms:
-            return f"{len(self.alarms):,} open alarm{'s' * (len(self.alarms) != 1)}{where}"
+            return f"{len(self.alarms):,} open alarm{'' if len(self.alarms) == 1 else 's'}{where}"
         if not self.has_cells:
             return "No cell is judged here" if self.status == "running" else "Alarms are not known yet"
         if self.clock is None:

@@ -57,7 +57,8 @@ class Recorder:
                 continue
             alarm = self._alarms.setdefault(event["id"], Alarm.of(event, len(self._alarms) + 1))
             if event["event"] == "cleared":
-                alarm.cleared_at, alarm.cleared_because = event["ts"], event["evidence"].get("reason")
+                alarm.cleared_at = event["ts"]
+                alarm.cleared_because = event["evidence"].get("reason")
 
     def write(self, path: Path, cells: CellTable, title: str, faults: Sequence[InjectedFault] = ()) -> None:
         """Write the page. `cells` is their state at the end; `faults` is the truth, where that is known."""
@@ -99,7 +100,8 @@ class Recorder:
         with plots.styled():
             cell_map = plots.cell_map(list(self._inventory.cells.values()), states, alarms)
             plotter = plots.EvidencePlotter()
-            rate, zone = self._reports_by_minute, self._inventory.zone
+            rate = self._reports_by_minute
+            zone = self._inventory.zone
             return {
                 "cell_map": cell_map,
                 "timeline": span and plots.timeline(span, rate, alarms, faults, bool(cell_map), zone),

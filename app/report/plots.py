@@ -138,7 +138,8 @@ def _draw_alarms(
         raised = bars([(at.cell, at.raised_at, at.cleared_at or end) for at in alarms], colors=colours, lw=thickness)
         raised.set_urls([_link(alarm) for alarm in alarms])
         # An alarm of seconds in a feed of days would be thinner than a pixel.
-        x, y = [at.raised_at / DAY_S for at in alarms], [rows[at.cell] for at in alarms]
+        x = [at.raised_at / DAY_S for at in alarms]
+        y = [rows[at.cell] for at in alarms]
         axes.scatter(x, y, s=thickness**2, c=colours, marker="|", linewidths=1.5)
     if faults:
         bars([(at.cell, at.start, min(at.end, end)) for at in faults], 0.38, colors=COLOURS["ink"], lw=thickness / 7)
@@ -149,7 +150,8 @@ def _draw_alarms(
 
 
 def _draw_rate(axes: Axes, span: tuple[float, float], reports_by_minute: Mapping[int, int]) -> None:
-    first, last = int(span[0] // 60), int(span[1] // 60)
+    first = int(span[0] // 60)
+    last = int(span[1] // 60)
     edges = np.unique(np.linspace(first, last + 1, MOST_BARS + 1).round())
     counts, _ = np.histogram(list(reports_by_minute), edges - 0.5, weights=list(reports_by_minute.values()))
     axes.stairs(counts / np.diff(edges), edges * 60 / DAY_S, fill=True, color="#c5cfdb")
@@ -176,13 +178,15 @@ class EvidencePlotter:
 
     def plot(self, alarm: Alarm) -> Markup | None:
         """None if the alarm has no evidence in numbers. With a total and no trace, the total is a bar."""
-        total, threshold = alarm.evidence.get("log_likelihood_ratio"), alarm.evidence.get("threshold")
+        total = alarm.evidence.get("log_likelihood_ratio")
+        threshold = alarm.evidence.get("threshold")
         trace = np.array(alarm.evidence.get("trace") or ([] if total is None else [(alarm.raised_at, total)]), float)
         if not len(trace) or not np.isfinite(trace).all():
             return None
         ts, nats = trace[np.unique(np.linspace(0, len(trace) - 1, MOST_TRACE_POINTS).round().astype(int))].T
         start = min(alarm.began_at, ts.min(), alarm.raised_at - 1)
-        low, high = min(0.0, nats.min()), max(nats.max(), threshold or 0, 1e-9)
+        low = min(0.0, nats.min())
+        high = max(nats.max(), threshold or 0, 1e-9)
         # Evidence comes in steps, and holds between them. Late reports count from when they came.
         x = np.repeat([0, *np.maximum.accumulate((ts - start) / (alarm.raised_at - start)).clip(0, 1), 1], 2)[1:-1]
         y = (np.repeat([0, *nats], 2) - low) / (high - low)

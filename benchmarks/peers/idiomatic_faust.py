@@ -23,7 +23,8 @@ async def consume(address: str, topic: str, total: int, data_folder: str) -> Non
         topic_disable_leader=True,
         web_enabled=False,
     )
-    counts, done = app.Table("counts", default=int), asyncio.Event()
+    counts = app.Table("counts", default=int)
+    done = asyncio.Event()
 
     @app.agent(app.topic(topic, key_type=bytes, value_type=Report))
     async def count(reports: faust.StreamT) -> None:

@@ -21,7 +21,8 @@ _COMPILE_TIMEOUT_S = 60
 
 def reader(schema: Schema) -> Reader:
     try:
-        pool, files = descriptor_pool.DescriptorPool(), _files(schema)
+        pool = descriptor_pool.DescriptorPool()
+        files = _files(schema)
         _drop_what_is_missing(files)
         for name in files:
             _add(pool, files, name, set())
@@ -69,7 +70,8 @@ def _classes(messages: Iterable[Any], outer: tuple[int, ...] = ()) -> Iterator[t
 
 def _files(schema: Schema) -> dict[str, FileDescriptorProto]:
     """A registry gives each file as a descriptor in Base64, or else as its source."""
-    files, sources = {}, {}
+    files = {}
+    sources = {}
     for name, text in (schema.references | {_MAIN: schema.text}).items():
         try:
             files[name] = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))

@@ -27,8 +27,12 @@ def emit(triggers: TriggerBuffer, report: Report, kind: int, cell: int, ts: floa
     """Add a row and return it, so that the caller can fill in other fields."""
     row = triggers.rows[triggers.count]
     triggers.count += 1
-    row.stamp, row.ts, row.kind, row.value = report.stamp, ts, kind, value
-    row.cell, row.fap = _alias(triggers, cell), NO_CELL
+    row.stamp = report.stamp
+    row.ts = ts
+    row.kind = kind
+    row.value = value
+    row.cell = _alias(triggers, cell)
+    row.fap = NO_CELL
     row.expected = row.observed = row.phone = 0
     return row
 
@@ -36,7 +40,8 @@ def emit(triggers: TriggerBuffer, report: Report, kind: int, cell: int, ts: floa
 @hot_kernel
 def set_reporter(triggers: TriggerBuffer, report: Report, row: Record, expected_dbm: float) -> None:
     """Say which phone and serving cell the row's evidence came from."""
-    row.phone, row.expected = report.phone, round(expected_dbm)
+    row.phone = report.phone
+    row.expected = round(expected_dbm)
     set_fap(triggers, row, as_int64(report.serving))
 
 

@@ -26,7 +26,9 @@ class Benchmarks(NamedTuple):
 
     @classmethod
     def empty(cls, count: int, settings: CodSettings) -> "Benchmarks":
-        rows, columns, rank = settings.cod_benchmark_rows, settings.cod_neighbours, settings.cod_rank
+        rows = settings.cod_benchmark_rows
+        columns = settings.cod_neighbours
+        rank = settings.cod_rank
         return cls(
             np.full((count, columns), NO_CELL, np.int32),
             np.zeros((count, rows, columns), np.float32),
@@ -39,7 +41,8 @@ class Benchmarks(NamedTuple):
 @entry
 def outage_is_likelier(observed_db: float, predicted_db: float, samples: int) -> bool:
     """The maximum-likelihood rule between the two Gaussians of eq. 2. Levels are in dB above the noise."""
-    observed, predicted = math.exp(NEPERS_PER_DB * observed_db), math.exp(NEPERS_PER_DB * min(predicted_db, 200.0))
+    observed = math.exp(NEPERS_PER_DB * observed_db)
+    predicted = math.exp(NEPERS_PER_DB * min(predicted_db, 200.0))
     surprise_if_dead = samples / 2 * (observed - 1) ** 2
     surprise_if_alive = samples / 2 * (observed / predicted - 1) ** 2 + math.log(predicted)
     return surprise_if_dead < surprise_if_alive
@@ -76,19 +79,22 @@ def add_report(
 @entry
 def _admit_cells(benchmarks: Benchmarks, fap: int, cells: NDArray[np.int32], levels_db: NDArray[np.float64]) -> None:
     """A new cell takes the column that holds least, if this one reading outweighs all of that column."""
-    columns, levels = benchmarks.columns[fap], benchmarks.levels[fap]
+    columns = benchmarks.columns[fap]
+    levels = benchmarks.levels[fap]
     held = np.zeros(len(columns))
     for i in range(len(levels)):
         for j in range(len(columns)):
             held[j] += levels[i, j]
     for at in range(len(cells)):
-        least, known = 0, False
+        least = 0
+        known = False
         for j in range(len(columns)):
             known |= columns[j] == cells[at]
             if held[j] < held[least]:
                 least = j
         if not known and levels_db[at] > held[least]:
-            columns[least], held[least] = cells[at], levels_db[at]
+            columns[least] = cells[at]
+            held[least] = levels_db[at]
             for i in range(len(levels)):
                 levels[i, least] = 0.0
             for k in range(benchmarks.faps.shape[2]):

@@ -31,7 +31,8 @@ def site_m(inventory: Inventory, cell: str) -> tuple[float, float, float]:
     if info and info.x_m is not None and info.y_m is not None:
         return info.x_m, info.y_m, 0.0
     if info and info.lat is not None and info.lon is not None:
-        lat, lon = math.radians(info.lat), math.radians(info.lon)
+        lat = math.radians(info.lat)
+        lon = math.radians(info.lon)
         from_axis_m = _EARTH_RADIUS_M * math.cos(lat)
         return from_axis_m * math.cos(lon), from_axis_m * math.sin(lon), _EARTH_RADIUS_M * math.sin(lat)
     return math.nan, math.nan, math.nan

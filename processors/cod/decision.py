@@ -129,13 +129,15 @@ class CodDecider:
         numbers = np.append(
             number_cells(self._numbers, self._settings.max_cells, merged.names, mentions[mentions != NO_CELL]), NO_CELL
         )
-        rows["cell"], rows["fap"] = numbers[rows["cell"]], numbers[rows["fap"]]
+        rows["cell"] = numbers[rows["cell"]]
+        rows["fap"] = numbers[rows["fap"]]
         if len(self._cells) < len(self._numbers.names):
             self._cells = grown(self._cells, len(self._numbers.names) * 5 // 4)
         return rows
 
     def _take(self, rows: np.ndarray) -> None:
-        cell, cells = rows["cell"], self._cells
+        cell = rows["cell"]
+        cells = self._cells
         useful = cell != NO_CELL
         if not useful.any():
             return
@@ -151,8 +153,10 @@ class CodDecider:
         for trigger in rows[np.flatnonzero(useful & ~is_sample & ~cells["testing"][cell])]:
             tested = cells[trigger["cell"]]
             if not tested["testing"]:
-                tested["testing"], tested["triggered_by"] = True, trigger["fap"]
-                tested["expected_dbm"], tested["observed_dbm"] = trigger["expected"], trigger["observed"]
+                tested["testing"] = True
+                tested["triggered_by"] = trigger["fap"]
+                tested["expected_dbm"] = trigger["expected"]
+                tested["observed_dbm"] = trigger["observed"]
 
     def _close_round(self, now: float, missing: np.uint64) -> list[Event]:
         cells = self._cells
@@ -182,12 +186,14 @@ class CodDecider:
         return self._inventory.retirements().get(name, np.inf) <= now
 
     def _withdraw(self, name: str, now: float, reason: str) -> Event:
-        cell, alarm = self._cells[self._numbers.numbers[name]], self._alarms.pop(name)
+        cell = self._cells[self._numbers.numbers[name]]
+        alarm = self._alarms.pop(name)
         cell["faulty"] = cell["testing"] = cell["statistic"] = cell["reports"] = cell["rounds"] = 0
         return alarms.cleared(alarm, now, alarm["last_heard"], reason)
 
     def _change_state(self, number: int, now: float) -> Event | None:
-        name, cell = self._numbers.names[number], self._cells[number]
+        name = self._numbers.names[number]
+        cell = self._cells[number]
         last_heard = float(cell["last_heard"]) or None
         if cell["faulty"]:
             cell["faulty"] = False

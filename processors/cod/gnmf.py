@@ -110,13 +110,15 @@ def _revive(residue: Matrix, users: Matrix, faps: Matrix, k: int) -> None:
     for j in range(len(faps)):
         if faps[j, k] > 0:
             return
-    worst, worst_misfit = 0, 0.0
+    worst = 0
+    worst_misfit = 0.0
     for i in range(len(users)):
         misfit = 0.0
         for j in range(len(faps)):
             misfit += max(residue[i, j], 0.0) ** 2
         if misfit > worst_misfit:
-            worst, worst_misfit = i, misfit
+            worst = i
+            worst_misfit = misfit
     for j in range(len(faps)):
         faps[j, k] = max(residue[worst, j], 0.0)
 
@@ -138,7 +140,8 @@ def _update_faps(
 ) -> None:
     """Eq. 8, solved by projected Gauss–Seidel: eq. 10 clips the unconstrained solution, which can miss the minimum."""
     count = len(faps)
-    pull, weight = np.zeros(count), np.zeros(count)
+    pull = np.zeros(count)
+    weight = np.zeros(count)
     for i in range(len(users)):
         for j in range(count):
             pull[j] += residue[i, j] * users[i, k]
@@ -146,7 +149,8 @@ def _update_faps(
     for _ in range(_COLUMN_PASSES):
         moved = 0.0
         for j in range(count):
-            top, bottom = pull[j], weight[j]
+            top = pull[j]
+            bottom = weight[j]
             for other in range(count):
                 top += smoothing * graph[j, other] * faps[other, k]
                 bottom += smoothing * graph[j, other]

@@ -61,7 +61,8 @@ def run(
     out: np.ndarray,
 ) -> tuple[int, int]:
     """Take reports from `first` on while `out` has room for a round. Returns the next report and the rows written."""
-    now, written = progress[0], 0
+    now = progress[0]
+    written = 0
     for i in range(first, len(reports.ts)):
         if written + 2 * now.cells + 2 > len(out):
             return i, written
@@ -74,10 +75,13 @@ def run(
         if this_round != now.round or math.floor(stamp) != math.floor(now.stamp):
             _write(out[written], _TICK, stamp, 0.0, NO_CELL)
             written += 1
-        now.round, now.stamp = this_round, stamp
+        now.round = this_round
+        now.stamp = stamp
 
-        fap, entries = reports.serving[i], slice(reports.start[i], reports.start[i + 1])
-        cells, levels_db = reports.cell[entries], reports.level_db[entries]
+        fap = reports.serving[i]
+        entries = slice(reports.start[i], reports.start[i + 1])
+        cells = reports.cell[entries]
+        levels_db = reports.level_db[entries]
         now.cells = max(now.cells, fap + 1)
         refused = fap == NO_CELL
         for cell in cells:
@@ -143,10 +147,13 @@ def _triggers(
             continue  # in the last case the answer could change nothing
         predicted_db = gnmf.predict(row, benchmarks.faps[fap], j)
         if predicted_db > rules.margin_db and outage_is_likelier(row[j], predicted_db, rules.samples):
-            triggered, tally = True, tallies[cell]
+            triggered = True
+            tally = tallies[cell]
             if not tally.triggered_by:
-                tally.triggered_by, tally.triggered_at = fap + 1, ts
-                tally.expected_dbm, tally.observed_dbm = rules.noise_dbm + predicted_db, rules.noise_dbm + row[j]
+                tally.triggered_by = fap + 1
+                tally.triggered_at = ts
+                tally.expected_dbm = rules.noise_dbm + predicted_db
+                tally.observed_dbm = rules.noise_dbm + row[j]
     return triggered
 
 
@@ -165,17 +172,26 @@ def _close_round(
         if tally.triggered_by:
             row = out[written]
             _write(row, _TRIGGER, end, tally.triggered_at, cell)
-            row.fap, row.expected, row.observed = tally.triggered_by - 1, tally.expected_dbm, tally.observed_dbm
+            row.fap = tally.triggered_by - 1
+            row.expected = tally.expected_dbm
+            row.observed = tally.observed_dbm
             written += 1
         if reports[cell]:
             row = out[written]
             _write(row, _SAMPLE, end, tally.last_heard, cell)
-            row.value, row.observed = tally.excess, reports[cell]
+            row.value = tally.excess
+            row.observed = reports[cell]
             written += 1
-        tally.excess, tally.served, tally.triggered_by = 0.0, 0, 0
+        tally.excess = 0.0
+        tally.served = 0
+        tally.triggered_by = 0
     return written
 
 
 @entry
 def _write(row: np.record, kind: int, stamp: float, ts: float, cell: int) -> None:
-    row.kind, row.stamp, row.ts, row.cell, row.fap = kind, stamp, ts, cell, NO_CELL
+    row.kind = kind
+    row.stamp = stamp
+    row.ts = ts
+    row.cell = cell
+    row.fap = NO_CELL

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from femtowatch.processors.cod.settings import CodSettings
 
-OUTAGE, UNDECIDED, HEALTHY = -1, 0, 1
+OUTAGE = -1
+UNDECIDED = 0
+HEALTHY = 1
 
 
 def design_snr(settings: CodSettings) -> float:
@@ -20,7 +22,8 @@ def design_snr(settings: CodSettings) -> float:
 
 def thresholds(settings: CodSettings) -> tuple[float, float]:
     """η₀ and η₁ of eq. 20: outage at or below the first, healthy at or above the second."""
-    alpha, beta = settings.cod_alpha, settings.cod_beta
+    alpha = settings.cod_alpha
+    beta = settings.cod_beta
     return math.log(alpha / (1 - beta)), math.log((1 - alpha) / beta)
 
 

@@ -32,7 +32,8 @@ class CodTrigger:
             round(settings.cod_round_s * 1000),
         )
         self._cells = Index()
-        self._sites_m, self._sites_revision = np.empty((0, 3)), inventory.revision
+        self._sites_m = np.empty((0, 3))
+        self._sites_revision = inventory.revision
         self._benchmarks = Benchmarks.empty(0, settings)
         self._tallies = np.zeros(0, rounds.TALLY)
         self._progress = np.zeros(1, rounds.PROGRESS)
@@ -44,7 +45,8 @@ class CodTrigger:
         level_db = batch.rsrp_dbm.astype(np.float64) - self._rules.noise_dbm
         columns = (stamps, batch.ts, numbers[batch.serving], batch.start, numbers[batch.cell], level_db)
         reports = rounds.Reports._make(np.require(column, requirements=["C", "W"]) for column in columns)
-        parts, done = [np.zeros(0, ROW)], 0
+        parts = [np.zeros(0, ROW)]
+        done = 0
         while done < len(batch):
             out = np.zeros(_ROWS_AT_A_TIME + 2 * len(self._cells.names), ROW)
             done, written = rounds.run(
@@ -76,12 +78,14 @@ class CodTrigger:
                 raise InputError(f"the saved state has {name} = {stored}, and cannot go on with another value")
         self._cells.restore(state)
         self._benchmarks = Benchmarks(**unnest("benchmarks", state))
-        self._tallies, self._progress = state["tallies"], conformed(state["progress"], np.zeros(1, rounds.PROGRESS))
+        self._tallies = state["tallies"]
+        self._progress = conformed(state["progress"], np.zeros(1, rounds.PROGRESS))
         self._sites_m = np.empty((0, 3))
 
     def _make_room(self) -> None:
         if self._sites_revision != self._inventory.revision:
-            self._sites_m, self._sites_revision = np.empty((0, 3)), self._inventory.revision
+            self._sites_m = np.empty((0, 3))
+            self._sites_revision = self._inventory.revision
         if new := self._cells.names[len(self._sites_m) :]:
             self._sites_m = np.concatenate((self._sites_m, [site_m(self._inventory, name) for name in new]))
         if len(self._tallies) < len(self._cells.names):

@@ -84,7 +84,8 @@ class SortingBuffer(Generic[T]):
         self._runs.append(run)
 
     def _take_until(self, until: float) -> tuple[list[T], NDArray[np.float64]]:
-        parts, times = [], [np.empty(0)]
+        parts = []
+        times = [np.empty(0)]
         for run in self._runs:
             if (end := int(np.searchsorted(run.ts, until, "right"))) > run.first:
                 parts.append(self._kind.take(run.batch, slice(run.first, end)))

@@ -40,10 +40,13 @@ def is_wrong(feed: Feed, source: Source, ts: float, sender: int) -> bool:
         is_out_of_place = _is_ahead(feed, source, ts) if step.by_s > 0 else _is_behind(feed, source, ts, sender)
         has_stepped_back = (source.last_ts - ts) / step.by_s > 0.5
         if is_out_of_place and not has_stepped_back:
-            step.is_wrong, step.shown_at = True, feed.quorum
+            step.is_wrong = True
+            step.shown_at = feed.quorum
         elif has_stepped_back and step.is_wrong:
             # It stays under suspicion, since a file that is late or lost looks the same.
-            step.is_wrong, step.shown_at, source.newest = False, feed.quorum, ts
+            step.is_wrong = False
+            step.shown_at = feed.quorum
+            source.newest = ts
         elif feed.front - step.shown_at > step.period_s * (_WRONG_PERIODS if step.is_wrong else _SUSPECT_PERIODS):
             _forget(step)
     step.sender = sender
@@ -52,7 +55,8 @@ def is_wrong(feed: Feed, source: Source, ts: float, sender: int) -> bool:
 
 @kernel
 def _look_for_step(feed: Feed, source: Source, ts: float) -> None:
-    step, period_s = source.step, feed.measured_wait_s
+    step = source.step
+    period_s = feed.measured_wait_s
     step.lag_s = max(feed.front - ts, step.lag_s * (source.front_seen == feed.front))
     by_s = ts - (source.newest if ts > source.last_ts else source.last_ts)
     if step.by_s > 0 and step.before < ts < step.before + step.by_s / 2:
@@ -63,8 +67,11 @@ def _look_for_step(feed: Feed, source: Source, ts: float) -> None:
     is_known = source.reports >= _LEAST_REPORTS and 0 < _MEASURED_PERIODS * period_s < feed.front - feed.wait_grew_at
     is_unusual = abs(by_s) > max(clocks.step_s(feed) + period_s / 4, _UNUSUAL * step.longest_s[direction])
     if is_known and is_unusual and step.by_s == 0:
-        step.by_s, step.before, step.sender_before = by_s, ts - by_s, step.sender
-        step.period_s, step.shown_at = period_s, feed.quorum
+        step.by_s = by_s
+        step.before = ts - by_s
+        step.sender_before = step.sender
+        step.period_s = period_s
+        step.shown_at = feed.quorum
         return
     for way in range(2):
         step.longest_s[way] *= 1 - min(max(by_s, 0.0) / MAX_LAG_S, 1.0)
@@ -76,7 +83,9 @@ def _is_ahead(feed: Feed, source: Source, ts: float) -> bool:
     step = source.step
     if step.is_wrong:
         if feed.seconded - ts > step.period_s - min(step.by_s, step.period_s) / 2:  # as only a right clock trails
-            step.is_wrong, step.shown_at, source.newest = False, feed.quorum, ts
+            step.is_wrong = False
+            step.shown_at = feed.quorum
+            source.newest = ts
         return ts - feed.quorum > _most_lag_s(step)
     if step.led_to == NEVER or ts <= step.led_to:
         return False
@@ -97,11 +106,15 @@ def _is_behind(feed: Feed, source: Source, ts: float, sender: int) -> bool:
 @kernel
 def poll(feed: Feed, sources: Records[Source]) -> None:
     """Mark the sources at the front, if a quarter of the others have sent since and none has reached it."""
-    least_s, by_s, has_stepped = MAX_LAG_S, MAX_LAG_S, False
+    least_s = MAX_LAG_S
+    by_s = MAX_LAG_S
+    has_stepped = False
     for number in range(len(sources)):
         step = sources[number].step
         if step.by_s > 0 and step.before > NEVER and sources[number].newest == feed.front:
-            least_s, by_s, has_stepped = _most_lag_s(step), step.by_s, True
+            least_s = _most_lag_s(step)
+            by_s = step.by_s
+            has_stepped = True
     active = senders = trailing = reaching = 0
     for number in range(len(sources)):
         source = sources[number]
@@ -113,15 +126,18 @@ def poll(feed: Feed, sources: Records[Source]) -> None:
     if reaching or trailing < 2 or 4 * senders < active or (not has_stepped and 2 * trailing < senders):
         return
     for number in range(len(sources)):
-        source, step = sources[number], sources[number].step
+        source = sources[number]
+        step = sources[number].step
         if step.is_wrong:
             continue
         # The cells of one site share its clock.
         if has_stepped and max(feed.front - source.newest, abs(step.by_s - by_s)) < by_s / 4:
             step.led_to = source.newest
         elif not has_stepped and step.before == NEVER and source.newest > feed.quorum + MAX_BATCH_S:
-            step.led_to, step.by_s = source.newest, source.newest - feed.quorum
-            step.period_s, step.shown_at = MAX_BATCH_S, feed.quorum
+            step.led_to = source.newest
+            step.by_s = source.newest - feed.quorum
+            step.period_s = MAX_BATCH_S
+            step.shown_at = feed.quorum
 
 
 @kernel
@@ -132,4 +148,7 @@ def _most_lag_s(step: Step) -> float:
 
 @kernel
 def _forget(step: Step) -> None:
-    step.by_s, step.is_wrong, step.before, step.led_to = 0.0, False, NEVER, NEVER
+    step.by_s = 0.0
+    step.is_wrong = False
+    step.before = NEVER
+    step.led_to = NEVER

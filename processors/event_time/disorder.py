@@ -58,7 +58,8 @@ def measure(feed: Feed, source: Source, ts: float, batched: bool) -> None:
             source.lag_s = max(lag_s, source.lag_s * _votes(feed, source))
             is_another = feed.front > source.lagged_front + source.lag_s / 2
             source.late_batches = source.late_batches * _is_recent(source) + is_another
-            source.lagged_at, source.lagged_front = max(ts, source.newest), feed.front
+            source.lagged_at = max(ts, source.newest)
+            source.lagged_front = feed.front
             source.lagged_message = feed.judged
     elif not batched:
         source.lead_lag_s = lag_s
@@ -71,7 +72,8 @@ def measure(feed: Feed, source: Source, ts: float, batched: bool) -> None:
     if source.round != feed.rounds:
         source.round = feed.rounds
         _count_round(feed, min(feed.front - ts, abs(ts - feed.last_ts)) <= _PUNCTUAL_S)
-    feed.last_ts, feed.late_run = ts, (feed.late_run + 1) * (feed.front - ts > _PUNCTUAL_S)
+    feed.last_ts = ts
+    feed.late_run = (feed.late_run + 1) * (feed.front - ts > _PUNCTUAL_S)
 
 
 @kernel
@@ -135,7 +137,8 @@ def _count_round(feed: Feed, punctual: bool) -> None:
     if feed.round_sources == _ROUND_SOURCES:
         feed.is_live = feed.round_punctual >= _ROUND_PUNCTUAL
         if feed.is_live:
-            feed.live_since, feed.least_wait_s = feed.judged, 0.0
+            feed.live_since = feed.judged
+            feed.least_wait_s = 0.0
         feed.rounds += 1
         feed.round_sources = feed.round_punctual = 0
 
@@ -143,9 +146,12 @@ def _count_round(feed: Feed, punctual: bool) -> None:
 @kernel
 def _upper_third(feed: Feed, sources: Records[Source], of_lags: bool, least: float, most: float, enough: int) -> float:
     """What a third of the voters' lags reach, or of the sources' newest times from `least` on; or `enough` of them."""
-    low, high = least, most
+    low = least
+    high = most
     for _ in range(14):
-        middle, above, count = (low + high) / 2, 0, 0
+        middle = (low + high) / 2
+        above = 0
+        count = 0
         for number in range(len(sources)):
             source = sources[number]
             value = source.lag_s if of_lags else source.newest

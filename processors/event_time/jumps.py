@@ -33,16 +33,21 @@ def is_doubted(feed: Feed, source: Source, ts: float) -> bool:
 @kernel
 def judge(feed: Feed, sources: Records[Source], messages: Messages, head: int, ending: int) -> int:
     """The verdict on message `head`. OUT_OF_TURN is a site's batch that came before its earlier one."""
-    ts, arrival, own = messages.ts, messages.arrival, sources[messages.source[head]]
-    start, jump_s = ts[head], ts[head] - feed.front
+    ts = messages.ts
+    arrival = messages.arrival
+    own = sources[messages.source[head]]
+    start = ts[head]
+    jump_s = ts[head] - feed.front
     if feed.judged < feed.refuted_until and start >= feed.refuted_from:
         return REFUTED
     if feed.wait_s > 0 and own.is_refuted and 0 <= start - own.last_ts + clocks.MIN_STEP_S <= feed.wait_s:
         return REFUTED  # it goes on by the same clock
     if arrival[head] - feed.front_arrival >= jump_s - clocks.step_s(feed):
         return CONFIRMED  # that much time has really passed
-    tally, active = _begin(feed, own, start), _active(feed, sources)
-    earliest, end = start - clocks.step_s(feed) - feed.wait_s, min(len(ts), head + MAX_UNDECIDED)
+    tally = _begin(feed, own, start)
+    active = _active(feed, sources)
+    earliest = start - clocks.step_s(feed) - feed.wait_s
+    end = min(len(ts), head + MAX_UNDECIDED)
     for at in range(head + 1, end + 1):
         paused = ending == PAUSED if at == end else arrival[at] - arrival[at - 1] > clocks.patience_s(feed)
         if _is_confirmed(feed, tally, active, arrival[at - 1] - arrival[head], paused):
@@ -62,7 +67,8 @@ def judge(feed: Feed, sources: Records[Source], messages: Messages, head: int, e
             return OUT_OF_TURN
         if _is_refuted(feed, tally, active, ts[at], earliest):
             # Later messages of the same clock are known to be wrong, if none that is right can be as late.
-            feed.refuted_until, feed.refuted_from = feed.judged + at - head, max(earliest, feed.front + 2 * feed.wait_s)
+            feed.refuted_until = feed.judged + at - head
+            feed.refuted_from = max(earliest, feed.front + 2 * feed.wait_s)
             return REFUTED
     if ending != ENDED and end < head + MAX_UNDECIDED:
         return UNDECIDED
@@ -74,18 +80,23 @@ def judge(feed: Feed, sources: Records[Source], messages: Messages, head: int, e
 @kernel
 def _begin(feed: Feed, own: Source, start: float) -> Tally:
     feed.scans += 1
-    tally, own.agreed_scan = feed.tally, feed.scans
+    tally = feed.tally
+    own.agreed_scan = feed.scans
     tally.start = tally.newest = start
     tally.run = tally.agreeing = 1
     tally.later = tally.refuting = tally.first_agreeing = 0
-    tally.span_s, tally.is_seconded, tally.may_be_file = 0.0, False, False
+    tally.span_s = 0.0
+    tally.is_seconded = False
+    tally.may_be_file = False
     return tally
 
 
 @kernel
 def _agree(feed: Feed, tally: Tally, source: Source, ts: float) -> None:
     tally.span_s += min(max(ts - tally.newest, 0.0), FAR_S)  # two wrong clocks far apart are no long run
-    tally.newest, tally.run, tally.later = max(tally.newest, ts), tally.run + 1, 0
+    tally.newest = max(tally.newest, ts)
+    tally.run = tally.run + 1
+    tally.later = 0
     tally.agreeing += source.agreed_scan != feed.scans
     source.agreed_scan = feed.scans
 
@@ -110,7 +121,8 @@ def _is_confirmed(feed: Feed, tally: Tally, active: int, took_s: float, paused: 
     if _is_contradicted(feed, tally, active):
         return False
     needed = min(max(_RUN_S / max(feed.gap_s, 1e-3), 2.0), _MAX_RUN)
-    most, is_near = 2 * tally.agreeing > active, tally.start - feed.front <= FAR_S + feed.wait_s
+    most = 2 * tally.agreeing > active
+    is_near = tally.start - feed.front <= FAR_S + feed.wait_s
     lasting = tally.span_s >= clocks.vote_s(feed) and tally.run >= _LONE_RUN
     if paused and tally.refuting == 0 and (tally.run > 1 if is_near else most and lasting):
         return True
@@ -148,16 +160,19 @@ def _is_refuted(feed: Feed, tally: Tally, active: int, ts: float, earliest: floa
 @kernel
 def note_skip(feed: Feed, until: float) -> None:
     """Remember a jump of the front, so that a feed that returns from it can be followed."""
-    feed.skipped[0, 0], feed.skipped[0, 1] = feed.front, until
+    feed.skipped[0, 0] = feed.front
+    feed.skipped[0, 1] = until
     longest_s = min(feed.skipped[1, 1] - feed.skipped[1, 0], MAX_BATCH_S)
     if until - feed.front >= longest_s / 2 or feed.front - feed.skipped[1, 1] > _SKIP_MEMORY_S:
-        feed.skipped[1, 0], feed.skipped[1, 1] = feed.front, until
+        feed.skipped[1, 0] = feed.front
+        feed.skipped[1, 1] = until
 
 
 @kernel
 def _active(feed: Feed, sources: Records[Source]) -> int:
     if abs(feed.front - feed.active_at) > _RUN_S:
-        feed.active, feed.active_at = 0, feed.front
+        feed.active = 0
+        feed.active_at = feed.front
         for number in range(len(sources)):
             feed.active += clocks.is_active(feed, sources[number])
     return feed.active

@@ -50,17 +50,23 @@ class Leaps:
             partition.began = first
             for other in self._partitions:
                 if other.began > max(first, clock) + FAR_S:  # it spoke first, and so was believed
-                    other.leapt_to, other.believed = other.began, NO_TIME
+                    other.leapt_to = other.began
+                    other.believed = NO_TIME
         if first < partition.clock - FAR_S:  # its own watermark has gone back
             wrong += [msgspec.structs.replace(partition)] * (partition.leapt_to > NO_TIME)
-            partition.went_back, partition.leapt_to = True, NO_TIME
+            partition.went_back = True
+            partition.leapt_to = NO_TIME
             partition.believed = partition.earliest = first
         reach_s = max(FAR_S, 2 * partition.step_s * (partition.clock - partition.stepped_at < FAR_S))
         if first > partition.clock + FAR_S and partition.clock > NO_TIME:
-            partition.step_s, partition.stepped_at = min(first - partition.clock, MAX_BATCH_S), first
-        partition.clock, partition.newest, newest = last, max(partition.newest, last), self._newest()
+            partition.step_s = min(first - partition.clock, MAX_BATCH_S)
+            partition.stepped_at = first
+        partition.clock = last
+        partition.newest = max(partition.newest, last)
+        newest = self._newest()
         if partition.is_ahead and first <= newest + FAR_S:
-            partition.is_ahead, partition.leapt_to = False, NO_TIME
+            partition.is_ahead = False
+            partition.leapt_to = NO_TIME
             self.problems.end("clock", partition.name, clock)
         if partition.is_ahead:
             if not self._outlasts(partition, newest):
@@ -117,7 +123,8 @@ class Leaps:
         for partition in self._partitions:
             partition.earliest = min(partition.earliest, stamp)
             if partition.clock > stamp + 2 * FAR_S and partition not in behind:
-                partition.leapt_to, partition.believed = partition.clock, stamp
+                partition.leapt_to = partition.clock
+                partition.believed = stamp
                 self._name(partition, stamp)
         return True
 
@@ -152,14 +159,18 @@ class Leaps:
     def _outlasts(self, partition: Partition, newest: float) -> bool:
         """Whether the others have stood still for over an hour of this partition's time, so that it is all there is."""
         if newest > partition.believed:
-            partition.believed, partition.leapt_to = newest, partition.clock
+            partition.believed = newest
+            partition.leapt_to = partition.clock
         return partition.clock - partition.leapt_to > MAX_BATCH_S
 
     def _believe(self, partition: Partition) -> None:
         if partition.leapt_to - FAR_S > (newest := self._newest()):
             self._skipped = [newest, partition.leapt_to - FAR_S]
-        partition.believed, partition.leapt_to = partition.clock, NO_TIME
+        partition.believed = partition.clock
+        partition.leapt_to = NO_TIME
 
     def _name(self, partition: Partition, clock: float) -> None:
-        partition.is_ahead, partition.awaited, partition.earliest = True, False, min(partition.earliest, clock)
+        partition.is_ahead = True
+        partition.awaited = False
+        partition.earliest = min(partition.earliest, clock)
         self.problems.begin("clock", partition.name, clock, wording.leapt(partition.name, partition.clock - clock))

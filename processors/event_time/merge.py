@@ -44,7 +44,8 @@ class Merge(Generic[T]):
         self.clock = NO_TIME
         self.held_rows = 0
         self.counts = {"repeated_rows": 0, "lost_rows": 0, "late_rows": 0, "ahead_rows": 0}
-        self._kind, self._max_held_rows = kind, max_held_rows
+        self._kind = kind
+        self._max_held_rows = max_held_rows
         self._numbers: dict[str, int] = {}
         self._held: list[deque[Stamped[T]]] = []
         self._shift_s = 0.0
@@ -63,13 +64,15 @@ class Merge(Generic[T]):
 
     def add(self, name: str, first_row: int, part: Stamped[T], clock: float = 0.0) -> list[Merged[T]]:
         """Take a source's rows from `first_row` on, and its word that no later row has a stamp under `clock`."""
-        number, released = self.number(name), list[Merged[T]]()
+        number = self.number(name)
+        released = list[Merged[T]]()
         source = self.sources[number]
         for run in self._runs(self._fresh(source, first_row, part)):
             released += self.release() if self.held_rows and abs(run.stamps[0] - source.clock) > FAR_S else []
             self._hold(number, run)
         if max(source.earliest, 0) < clock <= source.clock + FAR_S and not source.is_ahead:
-            source.earliest, source.awaited = clock, True
+            source.earliest = clock
+            source.awaited = True
         return released + self.release()
 
     def advance(self, name: str, stamp: float) -> list[Merged[T]]:
@@ -86,14 +89,16 @@ class Merge(Generic[T]):
 
     def leave_behind(self, name: str) -> list[Merged[T]]:
         source = self.sources[self.number(name)]
-        source.awaited, source.left_behind = False, True
+        source.awaited = False
+        source.left_behind = True
         return self.release()
 
     def finish(self) -> list[Merged[T]]:
         """No more will come: release every row that is held."""
         for source in self.sources:
             source.left_behind &= not source.awaited
-            source.awaited, source.leapt_to = False, NO_TIME
+            source.awaited = False
+            source.leapt_to = NO_TIME
         return self.release()
 
     def left_behind(self) -> frozenset[int]:
@@ -112,7 +117,8 @@ class Merge(Generic[T]):
         parts = self._take(*self._frontier())
         while self.held_rows > self._max_held_rows:
             slowest = self.sources[self._frontier()[1]]
-            slowest.awaited, slowest.left_behind = False, True
+            slowest.awaited = False
+            slowest.left_behind = True
             self.leaps.believe_all()
             parts += self._take(*self._frontier())
         if not parts:
@@ -121,11 +127,15 @@ class Merge(Generic[T]):
         sources = np.repeat(np.array([number for number, _ in parts], np.uint8), [len(p.stamps) for _, p in parts])
         if len(parts) > 1:
             order = np.argsort(stamps, kind="stable")
-            rows, stamps, sources = self._kind.take(rows, order), stamps[order], sources[order]
+            rows = self._kind.take(rows, order)
+            stamps = stamps[order]
+            sources = sources[order]
         if stamps[0] < self.clock:
             self.counts["late_rows"] += int(np.count_nonzero(stamps < self.clock))
             stamps = np.maximum(stamps, self.clock)
-        self.clock, shift_s, self._shift_s = float(stamps[-1]), self._shift_s, 0.0
+        self.clock = float(stamps[-1])
+        shift_s = self._shift_s
+        self._shift_s = 0.0
         return [Merged(rows, stamps, sources, shift_s)]
 
     def snapshot(self) -> State:
@@ -142,7 +152,8 @@ class Merge(Generic[T]):
         self.sources[:] = msgspec.convert(sources, list[Partition])
         self.leaps.restore(state)
         self._numbers = {source.name: number for number, source in enumerate(self.sources)}
-        self._held, self.held_rows = [], 0
+        self._held = []
+        self.held_rows = 0
         for number in range(len(self.sources)):
             stored = unnest(f"held.{number}", state)
             held = Stamped(self._kind.unpack(stored), stored["stamps"])
@@ -173,7 +184,9 @@ class Merge(Generic[T]):
             yield from map(self._slice, [part] * len(edges), edges, edges[1:])
 
     def _hold(self, number: int, run: Stamped[T]) -> None:
-        source, first, last = self.sources[number], float(run.stamps[0]), float(run.stamps[-1])
+        source = self.sources[number]
+        first = float(run.stamps[0])
+        last = float(run.stamps[-1])
         for wrong in self.leaps.note(source, first, last, len(run.stamps), self.clock):
             self._drop(self._numbers[wrong.name], wrong.leapt_to)
         if source.is_ahead:
@@ -182,7 +195,8 @@ class Merge(Generic[T]):
         if self.leaps.has_gone_back(first, self.clock):
             self._shift_s += first - self.clock
             self.clock = first
-        source.earliest, source.awaited = max(source.earliest, last), True
+        source.earliest = max(source.earliest, last)
+        source.awaited = True
         self._held[number].append(run)
         self.held_rows += len(run.stamps)
 
@@ -201,7 +215,8 @@ class Merge(Generic[T]):
         parts = []
         for number, held in enumerate(self._held):
             while held:
-                stamps, ties_pass = held[0].stamps, number <= slowest
+                stamps = held[0].stamps
+                ties_pass = number <= slowest
                 if stamps[-1] < until or (ties_pass and stamps[-1] == until):
                     parts.append((number, held.popleft()))
                     continue

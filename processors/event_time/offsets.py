@@ -52,8 +52,11 @@ def learn(feed: Feed, offsets: Records[Offset], ts: float) -> None:
             if offsets[other].last_seen < offsets[number].last_seen:
                 number = other
         new = offsets[number]
-        new.offset_s, new.is_zone = zone_s if is_zone else lead_s, is_zone
-        new.hits, new.first_seen, new.last_seen = 0, feed.front, feed.front
+        new.offset_s = zone_s if is_zone else lead_s
+        new.is_zone = is_zone
+        new.hits = 0
+        new.first_seen = feed.front
+        new.last_seen = feed.front
     offset = offsets[number]
     offset.hits += feed.front > offset.last_seen
     offset.last_seen = feed.front

@@ -55,14 +55,18 @@ def watch(
     """
     traffic = traffics[0]
     for at in range(first, len(stamps)):
-        now, habit = stamps[at], habits[numbers[source[at]]]
-        changed, missed = habit.is_silent, traffic.messages - habit.last_message
+        now = stamps[at]
+        habit = habits[numbers[source[at]]]
+        changed = habit.is_silent
+        missed = traffic.messages - habit.last_message
         # A silence that was told raises the habit only by steps, so that the next one is told too.
         habit.longest = max(habit.longest, min(missed, 2 * habit.longest) if changed else missed)
         traffic.messages += 1
         habit.first_seen = habit.first_seen if habit.reports else now
         habit.reports += 1
-        habit.last_seen, habit.last_message, habit.is_silent = now, traffic.messages, False
+        habit.last_seen = now
+        habit.last_message = traffic.messages
+        habit.is_silent = False
         for level in range(start[at], start[at + 1]):
             if numbers[heard[level]] >= 0:
                 habits[numbers[heard[level]]].is_heard = True
@@ -84,7 +88,8 @@ def _poll(traffic: Traffic, habits: Records[Habit], now: float) -> bool:
         # Where the longest silence is much of its history, a source has shown few, and a longer one is no surprise.
         factor = _HABIT_FACTOR + _FEW_SILENCES_FACTOR * habit.longest / max(habit.last_message - habit.reports, 1)
         unusual = traffic.messages - habit.last_message > max(factor * habit.longest, _LEAST_MISSED)
-        habit.heard_polls, habit.is_heard = (habit.heard_polls + 1) * habit.is_heard, False
+        habit.heard_polls = (habit.heard_polls + 1) * habit.is_heard
+        habit.is_heard = False
         still_heard = habit.heard_polls * _POLL_S > _HEARD_AFTER_S
         lasting = now - habit.last_seen > (_HEARD_AFTER_S if still_heard else _UNHEARD_AFTER_S)
         if known and unusual and lasting and not habit.is_silent:

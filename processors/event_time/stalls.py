@@ -27,7 +27,8 @@ class Stalls:
 
     def watch(self, merged: Triggers, sources: list[str]) -> list[Event]:
         """Look at the next merged rows. A gap shows only when it ends, so both notices bear the time of its end."""
-        stamps, numbers = merged.rows["stamp"], merged.rows["source"]
+        stamps = merged.rows["stamp"]
+        numbers = merged.rows["source"]
         notices = []
         for number in np.flatnonzero(np.bincount(numbers)):
             notices += self._watch(sources[number], stamps[numbers == number])
@@ -53,7 +54,8 @@ class Stalls:
         self._feeds = msgspec.convert(unpack(state["feeds"]), dict[str, _Feed])
 
     def _watch(self, source: str, stamps: np.ndarray) -> list[Event]:
-        oldest, newest = float(stamps[0]), float(stamps[-1])
+        oldest = float(stamps[0])
+        newest = float(stamps[-1])
         feed = self._feeds.setdefault(source, _Feed(oldest, oldest))
         notices = self._resume(source, feed, feed.last_ts, oldest) if feed.told else []
         if newest - feed.last_ts > STALL_S:
@@ -65,7 +67,8 @@ class Stalls:
 
     def _gap(self, source: str, feed: _Feed, since: float, ts: float) -> list[Event]:
         usual = since - feed.running_since <= STALL_S and ts - since <= _USUAL_SPREAD * feed.last_gap_s + 60
-        feed.running_since, feed.last_gap_s = ts, ts - since
+        feed.running_since = ts
+        feed.last_gap_s = ts - since
         return [] if usual else [_notice("feed_stalled", source, since, ts), *self._resume(source, feed, since, ts)]
 
     def _resume(self, source: str, feed: _Feed, since: float, ts: float) -> list[Event]:

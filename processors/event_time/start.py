@@ -72,7 +72,8 @@ def begin(feeds: np.ndarray, sample: Messages, sources: int) -> None:
         jump_votes = _SENDER_VOTES * (np.ptp(trial["skipped"][0, 0]) > MAX_BATCH_S) * (1 if used.all() else 3)
         score = weights @ (1.0 * used + punctual) - jump_votes
         if score > best:
-            best, chosen = score, (front, wait_s)
+            best = score
+            chosen = (front, wait_s)
     feeds[:] = _started(feeds, chosen[0])
     if chosen[1]:
         # The sample's sites need not have filled their period.
@@ -82,7 +83,8 @@ def begin(feeds: np.ndarray, sample: Messages, sources: int) -> None:
 
 def _candidates(ts: np.ndarray) -> list[float]:
     """The first time and those after a step, if a few messages are near; a feed begins before its median."""
-    found, middle = list[float](), _middle(ts)
+    found = list[float]()
+    middle = _middle(ts)
     for time in ts[(abs(np.diff(ts, prepend=-np.inf)) > MIN_STEP_S) & (ts <= middle)][: 8 * _MOST_TRIALS].tolist():
         is_new = all(abs(time - other) > MIN_STEP_S for other in found)
         if is_new and np.count_nonzero(abs(ts - time) <= 2 * MAX_BATCH_S) >= min(3, len(ts) // 2):
@@ -92,13 +94,16 @@ def _candidates(ts: np.ndarray) -> list[float]:
 
 def _started(feeds: np.ndarray, front: float) -> np.ndarray:
     feeds = grown(feeds[:0], 1, feeds[0])  # unlike a copy, it keeps the padding zero
-    feeds["front"], feeds["watermark"] = front, front - MAX_BATCH_S
+    feeds["front"] = front
+    feeds["watermark"] = front - MAX_BATCH_S
     feeds["skipped"][0, 1] = NEVER, front - MAX_BATCH_S
     return feeds
 
 
 def _try(feeds: Any, sample: Messages, count: int) -> tuple[vetting.Verdicts, float]:
-    sources, steady, done = blank(Source, count), blank(Offset, MAX_OFFSETS), 0
+    sources = blank(Source, count)
+    steady = blank(Offset, MAX_OFFSETS)
+    done = 0
     verdicts = vetting.Verdicts(*np.full((2, len(sample.ts)), np.nan))
     sample = sample._replace(arrival=np.full(len(sample.ts), np.nan))
     while done < len(sample.ts):

@@ -45,22 +45,29 @@ def vet(
     """Judge the messages from `first` on. Returns why it stopped, and the next message to judge."""
     feed = feeds[0]
     for at in range(first, len(messages.ts)):
-        source, stated, arrival = sources[messages.source[at]], messages.ts[at], messages.arrival[at]
+        source = sources[messages.source[at]]
+        stated = messages.ts[at]
+        arrival = messages.arrival[at]
         if arrival - feed.last_arrival > clocks.patience_s(feed):
-            feed.pause_s, feed.last_arrival = arrival - feed.last_arrival, arrival
+            feed.pause_s = arrival - feed.last_arrival
+            feed.last_arrival = arrival
             if feed.watermark < feed.front:
                 return PAUSE, at
         had_stepped = source.step.is_wrong
         has_stepped = clock_steps.is_wrong(feed, source, stated, messages.sender[at])
         if has_stepped and not had_stepped:
             return STEPPED, at
-        ts, batched, wrong = stated, disorder.is_batched(feed, source, stated, arrival), False
-        lead_s, is_corrected = stated - feed.front, False
+        ts = stated
+        batched = disorder.is_batched(feed, source, stated, arrival)
+        wrong = False
+        lead_s = stated - feed.front
+        is_corrected = False
         # Where the feed as a whole is not in the future, nothing is measured after it arrived.
         future = stated > arrival + clocks.ARRIVAL_SLACK_S >= feed.front
         ahead = future or jumps.is_doubted(feed, source, stated)
         if has_stepped:
-            ts, wrong = np.nan, True
+            ts = np.nan
+            wrong = True
             feed.ahead += source.step.by_s > 0
             feed.late += source.step.by_s < 0
         elif ahead or lead_s < -clocks.step_s(feed) - feed.wait_s:
@@ -77,15 +84,19 @@ def vet(
                     return GO_BACK, at
                 if stated > feed.front:
                     jumps.note_skip(feed, stated)
-                feed.front, ts, is_corrected = stated, stated, False
+                feed.front = stated
+                ts = stated
+                is_corrected = False
             elif is_corrected:
                 feed.corrected += 1
-                batched, wrong = disorder.is_batched(feed, source, ts, arrival), True
+                batched = disorder.is_batched(feed, source, ts, arrival)
+                wrong = True
             elif ahead:
                 verdict = jumps.REFUTED if future else jumps.judge(feed, sources, messages, at, ending)
                 if verdict == jumps.UNDECIDED:
                     return DONE, at
-                ts, wrong = _after_jump(feed, stated, verdict), verdict == jumps.REFUTED
+                ts = _after_jump(feed, stated, verdict)
+                wrong = verdict == jumps.REFUTED
             else:
                 # A late batch has true times. Any other late message may have a slow clock, and would mislead.
                 late_s = feed.watermark - stated
@@ -101,11 +112,13 @@ def vet(
         feed.astray += ((astray or is_corrected) - feed.astray) / _FEED_MEMORY
         _take(feed, source, ts, stated, arrival, batched)
         stop = _note_wrong(feed, source, messages.sender[at]) if wrong else DONE
-        source.wrong_run, source.is_refuted = source.wrong_run * wrong, ahead and np.isnan(ts)
+        source.wrong_run = source.wrong_run * wrong
+        source.is_refuted = ahead and np.isnan(ts)
         if stop == DONE and feed.judged >= feed.next_poll:
             stop = _poll(feed, sources)
         disorder.advance(feed)
-        out.ts[at], out.watermark[at] = ts, feed.watermark
+        out.ts[at] = ts
+        out.watermark[at] = feed.watermark
         if stop != DONE:
             return stop, at + 1
     return DONE, len(messages.ts)
@@ -128,7 +141,8 @@ def _after_jump(feed: Feed, ts: float, verdict: int) -> float:
         feed.ahead += 1
         return np.nan
     if verdict == jumps.OUT_OF_TURN:
-        feed.wait_s, feed.least_wait_until = feed.least_wait_s, ts + 4 * feed.least_wait_s
+        feed.wait_s = feed.least_wait_s
+        feed.least_wait_until = ts + 4 * feed.least_wait_s
         feed.settled_at = max(feed.settled_at, feed.least_wait_until)
     elif ts > feed.front + feed.wait_s:
         jumps.note_skip(feed, ts)
@@ -139,7 +153,8 @@ def _after_jump(feed: Feed, ts: float, verdict: int) -> float:
 def _take(feed: Feed, source: Source, ts: float, stated: float, arrival: float, batched: bool) -> None:
     feed.judged += 1
     feed.sources += source.reports == 0
-    source.reports, source.last_message = source.reports + 1, feed.judged
+    source.reports = source.reports + 1
+    source.last_message = feed.judged
     if arrival > feed.last_arrival or np.isnan(feed.last_arrival):
         feed.last_arrival = arrival
     if not np.isnan(ts):
@@ -152,8 +167,11 @@ def _take(feed: Feed, source: Source, ts: float, stated: float, arrival: float, 
         step_s = min(ts - feed.front, 2 * clocks.step_s(feed), _MAX_GAP_S)
         feed.gap_s += (step_s - feed.gap_s) / _GAP_MEMORY
         feed.pause_s *= ts < feed.watermark + clocks.MIN_STEP_S
-        feed.front, feed.front_arrival = ts, feed.last_arrival
-    source.front_seen, source.last_ts, source.last_arrival = feed.front, stated, arrival
+        feed.front = ts
+        feed.front_arrival = feed.last_arrival
+    source.front_seen = feed.front
+    source.last_ts = stated
+    source.last_arrival = arrival
 
 
 @kernel
@@ -162,7 +180,9 @@ def _note_dissent(feed: Feed, source: Source, stated: float, arrival: float, ast
     has_stopped = source.front_seen == feed.front != source.dissent_front and not feed.in_minority
     has_stepped = abs(stated - source.dissent_from - source.dissent_s) > MAX_BATCH_S
     if astray and (source.dissent < 0.2 or has_stepped or has_stopped):
-        source.dissent_from, source.dissent_arrival, source.dissent_front = stated, arrival, feed.front
+        source.dissent_from = stated
+        source.dissent_arrival = arrival
+        source.dissent_front = feed.front
     if astray:
         source.dissent_s = stated - source.dissent_from
     source.dissent += (astray - source.dissent) / 4
@@ -185,7 +205,8 @@ def _is_followed(feed: Feed, source: Source, ts: float, arrival: float, is_stead
         return of_majority
     if not (of_majority or has_left) or not _dissents(feed, source):
         return False
-    least_s, most_s = source.dissent_s / 2, source.dissent_s * 2
+    least_s = source.dissent_s / 2
+    most_s = source.dissent_s * 2
     keeps_pace = least_s <= arrival - source.dissent_arrival <= most_s or least_s <= feed.front - source.dissent_front
     return ts > feed.front - FAR_S or keeps_pace or clocks.was_skipped(feed, ts)
 
@@ -193,11 +214,14 @@ def _is_followed(feed: Feed, source: Source, ts: float, arrival: float, is_stead
 @kernel
 def _forget_votes(feed: Feed, sources: Records[Source], steady: Records[Offset]) -> None:
     """They were cast against a front that is about to move to the time that most sources keep."""
-    feed.has_left, feed.in_minority, feed.astray = False, False, 0.0
+    feed.has_left = False
+    feed.in_minority = False
+    feed.astray = 0.0
     for number in range(len(sources)):
         sources[number].dissent = sources[number].astray = 0.0
     for number in range(len(steady)):
-        steady[number].hits, steady[number].last_seen = 0, NEVER
+        steady[number].hits = 0
+        steady[number].last_seen = NEVER
 
 
 @kernel
@@ -209,12 +233,19 @@ def _note_wrong(feed: Feed, source: Source, sender: int) -> int:
     if source.is_named:
         return DONE
     if feed.front - feed.wrong_at > RIGHT_AFTER_S or feed.unnamed < 0.01 * (feed.judged - feed.unnamed_since) - 1:
-        feed.unnamed, feed.unnamed_since, feed.episode, feed.episode_sources = 0, feed.judged, feed.episode + 1, 0
+        feed.unnamed = 0
+        feed.unnamed_since = feed.judged
+        feed.episode = feed.episode + 1
+        feed.episode_sources = 0
     feed.episode_sources += source.wrong_episode != feed.episode
-    feed.unnamed, feed.wrong_at, source.wrong_episode = feed.unnamed + 1, feed.front, feed.episode
+    feed.unnamed = feed.unnamed + 1
+    feed.wrong_at = feed.front
+    source.wrong_episode = feed.episode
     needed = _LONE_WRONG_RUN if sender == source.wrong_sender and sender != ANONYMOUS else _WRONG_RUN
     if source.wrong_run >= needed and max(feed.episode_sources, feed.named + 1) <= SITE_SOURCES:
-        source.is_named, feed.named, feed.unnamed = True, feed.named + 1, max(feed.unnamed - source.wrong_run, 0)
+        source.is_named = True
+        feed.named = feed.named + 1
+        feed.unnamed = max(feed.unnamed - source.wrong_run, 0)
         return WRONG_SOURCE
     if feed.is_noticed or feed.unnamed < _WRONG_COUNT or feed.unnamed <= source.wrong_run:
         return DONE
@@ -231,7 +262,8 @@ def _poll(feed: Feed, sources: Records[Source]) -> int:
         clock_steps.poll(feed, sources)
     right_before = feed.front - RIGHT_AFTER_S - feed.wait_s
     active = dissenting = named = known = astray = 0
-    alone, over = False, feed.is_noticed and feed.wrong_at < right_before
+    alone = False
+    over = feed.is_noticed and feed.wrong_at < right_before
     feed.is_noticed &= not over
     for number in range(len(sources)):
         source = sources[number]
@@ -243,8 +275,10 @@ def _poll(feed: Feed, sources: Records[Source]) -> int:
             known += 1
             astray += source.astray > _MOSTLY
         if source.is_named and source.wrong_at < right_before:
-            source.is_named, over = False, True
+            source.is_named = False
+            over = True
         named += source.is_named
-    feed.has_left, feed.named = alone or 2 * dissenting > active, named
+    feed.has_left = alone or 2 * dissenting > active
+    feed.named = named
     feed.in_minority = astray > _MOSTLY * known and (known > SITE_SOURCES or feed.astray > 0.5)
     return RIGHT_AGAIN if over else DONE

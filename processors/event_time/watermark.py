@@ -39,10 +39,15 @@ class Watermark(Generic[T]):
 
     def __init__(self, kind: Timed[T], max_sources: int, start_messages: int = jumps.MAX_UNDECIDED) -> None:
         """Up to `start_messages` wait at the start of a feed, to show its time and its batches."""
-        self._kind, self._max_sources, self._start_messages = kind, max_sources, start_messages
+        self._kind = kind
+        self._max_sources = max_sources
+        self._start_messages = start_messages
         self._index = Index()
-        self._feed, self._traffic = blank(Feed, 1), blank(Traffic, 1)
-        self._sources, self._habits, self._offsets = blank(Source, 0), blank(Habit, 0), blank(Offset, MAX_OFFSETS)
+        self._feed = blank(Feed, 1)
+        self._traffic = blank(Traffic, 1)
+        self._sources = blank(Source, 0)
+        self._habits = blank(Habit, 0)
+        self._offsets = blank(Offset, MAX_OFFSETS)
         self._undecided: list[T] = []
         self._messages = _NO_MESSAGES  # the same ones, as the kernels read them
         self._buffer = SortingBuffer(kind)
@@ -108,7 +113,8 @@ class Watermark(Generic[T]):
         self._index.restore(state)
         self._buffer.restore(unnest("waiting", state))
         self.problems.restore(state)
-        self._undecided, self._messages = [], _NO_MESSAGES
+        self._undecided = []
+        self._messages = _NO_MESSAGES
         self._enqueue(self._kind.unpack(unnest("undecided", state)), state["arrival"])
 
     @property
@@ -144,17 +150,21 @@ class Watermark(Generic[T]):
         kept[in_use] = kept[self._messages.source] = True
         kept |= self._sources["is_named"] | self._habits["is_silent"]
         self._messages = self._messages._replace(source=(np.cumsum(kept) - 1)[self._messages.source])
-        self._sources, self._habits = self._sources[kept], self._habits[kept]
+        self._sources = self._sources[kept]
+        self._habits = self._habits[kept]
         self._feed["sources"] = np.count_nonzero(self._sources["reports"])
         self._index.keep(kept)
 
     def _run(self, ending: int) -> list[Release[T]]:
         if not self._undecided or not self._begin(ending):
             return []
-        messages, releases, first = self._messages, list[Release[T]](), 0
+        messages = self._messages
+        releases = list[Release[T]]()
+        first = 0
         count = len(messages.ts)
         verdicts = vetting.Verdicts(np.empty(count), np.empty(count))
-        batch, stop = None, None
+        batch = None
+        stop = None
         while stop != vetting.DONE:
             stop, end = vetting.vet(self._feed, self._sources, self._offsets, messages, first, ending, verdicts)
             if end > first:
@@ -169,9 +179,11 @@ class Watermark(Generic[T]):
                 self._drop_waiting(int(self._messages.source[end]))
             if stop == vetting.GO_BACK:
                 self._go_back(float(messages.ts[end]))
-            messages, first = self._messages, end
+            messages = self._messages
+            first = end
         if first == count:
-            self._undecided, self._messages = [], _NO_MESSAGES
+            self._undecided = []
+            self._messages = _NO_MESSAGES
         elif batch is not None:
             self._undecided = [self._kind.take(batch, slice(first, None))]
             self._messages = Messages(*(column[first:] for column in messages))
@@ -186,12 +198,14 @@ class Watermark(Generic[T]):
         return True
 
     def _sort(self, batch: T, stated: np.ndarray, verdicts: vetting.Verdicts, first: int, end: int) -> list[Release[T]]:
-        ts, watermarks = verdicts.ts[first:end], verdicts.watermark[first:end]
+        ts = verdicts.ts[first:end]
+        watermarks = verdicts.watermark[first:end]
         if end - first < len(stated) or (ts != stated).any():
             rows = np.flatnonzero(~np.isnan(ts))
             if not len(rows):
                 return self._released(self._buffer.release(float(watermarks[-1])))
-            ts, watermarks = ts[rows], watermarks[rows]
+            ts = ts[rows]
+            watermarks = watermarks[rows]
             batch = self._kind.retimed(self._kind.take(batch, first + rows), ts)
         releases = self._released(self._buffer.exchange(batch, ts, watermarks))
         if watermarks[-1] < (last := float(verdicts.watermark[end - 1])):  # a dropped message moved it
@@ -200,7 +214,8 @@ class Watermark(Generic[T]):
 
     def _drop_waiting(self, source: int) -> None:
         """Drop what the source has sent since its clock stepped."""
-        name, step = self._index.names[source], self._sources["step"][source]
+        name = self._index.names[source]
+        step = self._sources["step"][source]
         if self._sources["last_ts"][source] == step["before"]:
             return
         since = step["before"] + min(step["by_s"], 0)
@@ -221,11 +236,13 @@ class Watermark(Generic[T]):
             return []
         stamps = np.maximum.accumulate(np.maximum(origins.ts, self._feed["clock"]))
         self._feed["clock"] = stamps[-1]
-        numbers, at = self._numbers(origins), -1
+        numbers = self._numbers(origins)
+        at = -1
         columns = origins.source, origins.start, origins.heard, stamps
         while (at := silence.watch(self._traffic, self._habits, numbers, *columns, at + 1)) < len(stamps):
             self._tell_silences(float(stamps[at]))
-        shift_s, self._shift_s = self._shift_s, 0.0
+        shift_s = self._shift_s
+        self._shift_s = 0.0
         return [Release(batch, stamps, shift_s)]
 
     def _attend(self, stop: int, source: str, stated: float) -> None:
@@ -255,7 +272,8 @@ class Watermark(Generic[T]):
                 self.problems.begin(
                     "silent_source", name, now, wording.silent(self._kind.noun, [name], last_seen[name])
                 )
-            told, others = told + others, []
+            told = told + others
+            others = []
         self.problems.end_others("silent_source", [*told, *[None] * bool(others)], now)
         if others:
             since = max(map(last_seen.__getitem__, others))
@@ -269,10 +287,13 @@ class Watermark(Generic[T]):
         feed = self._feed[0]
         feed["front"] = feed["watermark"] = feed["clock"] = ts
         feed["skipped"] = 0.0
-        feed["fronts"], feed["is_noticed"], feed["wrong_at"] = NEVER, True, ts
+        feed["fronts"] = NEVER
+        feed["is_noticed"] = True
+        feed["wrong_at"] = ts
         self._shift_s += shift_s
         self.problems.end_others("clock", [], self.clock)
-        self._sources["is_named"], feed["named"] = False, 0
+        self._sources["is_named"] = False
+        feed["named"] = 0
         self.problems.begin("clock", None, ts, wording.went_back(self._kind.noun, -shift_s))
 
 

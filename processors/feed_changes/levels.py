@@ -58,7 +58,8 @@ def is_saturated(feed: Feed, source: Source) -> bool:
 def watch_shift(
     feed: Feed, source: Source, cells: Records[Cell], report: Report, last: Fingerprint, step: Step
 ) -> None:
-    whole, own = feed.scope.levels, source.scope.levels
+    whole = feed.scope.levels
+    own = source.scope.levels
     kind = as_int64(BY_VISIT if report.is_visit else BY_STEP)
     if report.is_visit and max(feed.scope.lists.since, source.scope.lists.since) > NEVER:
         return  # shorter lists keep the stronger levels
@@ -83,12 +84,17 @@ def watch_shift(
 
 @hot_kernel
 def _against_usual(source: Source, cells: Records[Cell], report: Report, by_db: float) -> Step:
-    common, total, squares = 0, 0.0, 0.0
+    common = 0
+    total = 0.0
+    squares = 0.0
     for at in range(source.known):
-        cell, neighbour = cells[source.cell[at]], source.neighbour[at]
+        cell = cells[source.cell[at]]
+        neighbour = source.neighbour[at]
         if cell.listed_in == report.serial and neighbour.visits >= KNOWN_VISITS:
             change = cell.dbm - by_db - neighbour.dbm
-            common, total, squares = common + 1, total + change, squares + change * change
+            common = common + 1
+            total = total + change
+            squares = squares + change * change
     mean = total / max(common, 1)
     return Step(common, mean, squares / max(common, 1) - mean * mean, 0.0)
 
@@ -121,7 +127,9 @@ def _vote(feed: Feed, vote: Vote, kind: int, weight: float, report: Report, last
         nats *= weight
         if nats <= vote.nats:
             return
-        vote.nats, vote.samples, vote.onset = nats, 0.0, report.ts
+        vote.nats = nats
+        vote.samples = 0.0
+        vote.onset = report.ts
     if nats > 0:
         add_sample(vote, as_int64(report.serving))
         vote.step_db += (step.mean_db - vote.step_db) / vote.samples
@@ -129,13 +137,15 @@ def _vote(feed: Feed, vote: Vote, kind: int, weight: float, report: Report, last
 
 @hot_kernel
 def _decide(feed: Feed, scope: Scope, kind: int, now: float) -> None:
-    vote, other = scope.levels.votes[kind], scope.levels.votes[1 - kind]
+    vote = scope.levels.votes[kind]
+    other = scope.levels.votes[1 - kind]
     nats = np.float64(vote.nats + other.nats * (abs(other.step_db - vote.step_db) < _LEAST_SHIFT_DB))
     least_db = _LEAST_SHIFT_DB if kind == BY_STEP else _LEAST_VISIT_SHIFT_DB
     if vote.nats > 0 and abs(vote.step_db) >= least_db and passes(nats, _SHIFT_NATS, scope, feed):
         total_db = np.rint(scope.levels.offset_db + vote.step_db)
         scope.levels.offset_db = total_db if abs(total_db) >= _LEAST_SHIFT_DB else 0.0
-        scope.levels.shifted_at, feed.has_news = now, True
+        scope.levels.shifted_at = now
+        feed.has_news = True
         vote.nats = other.nats = 0.0
 
 
@@ -150,7 +160,7 @@ def watch_ceiling(feed: Feed, source: Source, report: Report, last: Fingerprint)
         has_fallen = last.top_dbm > report.top_dbm + _FALL_DB[BY_STEP]
     is_sample = is_flat or (has_fallen and report.top_dbm < _USUAL_CEILING_DBM)
     at_top = 0
-    for at in range(report.size * is_sample):
+    for at in range(report.size if is_sample else 0):
         at_top += report.dbm[at] == report.top_dbm
     _test_ceiling(feed, feed.scope.levels, report, is_sample, at_top > 1, is_flat, as_int64(MANY_SOURCES))
     is_sample &= not feed.scope.levels.is_saturated
@@ -161,22 +171,30 @@ def watch_ceiling(feed: Feed, source: Source, report: Report, last: Fingerprint)
 def _test_ceiling(
     feed: Feed, levels: Levels, report: Report, is_sample: bool, is_tie: bool, is_flat: bool, least_sources: int
 ) -> None:
-    phones, at_ceiling = levels.at_ceiling, report.top_dbm == levels.ceiling_dbm
+    phones = levels.at_ceiling
+    at_ceiling = report.top_dbm == levels.ceiling_dbm
     if levels.is_saturated:
         refutes = report.top_dbm > levels.ceiling_dbm or (levels.flats == phones.samples and not at_ceiling)
         levels.over_ceiling = 0 if at_ceiling else levels.over_ceiling + refutes
         if levels.over_ceiling >= _OVER_CEILING_REPORTS:
-            levels.is_saturated, phones.samples, feed.has_news = False, 0.0, True
+            levels.is_saturated = False
+            phones.samples = 0.0
+            feed.has_news = True
         return
     if report.top_dbm > levels.ceiling_dbm or (is_sample and not at_ceiling):
         phones.samples = 0.0
     if is_sample and (phones.samples == 0 or report.phone != levels.last_phone):
         if phones.samples == 0:
-            levels.ceiling_dbm, levels.ties, levels.flats, levels.over_ceiling = report.top_dbm, 0, 0, 0
+            levels.ceiling_dbm = report.top_dbm
+            levels.ties = 0
+            levels.flats = 0
+            levels.over_ceiling = 0
         add_sample(phones, as_int64(report.serving))
         levels.last_phone = report.phone
-        levels.ties += is_tie
-        levels.flats += is_flat
+        if is_tie:
+            levels.ties += 1
+        if is_flat:
+            levels.flats += 1
         # One cell alone at a lower level may be degraded.
         is_wide = phones.sources >= MANY_SOURCES or (levels.ties > 1 and phones.sources >= least_sources)
         if phones.samples >= _CEILING_PHONES and is_wide:
@@ -196,15 +214,18 @@ def watch_blanks(feed: Feed, levels: Levels, report: Report, least_sources: int)
     if levels.is_blank:
         levels.measured += 1
         if levels.measured >= _BLANK_REPORTS:
-            levels.is_blank, feed.has_news = False, True
+            levels.is_blank = False
+            feed.has_news = True
 
 
 @hot_kernel
 def repair(feed: Feed, source: Source, report: Report) -> None:
     """Undo the shift. A level at the ceiling becomes the cell's usual one, and the serving cell stays the strongest."""
     levels = feed.scope.levels if feed.scope.levels.is_saturated else source.scope.levels
-    by_db, is_flat = offset_db(feed, source), levels.flats == levels.at_ceiling.samples
-    serving_at, top_dbm = NONE, -np.inf
+    by_db = offset_db(feed, source)
+    is_flat = levels.flats == levels.at_ceiling.samples
+    serving_at = NONE
+    top_dbm = -np.inf
     for at in range(report.size):
         dbm = report.dbm[at] - by_db
         if levels.is_saturated and report.dbm[at] == levels.ceiling_dbm:

@@ -48,23 +48,33 @@ _PRIOR_SAMPLES = 4.0
 _MOST_NATS = 6.0  # of one report
 _SHORT_NATS = 1.0  # from which a report's absent cells are taken as lost
 _USUAL_SHARE = 0.6  # of visits, for a cell to be lost by one
-_DOUBT_NATS, _OWN_DOUBT_NATS = 9.0, 11.0  # more for one source, since there are many
+_DOUBT_NATS = 9.0
+_OWN_DOUBT_NATS = 11.0  # more for one source, since there are many
 _NAMED_NATS = 30.0
 _WITNESS_NATS = 1.5  # for each source that lost a cell which is still heard
-_BACK_NATS, _NAMED_BACK_NATS = 6.0, 12.0
-_LEAST_SHORTFALL, _LEAST_VARIANCE, _MOST_BACK_NATS = 0.25, 2.0, 2.0
+_BACK_NATS = 6.0
+_NAMED_BACK_NATS = 12.0
+_LEAST_SHORTFALL = 0.25
+_LEAST_VARIANCE = 2.0
+_MOST_BACK_NATS = 2.0
 _BACK_VISITS = 50
-_SHORTFALL_VISITS, _BACK_NATS_PER_VISIT = 500, 0.05  # the longer a change has lasted, the surer it is
+_SHORTFALL_VISITS = 500
+_BACK_NATS_PER_VISIT = 0.05  # the longer a change has lasted, the surer it is
 _VERDICT_PERIODS = 3.0
 _LONGEST_DOUBT_S = 60.0
 # Of the lost cells. With no neighbours in any report, only those that serve are heard.
-_ALIVE_SHARE, _OWN_ALIVE_SHARE = 0.25, 0.5
-_LEAST_ALIVE, _ALIVE_PER_STOPPED = 3, 5  # phones also move, and calls end
-_UNLISTED_SHARE, _UNLISTED_NATS = 0.25, 40.0
+_ALIVE_SHARE = 0.25
+_OWN_ALIVE_SHARE = 0.5
+_LEAST_ALIVE = 3
+_ALIVE_PER_STOPPED = 5  # phones also move, and calls end
+_UNLISTED_SHARE = 0.25
+_UNLISTED_NATS = 40.0
 _FADING_DB = 3.0
 # Once the calls that began before the change have ended, the detector needs no margin above the floor.
-_SETTLED_S, _SETTLED_DB = 600.0, 7.0
-_LEAST_LOSSES, _STRONG_SHARE = 12, 0.15  # strong cells are missed by chance, too
+_SETTLED_S = 600.0
+_SETTLED_DB = 7.0
+_LEAST_LOSSES = 12
+_STRONG_SHARE = 0.15  # strong cells are missed by chance, too
 
 
 @hot_kernel
@@ -75,7 +85,8 @@ def restricted_since(feed: Feed, source: Source, now: float) -> float:
 
 @hot_inline
 def give_verdicts(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Report) -> None:
-    whole, own = feed.scope.lists, sources[report.serving].scope.lists
+    whole = feed.scope.lists
+    own = sources[report.serving].scope.lists
     if NEVER < whole.verdict_at <= report.now:
         _give_verdict(feed, whole, sources, as_int64(NONE), cells, report.now)
     if NEVER < own.verdict_at <= report.now:
@@ -84,7 +95,8 @@ def give_verdicts(feed: Feed, sources: Records[Source], cells: Records[Cell], re
 
 @hot_inline
 def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, last: Fingerprint, step: Step) -> None:
-    whole, own = feed.scope.lists, source.scope.lists
+    whole = feed.scope.lists
+    own = source.scope.lists
     kind = as_int64(BY_VISIT if report.is_visit else BY_STEP)
     is_comparable = _has_usual_lists(source, cells) if report.is_visit else step.variance_db2 < _MOVED_DB2
     if report.has_new_id or not is_comparable:
@@ -92,7 +104,8 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, last
     expected = min(as_int64(source.usual_neighbours + 0.5) if report.is_visit else last.neighbours, LENGTHS - 1)
     if expected == 0:
         return
-    found, counts = min(report.neighbours, LENGTHS - 1), feed.lengths[kind, expected]
+    found = min(report.neighbours, LENGTHS - 1)
+    counts = feed.lengths[kind, expected]
     if report.is_visit or found < expected - 1 or whole.nats[BY_STEP] > 0 or own.nats[BY_STEP] > 0:
         chance = (counts[found] + _PRIOR_SAMPLES / (expected + 1)) / (counts[LENGTHS] + _PRIOR_SAMPLES)
         nats = min(
@@ -144,24 +157,31 @@ def _note_lost(feed: Feed, source: Source, cells: Records[Cell], report: Report,
 @hot_kernel
 def _count_loss(lists: Lists, is_strong: bool) -> None:
     lists.losses += 1
-    lists.strong_losses += is_strong
+    if is_strong:
+        lists.strong_losses += 1
 
 
 @hot_kernel
 def _add(feed: Feed, scope: Scope, kind: int, nats: float, threshold_nats: float, now: float, last_ts: float) -> None:
     lists = scope.lists
     if lists.verdict_at > NEVER:
-        lists.total_nats += nats * (kind == BY_STEP and last_ts < lists.since)  # each phone steps once
+        if kind == BY_STEP and last_ts < lists.since:  # each phone steps once
+            lists.total_nats += nats
         return
     if kind == BY_VISIT and lists.since > NEVER:
         return
     if lists.nats[BY_STEP] + lists.nats[BY_VISIT] == 0:
-        lists.onset, lists.losses, lists.strong_losses = now, 0, 0
+        lists.onset = now
+        lists.losses = 0
+        lists.strong_losses = 0
     lists.nats[kind] = max(lists.nats[kind] + nats, 0.0)
     total = np.float64(lists.nats[BY_STEP] + lists.nats[BY_VISIT])
     if passes(total, threshold_nats, scope, feed):
-        lists.since, lists.verdict_at = now, now + min(_VERDICT_PERIODS * feed.period_s, _LONGEST_DOUBT_S)
-        lists.total_nats, lists.back_nats, lists.visits = total, 0.0, 0
+        lists.since = now
+        lists.verdict_at = now + min(_VERDICT_PERIODS * feed.period_s, _LONGEST_DOUBT_S)
+        lists.total_nats = total
+        lists.back_nats = 0.0
+        lists.visits = 0
         lists.nats[BY_STEP] = lists.nats[BY_VISIT] = 0.0
 
 
@@ -175,15 +195,19 @@ def _give_verdict(
     """
     lost = alive = stopped = witnesses = 0
     for number in range(len(sources)) if of == NONE else range(of, of + 1):
-        source, alive_before = sources[number], alive
-        stopped += _has_stopped(feed, lists, cells[number])
+        source = sources[number]
+        alive_before = alive
+        if _has_stopped(feed, lists, cells[number]):
+            stopped += 1
         for at in range(source.known if source.scope.reported_at >= lists.onset else 0):
-            neighbour, cell = source.neighbour[at], cells[source.cell[at]]
+            neighbour = source.neighbour[at]
+            cell = cells[source.cell[at]]
             stopped += of != NONE and _has_stopped(feed, lists, cell)
             if neighbour.lost_at >= lists.onset and neighbour.lost_at > neighbour.listed_at:
                 lost += 1
                 alive += cell.heard_at > max(neighbour.lost_at, lists.since)
-        witnesses += alive > alive_before
+        if alive > alive_before:
+            witnesses += 1
     lists.verdict_at = NEVER
     # Where lists vary at random, lost cells are always heard elsewhere, but the other phones' lists refute a change.
     if lists.total_nats < -_NAMED_NATS and stopped <= 1:
@@ -238,7 +262,9 @@ def _review(feed: Feed, lists: Lists, now: float) -> None:
         lists.since = lists.confirmed_since = lists.named_at = NEVER
         feed.has_news |= is_named
     elif lists.total_nats >= _NAMED_NATS and lists.named_at < lists.since:
-        lists.named_at, lists.back_nats, feed.has_news = now, 0.0, True
+        lists.named_at = now
+        lists.back_nats = 0.0
+        feed.has_news = True
 
 
 @hot_inline
@@ -255,11 +281,15 @@ def watch_carrier(feed: Feed, cells: Records[Cell], report: Report) -> None:
             feed.unlisted = NONE
     if feed.visits > serving.served_visit:
         share = serving.listing_visits / (feed.visits - serving.first_visit + _UNLISTED_NATS)
-        serving.unlisted_nats += share * (share >= _UNLISTED_SHARE)
+        if share >= _UNLISTED_SHARE:
+            serving.unlisted_nats += share
         lists = feed.scope.lists
         if serving.unlisted_nats >= _UNLISTED_NATS and lists.since == NEVER:
             lists.since = lists.confirmed_since = lists.named_at = report.now
-            lists.visits, lists.is_cut_short, feed.unlisted, feed.has_news = 0, False, report.serving, True
+            lists.visits = 0
+            lists.is_cut_short = False
+            feed.unlisted = report.serving
+            feed.has_news = True
     serving.served_visit = feed.visits
 
 
@@ -275,7 +305,9 @@ def restrict(feed: Feed, source: Source, report: Report, since: float, offset_db
     None are written if the floor alone describes the change.
     """
     if source.profile_from < since:
-        source.profile_from, source.longest, source.weakest_dbm = report.now, 0, np.inf
+        source.profile_from = report.now
+        source.longest = 0
+        source.weakest_dbm = np.inf
     source.longest = max(source.longest, report.neighbours)
     source.weakest_dbm = min(source.weakest_dbm, report.weakest_dbm - offset_db)
     floor_dbm = source.weakest_dbm if source.weakest_dbm > feed.floor_dbm + _FADING_DB else -np.inf
@@ -283,9 +315,11 @@ def restrict(feed: Feed, source: Source, report: Report, since: float, offset_db
         floor_dbm = report.weakest_dbm - offset_db
     if report.now > since + _SETTLED_S:
         floor_dbm -= _SETTLED_DB
-    measured[0], count = report.serving, 1
+    measured[0] = report.serving
+    count = 1
     if report.lost_server != NONE:
-        measured[count], count = report.lost_server, count + 1
+        measured[count] = report.lost_server
+        count = count + 1
         floor_dbm = min(floor_dbm, report.top_dbm - offset_db)
     report.floor_dbm = max(report.floor_dbm, floor_dbm)
     if source.longest and _is_cut_short(feed.scope.lists, since) | _is_cut_short(source.scope.lists, since):

@@ -54,7 +54,8 @@ def run(
     out: Outgoing,
 ) -> int:
     """Process reports from `first` on. Stops before one that needs room or a review, and returns its index."""
-    feed, report = feeds[0], reports[0]
+    feed = feeds[0]
+    report = reports[0]
     for index in range(first, len(incoming.ts)):
         if (
             feed.has_news
@@ -70,12 +71,15 @@ def run(
         measured = 0
         if report.serving >= 0:
             measured = _test(feed, sources, cells, table, report, out.measured_cell[out.measured_start[index] :])
-        out.phone[index], out.serving[index], out.floor_dbm[index] = report.phone, report.serving, report.floor_dbm
+        out.phone[index] = report.phone
+        out.serving[index] = report.serving
+        out.floor_dbm[index] = report.floor_dbm
         out.measured_start[index + 1] = out.measured_start[index] + measured
         start = out.start[index]
         out.start[index + 1] = start + report.size
         for at in range(report.size):
-            out.cell[start + at], out.rsrp_dbm[start + at] = report.cell[at], report.dbm[at]
+            out.cell[start + at] = report.cell[at]
+            out.rsrp_dbm[start + at] = report.dbm[at]
     return len(incoming.ts)
 
 
@@ -84,7 +88,8 @@ def renumber(column: np.ndarray, numbers: np.ndarray, used: np.ndarray, count: i
     """Number a column's cells from `count` on, in place, and list them in `used`. Returns the new count."""
     for at in range(len(column)):
         if numbers[column[at]] == NONE:
-            numbers[column[at]], used[count] = count, column[at]
+            numbers[column[at]] = count
+            used[count] = column[at]
             count += 1
         column[at] = numbers[column[at]]
     return count
@@ -107,9 +112,14 @@ def _prefetch_next(
 def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, new: NewCells, index: int) -> None:
     """Put a report in place of the last one, with renamed cells under their old numbers and no id that is no cell."""
     feed.reports += 1
-    report.serial, report.now, report.ts = feed.reports, incoming.stamp[index], incoming.ts[index]
-    report.phone, report.lost_server, report.has_new_id = incoming.phone[index], NONE, False
-    report.floor_dbm, report.serving_dbm = -np.inf, 0.0
+    report.serial = feed.reports
+    report.now = incoming.stamp[index]
+    report.ts = incoming.ts[index]
+    report.phone = incoming.phone[index]
+    report.lost_server = NONE
+    report.has_new_id = False
+    report.floor_dbm = -np.inf
+    report.serving_dbm = 0.0
     if feed.began_at == NEVER:
         feed.began_at = report.now
     serving = _number(feed, cells, report, incoming, new, as_int64(incoming.serving[index]))
@@ -119,11 +129,15 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, n
             serving = renames.resolved(feed, cells, serving, report)
         cells[serving].served_at = report.ts
     report.serving = serving
-    size, others, top_dbm, weakest_dbm = 0, 0, as_float32(-np.inf), as_float32(np.inf)
+    size = 0
+    others = 0
+    top_dbm = as_float32(-np.inf)
+    weakest_dbm = as_float32(np.inf)
     for at in range(
         incoming.start[index], min(incoming.start[index + 1], incoming.start[index] + MAX_CELLS_PER_REPORT)
     ):
-        number, dbm = as_int64(incoming.numbers[incoming.cell[at]]), incoming.rsrp_dbm[at]
+        number = as_int64(incoming.numbers[incoming.cell[at]])
+        dbm = incoming.rsrp_dbm[at]
         if number == UNKNOWN:
             number = _number(feed, cells, report, incoming, new, as_int64(incoming.cell[at]))
         if number >= 0:
@@ -135,14 +149,21 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, n
             if cells[number].listed_in == report.serial:  # under both its ids
                 report.is_edited = True
                 continue
-            cells[number].listed_in, cells[number].dbm = report.serial, dbm
-        report.cell[size], report.dbm[size] = number, dbm
-        size, top_dbm = size + 1, max(top_dbm, dbm)
+            cells[number].listed_in = report.serial
+            cells[number].dbm = dbm
+        report.cell[size] = number
+        report.dbm[size] = dbm
+        size = size + 1
+        top_dbm = max(top_dbm, dbm)
         if number == serving:
             report.serving_dbm = dbm
         else:
-            others, weakest_dbm = others + 1, min(weakest_dbm, dbm)
-    report.size, report.neighbours, report.top_dbm, report.weakest_dbm = size, others, top_dbm, weakest_dbm
+            others = others + 1
+            weakest_dbm = min(weakest_dbm, dbm)
+    report.size = size
+    report.neighbours = others
+    report.top_dbm = top_dbm
+    report.weakest_dbm = weakest_dbm
 
 
 @hot_kernel
@@ -153,10 +174,13 @@ def _number(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns,
     if number == UNKNOWN:
         return ~name
     cell = cells[number]
-    cell.form, cell.stem, cell.first_heard = new.forms[name], new.stems[name], report.ts
+    cell.form = new.forms[name]
+    cell.stem = new.stems[name]
+    cell.first_heard = report.ts
     cell.first_visit = cell.served_visit = feed.visits
     cell.is_new = report.now > feed.began_at + renames.LEARNING_S and cell.form != GIVEN
-    feed.small_numbers += cell.form == SMALL_NUMBER
+    if cell.form == SMALL_NUMBER:
+        feed.small_numbers += 1
     return number
 
 
@@ -166,11 +190,14 @@ def _vetted(feed: Feed, cells: Records[Cell], report: Report, number: int, dbm: 
     cell = cells[number]
     if cell.first_dbm == 0:
         cell.first_dbm = dbm
-    is_phantom, is_placeholder = phantoms.is_phantom(cell, dbm), phantoms.is_placeholder(feed, cell)
+    is_phantom = phantoms.is_phantom(cell, dbm)
+    is_placeholder = phantoms.is_placeholder(feed, cell)
     known_as = NONE if is_phantom or is_placeholder else renames.resolved(feed, cells, number, report)
     if known_as != number:
-        cell.sightings, cell.heard_at = min(cell.sightings + 1, _MOST_SIGHTINGS), report.ts
-        cell.listed_in, cell.dbm = report.serial, dbm
+        cell.sightings = min(cell.sightings + 1, _MOST_SIGHTINGS)
+        cell.heard_at = report.ts
+        cell.listed_in = report.serial
+        cell.dbm = dbm
     if known_as == NONE:
         feed.has_news |= cell.sightings == phantoms.NAMED_SIGHTINGS
         if is_placeholder and cell.is_real:  # it has a real cell's level, and may stand for any that is no stronger
@@ -203,7 +230,9 @@ def _test(
     levels.watch_ceiling(feed, source, report, last)
     is_saturated = levels.is_saturated(feed, source)
     if not is_saturated and phones.is_frozen(feed, source, report, last, step):
-        last.ts, report.size, report.is_edited = report.ts, 0, True
+        last.ts = report.ts
+        report.size = 0
+        report.is_edited = True
         return 0
     _note_heard(cells, report, not is_saturated and not report.is_visit and step.distance_db2 > 0)
     report.lost_server = phones.lost_server(cells, report, last)
@@ -220,7 +249,8 @@ def _test(
     if report.has_new_id:
         renames.withhold(feed, sources, cells, report)
         source = sources[report.serving]
-    since, offset_db = lists.restricted_since(feed, source, report.now), levels.offset_db(feed, source)
+    since = lists.restricted_since(feed, source, report.now)
+    offset_db = levels.offset_db(feed, source)
     if report.is_visit or since > NEVER:
         neighbours.note_listed(source, report)
     if report.is_visit and report.floor_dbm < np.inf:
@@ -243,7 +273,8 @@ def _note_heard(cells: Records[Cell], report: Report, has_changed: bool) -> None
         if report.cell[at] >= 0:
             cell = cells[report.cell[at]]
             cell.sightings = min(cell.sightings + 1, _MOST_SIGHTINGS)
-            cell.heard_at, cell.is_down = max(cell.heard_at, report.ts), False
+            cell.heard_at = max(cell.heard_at, report.ts)
+            cell.is_down = False
             if report.cell[at] != report.serving:
                 cell.unlisted_nats = 0.0
             if not cell.is_real:

@@ -6,7 +6,8 @@ from femtowatch.processors.kernels.records import NEVER, Records
 
 KNOWN_VISITS = 4  # fewer say too little of what is usual
 MEMORY_VISITS = 16
-_FLOOR_QUANTILE, _FLOOR_STEP_DB = 0.05, 0.2
+_FLOOR_QUANTILE = 0.05
+_FLOOR_STEP_DB = 0.2
 
 
 @hot_kernel
@@ -28,7 +29,11 @@ def note_listed(source: Source, report: Report) -> None:
         if at == NONE:
             at = _room(source)
             new = source.neighbour[at]
-            source.cell[at], new.lost_at, new.share, new.dbm, new.visits = cell, NEVER, 0.0, report.dbm[position], 0
+            source.cell[at] = cell
+            new.lost_at = NEVER
+            new.share = 0.0
+            new.dbm = report.dbm[position]
+            new.visits = 0
         source.neighbour[at].listed_at = report.now
 
 
@@ -48,7 +53,8 @@ def _room(source: Source) -> int:
 def learn_levels(source: Source, cells: Records[Cell], report: Report, offset_db: float) -> None:
     source.usual_top_dbm += (report.top_dbm - offset_db - source.usual_top_dbm) / min(source.visits + 1, MEMORY_VISITS)
     for at in range(source.known):
-        cell, neighbour = cells[source.cell[at]], source.neighbour[at]
+        cell = cells[source.cell[at]]
+        neighbour = source.neighbour[at]
         if cell.listed_in == report.serial:
             neighbour.visits = min(neighbour.visits + 1, MEMORY_VISITS)
             neighbour.dbm += (cell.dbm - offset_db - neighbour.dbm) / neighbour.visits

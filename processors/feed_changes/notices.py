@@ -27,7 +27,8 @@ def problems(feed: np.ndarray, sources: np.ndarray, cells: np.ndarray, names: li
 
 
 def _of_scopes(scopes: np.ndarray, now: float) -> Iterator[tuple[Code, int, str]]:
-    levels, is_reporting = scopes["levels"], now - scopes["reported_at"] < DAY_S
+    levels = scopes["levels"]
+    is_reporting = now - scopes["reported_at"] < DAY_S
     for at in _where(now - scopes["lists"]["named_at"] < DAY_S):
         summary = (
             "Reports have stopped listing neighbours that are still on the air. Those absences no longer count, so"

@@ -29,15 +29,20 @@ from femtowatch.topics.batch import ANONYMOUS
 from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM
 
 FROZEN_NAMED_S = 900.0
-_MEMORY_S, _MEMORY_PERIODS = 65.0, 3.0  # after a longer gap, a phone may be anywhere
-_PERIOD_STEP, _LEAST_PERIOD_S = 0.01, 0.05
+# After a longer gap, a phone may be anywhere.
+_MEMORY_S = 65.0
+_MEMORY_PERIODS = 3.0
+_PERIOD_STEP = 0.01
+_LEAST_PERIOD_S = 0.05
 _UNSHARED_DB2 = 64.0
 _LIKE_DB2 = 45.0  # a walker's next report
 _SAME_DB2 = 25.0  # a still phone's
 _ON_TIME = 0.15  # of a period
 _MOST_LINKED = 128  # phones of one source
-_FAST_REPORTS, _SLOW_REPORTS = 32, 512
-_BROKEN_SHARE, _SOUND_SHARE = 0.5, 0.15
+_FAST_REPORTS = 32
+_SLOW_REPORTS = 512
+_BROKEN_SHARE = 0.5
+_SOUND_SHARE = 0.15
 _NEW_ID_WEIGHT = 0.75  # since a phone that reconnects is given a new id, too
 _FROZEN_NATS = 25.0
 _LOST_SERVER_DB = 12.0  # a handover costs less
@@ -57,7 +62,9 @@ def memory_s(feed: Feed) -> float:
 
 @hot_inline
 def compare(cells: Records[Cell], report: Report, last: Fingerprint) -> Step:
-    common, total, squares = 0, 0.0, 0.0
+    common = 0
+    total = 0.0
+    squares = 0.0
     for at in range(last.size):
         cell = cells[last.cell[at]]
         shared = cell.listed_in == report.serial
@@ -87,7 +94,8 @@ def follow(
     is_anonymous = report.phone == ANONYMOUS
     is_stranger = is_new or step.distance_db2 > _LIKE_DB2
     is_linking = report.is_linked = is_anonymous or feed.scope.ids.is_linking or source.scope.ids.is_linking
-    last, distance_db2 = named, np.inf
+    last = named
+    distance_db2 = np.inf
     if is_stranger or is_linking:
         at, distance_db2 = _link(feed, source, cells, pool, report)
         linked = pool[at]
@@ -99,7 +107,7 @@ def follow(
             last = linked
         remember(named if is_linking else linked, report)
     if not is_anonymous and report.neighbours:  # one level alone matches by chance
-        broken = (is_stranger and distance_db2 < _SAME_DB2) * (_NEW_ID_WEIGHT if is_new else 1.0)
+        broken = (_NEW_ID_WEIGHT if is_new else 1.0) if is_stranger and distance_db2 < _SAME_DB2 else 0.0
         _judge_ids(feed, feed.scope.ids, report, is_stranger, broken)
         _judge_ids(feed, source.scope.ids, report, is_stranger, broken)
     if last.ts > NEVER:
@@ -150,18 +158,26 @@ def _link(
 
     A source's only phone is taken to have moved, however unlike its report, or it would count as several witnesses.
     """
-    best, least_db2, oldest, count, at = 0, np.inf, 0, 0, as_int64(source.first_linked)
-    latest, active = 0, 0
+    best = 0
+    least_db2 = np.inf
+    oldest = 0
+    count = 0
+    at = as_int64(source.first_linked)
+    latest = 0
+    active = 0
     while at != NONE:
         if report.ts - linked[at].ts < (1 + _ON_TIME) * feed.period_s:
-            latest, active = at, active + 1
+            latest = at
+            active = active + 1
         if feed.period_s / 2 < report.ts - linked[at].ts <= memory_s(feed):
             distance_db2 = compare(cells, report, linked[at]).distance_db2
             if distance_db2 < least_db2:
-                best, least_db2 = at, distance_db2
+                best = at
+                least_db2 = distance_db2
         if oldest == 0 or linked[at].ts < linked[oldest].ts:
             oldest = at
-        count, at = count + 1, as_int64(linked[at].following)
+        count = count + 1
+        at = as_int64(linked[at].following)
     if active == 1 and report.ts - linked[latest].ts > (1 - _ON_TIME) * feed.period_s:
         return latest, compare(cells, report, linked[latest]).distance_db2
     if least_db2 <= _LIKE_DB2:
@@ -170,7 +186,8 @@ def _link(
     if is_stale or count >= _MOST_LINKED or feed.linked + 1 >= len(linked):
         return oldest, np.inf
     feed.linked += 1
-    linked[feed.linked].following, source.first_linked = source.first_linked, feed.linked
+    linked[feed.linked].following = source.first_linked
+    source.first_linked = feed.linked
     return feed.linked, np.inf
 
 
@@ -193,7 +210,8 @@ def is_frozen(feed: Feed, source: Source, report: Report, last: Fingerprint, ste
     is_repeat = not report.is_visit and step.distance_db2 == 0
     counts = feed.repeats[last.size]
     if not is_repeat:
-        last.changed_at, last.repeat_nats = report.now, 0.0
+        last.changed_at = report.now
+        last.repeat_nats = 0.0
     if last.repeat_nats < _FROZEN_NATS and not report.is_visit:
         tally(counts, as_int64(0))
         if is_repeat:
@@ -217,13 +235,18 @@ def lost_server(cells: Records[Cell], report: Report, last: Fingerprint) -> int:
 
 @hot_inline
 def remember(last: Fingerprint, report: Report) -> None:
-    last.ts, last.serving, last.neighbours = report.ts, report.serving, report.neighbours
-    last.serving_dbm, last.top_dbm, last.lost_server = report.serving_dbm, report.top_dbm, report.lost_server
+    last.ts = report.ts
+    last.serving = report.serving
+    last.neighbours = report.neighbours
+    last.serving_dbm = report.serving_dbm
+    last.top_dbm = report.top_dbm
+    last.lost_server = report.lost_server
     above_dbm = _cut_dbm(report) if report.size > FINGERPRINT_CELLS else -np.inf
     size = 0
     for at in range(report.size):
         if report.cell[at] >= 0 and report.dbm[at] > above_dbm:
-            last.cell[size], last.dbm[size] = report.cell[at], report.dbm[at]
+            last.cell[size] = report.cell[at]
+            last.dbm[size] = report.dbm[at]
             size += 1
     last.size = size
 
@@ -231,9 +254,11 @@ def remember(last: Fingerprint, report: Report) -> None:
 @hot_kernel
 def _cut_dbm(report: Report) -> float:
     """By bisection, a level above which there are no more cells than a fingerprint holds."""
-    low, high = MIN_RSRP_DBM - 1.0, MAX_RSRP_DBM + 1.0
+    low = MIN_RSRP_DBM - 1.0
+    high = MAX_RSRP_DBM + 1.0
     while high - low > 1:
-        middle, above = (low + high) / 2, 0
+        middle = (low + high) / 2
+        above = 0
         for at in range(report.size):
             above += report.dbm[at] > middle
         low, high = (middle, high) if above > FINGERPRINT_CELLS else (low, middle)

@@ -18,14 +18,23 @@ from femtowatch.processors.kernels.records import NEVER, Records
 
 LEARNING_S = 1800.0  # in which every id is new
 _KNOWN_SIGHTINGS = 20
-_STEP_DB, _VISIT_DB = 2.5, 6.0  # the spread of a level about the old id's
-_STEP_NATS, _VISIT_NATS, _SERVING_NATS, _STEM_NATS = 3.0, 2.0, 9.0, 8.0  # of a perfect match
+# The spread of a level about the old id's.
+_STEP_DB = 2.5
+_VISIT_DB = 6.0
+# The evidence of a perfect match.
+_STEP_NATS = 3.0
+_VISIT_NATS = 2.0
+_SERVING_NATS = 9.0
+_STEM_NATS = 8.0
 _LEAST_NATS = -3.0
 _USUAL_SHARE = 0.25  # of a source's phones that would list a cell that really is new
-_MATCH_NATS, _MARGIN_NATS = 10.0, 4.0
-_MOST_VOTES, _LONGEST_WAIT_S = 64, 3600.0
+_MATCH_NATS = 10.0
+_MARGIN_NATS = 4.0
+_MOST_VOTES = 64
+_LONGEST_WAIT_S = 3600.0
 _MOST_PASSED = 12  # sightings, soon after which the detector knows the id as a cell
-_CONFIRMED_S, _CONFIRMED_SIGHTINGS = 120.0, 20
+_CONFIRMED_S = 120.0
+_CONFIRMED_SIGHTINGS = 20
 _MASS_RENAMES = 3
 
 
@@ -46,7 +55,9 @@ def resolved(feed: Feed, cells: Records[Cell], number: int, report: Report) -> i
         return number
     is_sure = report.ts > cell.first_heard + _CONFIRMED_S and cell.sightings >= _CONFIRMED_SIGHTINGS
     if is_sure and cell.renamed_at == NEVER:
-        cell.renamed_at, cells[cell.old_id].new_id, feed.has_news = report.now, NONE, True
+        cell.renamed_at = report.now
+        cells[cell.old_id].new_id = NONE
+        feed.has_news = True
     report.is_edited = True
     return as_int64(cell.old_id)
 
@@ -58,7 +69,8 @@ def watch(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Re
         number = as_int64(report.cell[at])
         if number < 0 or not cells[number].is_new or _lists(last, number):
             continue
-        new, by_db = sources[number], feed.scope.levels.offset_db
+        new = sources[number]
+        by_db = feed.scope.levels.offset_db
         if new.votes == 0:
             _vote_by_stem(feed, new, cells, number, report.now)
         new.votes += 1
@@ -110,7 +122,7 @@ def _vote_by_stem(feed: Feed, new: Source, cells: Records[Cell], number: int, no
         namesakes += _is_namesake(cells, old, number)
     for old in range(len(cells) if 0 < namesakes <= CANDIDATES // 2 else 0):
         if _is_namesake(cells, old, number):
-            _vote(new, cells, number, old, _STEM_NATS * (1 + _is_mass_renaming(feed, now)))
+            _vote(new, cells, number, old, 2 * _STEM_NATS if _is_mass_renaming(feed, now) else _STEM_NATS)
 
 
 @hot_kernel
@@ -124,7 +136,7 @@ def _vote_by_step(new: Source, cells: Records[Cell], number: int, report: Report
         old = as_int64(last.cell[at])
         nats = _nats(np.float64(cells[number].dbm - last.dbm[at]), _STEP_DB, _STEP_NATS)
         both_serve = old == last.serving and number == report.serving
-        _vote(new, cells, number, old, nats + _SERVING_NATS * both_serve)
+        _vote(new, cells, number, old, nats + _SERVING_NATS if both_serve else nats)
 
 
 @hot_kernel
@@ -135,7 +147,9 @@ def _vote_by_own_phones(
     for old in range(len(cells)):
         if cells[old].served_at < 0 or not _is_gone(cells, old, number):
             continue
-        source, nats, common = sources[old], 0.0, 0
+        source = sources[old]
+        nats = 0.0
+        common = 0
         for at in range(source.known):
             neighbour = source.neighbour[at]
             cell = cells[number if source.cell[at] == old else source.cell[at]]
@@ -161,14 +175,17 @@ def _vote(new: Source, cells: Records[Cell], number: int, old: int, nats: float)
             weakest = at
     if nats > 0 and (new.candidates < CANDIDATES or nats > new.candidate_nats[weakest]):
         at = new.candidates if new.candidates < CANDIDATES else weakest
-        new.candidate[at], new.candidate_nats[at] = old, nats
+        new.candidate[at] = old
+        new.candidate_nats[at] = nats
         new.candidates = min(new.candidates + 1, CANDIDATES)
 
 
 @hot_kernel
 def _best(new: Source, cells: Records[Cell], number: int) -> tuple[int, float, float]:
     """The likeliest old id, its nats, and the runner-up's."""
-    best, most, second = NONE, 0.0, 0.0
+    best = NONE
+    most = 0.0
+    second = 0.0
     for at in range(new.candidates):
         nats = np.float64(new.candidate_nats[at])
         if _is_gone(cells, as_int64(new.candidate[at]), number):
@@ -184,11 +201,16 @@ def _match(feed: Feed, new: Source, cells: Records[Cell], number: int, now: floa
     old, nats, second = _best(new, cells, number)
     if nats >= _MATCH_NATS and nats >= second + _MARGIN_NATS:
         cell = cells[number]
-        cell.old_id, cell.is_new = old, False
-        cells[old].new_id, cells[old].heard_at, cells[old].is_plain = number, now, False
+        cell.old_id = old
+        cell.is_new = False
+        cells[old].new_id = number
+        cells[old].heard_at = now
+        cells[old].is_plain = False
         if now - feed.last_rename >= DAY_S:
-            feed.renames, feed.first_rename = 0, now
-        feed.renames, feed.last_rename = feed.renames + 1, now
+            feed.renames = 0
+            feed.first_rename = now
+        feed.renames = feed.renames + 1
+        feed.last_rename = now
 
 
 @hot_kernel
@@ -198,10 +220,12 @@ def withhold(feed: Feed, sources: Records[Source], cells: Records[Cell], report:
     for at in range(report.size):
         number = as_int64(report.cell[at])
         if number >= 0 and cells[number].is_new:
-            cell, new = cells[number], sources[number]
+            cell = cells[number]
+            new = sources[number]
             is_overdue = new.votes >= _MOST_VOTES or report.ts > cell.first_heard + _LONGEST_WAIT_S
             if _best(new, cells, number)[1] > 0 and not is_overdue:
-                report.floor_dbm, report.is_edited = np.inf, True
+                report.floor_dbm = np.inf
+                report.is_edited = True
                 continue
             new.passed += 1
             cell.is_new = new.passed < _MOST_PASSED and not is_overdue
@@ -210,7 +234,8 @@ def withhold(feed: Feed, sources: Records[Source], cells: Records[Cell], report:
         elif number >= 0 and cells[number].old_id != NONE:
             report.is_edited = True
             number = as_int64(cells[number].old_id)
-        report.cell[size], report.dbm[size] = number, report.dbm[at]
+        report.cell[size] = number
+        report.dbm[size] = report.dbm[at]
         size += 1
     report.size = size
     if cells[report.serving].old_id != NONE:

@@ -31,9 +31,13 @@ _RECORDS: dict[str, type[Fields]] = {
     "linked": Fingerprint,
 }
 _REVIEW_S = 1800.0
-_LEAST_PHONES, _MOST_PHONES = 256, 1 << 17
-_PHONE_KEPT_S, _PHONE_KEPT_PERIODS = 300.0, 4.0
-_RARE_KEPT_S, _KEPT_S = 3600.0, 30 * DAY_S  # for which a cell may go unheard in a full table
+_LEAST_PHONES = 256
+_MOST_PHONES = 1 << 17
+_PHONE_KEPT_S = 300.0
+_PHONE_KEPT_PERIODS = 4.0
+# How long a cell may go unheard in a full table.
+_RARE_KEPT_S = 3600.0
+_KEPT_S = 30 * DAY_S
 _MOST_MEASURED = 1 << 20  # entries of `Measured` in one part of a batch
 
 
@@ -78,7 +82,8 @@ class FeedChanges:
         return self._arrays | self._index.snapshot() | self.problems.snapshot() if self._feed["reports"] else {}
 
     def restore(self, state: State) -> None:
-        self._index, self.problems = Index(), OpenProblems()
+        self._index = Index()
+        self.problems = OpenProblems()
         if state:
             self._index.restore(state)
             self.problems.restore(state)
@@ -92,20 +97,24 @@ class FeedChanges:
     def _process_from(self, first: int, batch: ReportBatch, stamps: Stamps) -> ReportBatch:
         """To the end of the batch, or until there is no room for `Measured`, or cells are to be forgotten."""
         self._forget_cells(float(stamps[first]))
-        index, arrays, feed = self._index, self._arrays, self._feed
+        index = self._index
+        arrays = self._arrays
+        feed = self._feed
         numbers = index.look_up(batch.names, len(batch.names))
         unknown = (numbers == UNKNOWN).nonzero()[0]
-        forms, stems = np.zeros(len(numbers), np.int64), np.zeros(len(numbers), np.int64)
+        forms = np.zeros(len(numbers), np.int64)
+        stems = np.zeros(len(numbers), np.int64)
         for at in unknown.tolist():
             name = batch.names[at]
-            forms[at], stems[at] = GIVEN if self._is_given(name) else form_of(name), stem_of(name)
-        incoming, out, done = columns_of(batch, stamps, numbers), _room_for(batch, first), first
+            forms[at] = GIVEN if self._is_given(name) else form_of(name)
+            stems[at] = stem_of(name)
+        incoming = columns_of(batch, stamps, numbers)
+        out = _room_for(batch, first)
+        done = first
         self._report["is_edited"] = False
         while True:
-            new, phones = (
-                loop.NewCells(index.free, forms, stems),
-                Phones(arrays["by_id"], self._slots, arrays["linked"]),
-            )
+            new = loop.NewCells(index.free, forms, stems)
+            phones = Phones(arrays["by_id"], self._slots, arrays["linked"])
             state = arrays["feed"], arrays["sources"], arrays["cells"], phones, self._report
             done = loop.run(incoming, new, done, len(index.names) < self._max_cells, *state, out)
             unknown = index.enrol(batch.names, numbers, unknown)
@@ -133,7 +142,9 @@ class FeedChanges:
             self.problems.begin(code, source, now, summary)
 
     def _make_room(self, now: float, listed: int) -> None:
-        arrays, feed, capacity = self._arrays, self._feed, len(self._index.names)
+        arrays = self._arrays
+        feed = self._feed
+        capacity = len(self._index.names)
         if self._index.free[0] <= listed and capacity < self._max_cells:
             self._index.resize(capacity := min(max(capacity * 3 // 2, 64), self._max_cells))
             for name in ("sources", "cells"):
@@ -158,7 +169,8 @@ class FeedChanges:
         """In a full table, free the numbers of ids that have gone, and drop every reference to them."""
         if self._index.free[0] or now < self._feed["review_at"]:
             return
-        cells, sources = self._arrays["cells"], self._arrays["sources"]
+        cells = self._arrays["cells"]
+        sources = self._arrays["sources"]
         unheard_s = now - np.maximum(cells["heard_at"], cells["served_at"])
         gone = unheard_s > np.where(cells["sightings"] < NAMED_SIGHTINGS, _RARE_KEPT_S, _KEPT_S)
         gone[cells["old_id"][cells["old_id"] != NONE]] = False
@@ -166,7 +178,8 @@ class FeedChanges:
             return
         self._index.resize(len(cells), np.flatnonzero(gone).tolist())
         chains = sources["first_linked"].copy()
-        cells[gone], sources[gone] = Cell.new, Source.new
+        cells[gone] = Cell.new
+        sources[gone] = Source.new
         sources["first_linked"] = chains
         cells["new_id"][gone[cells["new_id"]]] = NONE
         sources["candidate_nats"][gone[sources["candidate"]]] = 0
@@ -180,7 +193,8 @@ class FeedChanges:
 
 
 def _room_for(batch: ReportBatch, first: int) -> loop.Outgoing:
-    start, measured_start = np.empty(len(batch) + 1, np.int64), np.empty(len(batch) + 1, np.int64)
+    start = np.empty(len(batch) + 1, np.int64)
+    measured_start = np.empty(len(batch) + 1, np.int64)
     start[first] = measured_start[first] = 0
     return loop.Outgoing(
         np.empty(len(batch), np.uint64),
@@ -195,11 +209,14 @@ def _room_for(batch: ReportBatch, first: int) -> loop.Outgoing:
 
 
 def _repaired(batch: ReportBatch, out: loop.Outgoing, first: int, end: int, index: Index) -> ReportBatch:
-    rows, bounds = slice(first, end), slice(first, end + 1)
-    serving, cell = out.serving[rows], out.cell[: out.start[end]]
+    rows = slice(first, end)
+    bounds = slice(first, end + 1)
+    serving = out.serving[rows]
+    cell = out.cell[: out.start[end]]
     measured_cell = out.measured_cell[: out.measured_start[end]]
     # A complement is negative, and so counts from the end of `numbers`.
-    (numbers, used), count = np.full((2, len(index.names) + len(batch.names)), NONE, np.int32), 0
+    (numbers, used) = np.full((2, len(index.names) + len(batch.names)), NONE, np.int32)
+    count = 0
     for column in (serving, cell, measured_cell):
         count = loop.renumber(column, numbers, used, count)
     if (used := used[:count]).min(initial=0) >= 0:

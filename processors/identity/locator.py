@@ -33,7 +33,8 @@ class Locator:
         """The one of `twins` that is clearly nearest to the others `heard`, whose PCIs may be reused too."""
         if len(self._known) > _MAX_REMEMBERED:
             self._known.clear()
-        gaps, areas = [], set()
+        gaps = []
+        areas = set()
         for name in heard:
             if name != serving and (cells := self._inventory.named(name)):
                 if (key := (serving, len(twins), name)) not in self._known:

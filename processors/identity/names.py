@@ -16,7 +16,8 @@ from femtowatch.topics.names import NameCache
 from femtowatch.topics.repeats import without_entries, without_repeats
 
 _PCI = re.compile(r"^\d{1,7}-\d{1,4}$", re.MULTILINE | re.ASCII)
-_AMBIGUOUS, _UNKNOWN = -1, -2
+_AMBIGUOUS = -1
+_UNKNOWN = -2
 _MAX_CACHED_NAMES = 1 << 20
 
 
@@ -99,7 +100,8 @@ class CellIdentity:
 
     def _place(self, names: list[str], eci: int) -> tuple[Site | None, CellInfo | None] | None:
         """A report's serving cell, and its row in the inventory. None if that may be one of several."""
-        serving, twins = names[0], self._inventory.may_serve(names[0], eci)
+        serving = names[0]
+        twins = self._inventory.may_serve(names[0], eci)
         if len(twins) <= 1:
             return self._map.site(serving, eci), twins[0] if twins else None
         # An ECI that the inventory lacks needs to be placed only once.
@@ -158,7 +160,8 @@ class CellIdentity:
     def restore(self, state: State) -> None:
         self._map = Neighbourhoods(msgspec.msgpack.decode(state["sites"].tobytes(), type=list[Site]))
         self.counters = unpack(state["counters"])
-        self._answers, self._packed = _Answers(self._inventory), None
+        self._answers = _Answers(self._inventory)
+        self._packed = None
 
 
 def _pci_among(names: list[str]) -> NDArray[np.int64]:
@@ -196,7 +199,8 @@ class _Answers:
         if self._new:
             keys, cells = np.array(sorted(self._new.items())).T
             places = np.searchsorted(self._keys, keys)
-            self._keys, self._cells = np.insert(self._keys, places, keys), np.insert(self._cells, places, cells)
+            self._keys = np.insert(self._keys, places, keys)
+            self._cells = np.insert(self._cells, places, cells)
             self._new.clear()
         wanted = sites << 32 | pcis
         at = np.searchsorted(self._keys, wanted)

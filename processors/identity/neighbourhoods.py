@@ -84,7 +84,8 @@ class Neighbourhoods:
         """Add a report to the profile of a site that is not settled. Whether its names are due for review."""
         if site.last_second == int(ts):
             return False
-        site.reports, site.last_second = site.reports + 1, int(ts)
+        site.reports = site.reports + 1
+        site.last_second = int(ts)
         if site.reports == 1:
             site.first_second = int(ts)
         site.settled = site.reports >= PROFILE_REPORTS and max(site.reports, ts - site.first_second) >= PROFILE_SPAN_S
@@ -141,7 +142,9 @@ class Neighbourhoods:
         """The first sure name along the strongest links, and the sites passed on the way."""
         # The more sites hear a PCI, the more pairs of them could be alike by chance.
         needed = 1 + 1.3 * math.log(1 + len(others))
-        group, unseen, links = [site], {other.number for other in others}, dict[int, float]()
+        group = [site]
+        unseen = {other.number for other in others}
+        links = dict[int, float]()
         while len(group) <= _MAX_CHAINED:
             for number in unseen:
                 if (likeness := self._likeness(group[-1], self.sites[number], pci)) >= links.get(number, needed):
@@ -168,7 +171,8 @@ class Neighbourhoods:
 
     def _likeness(self, site: Site, other: Site, pci: str) -> float:
         """How surprising, in nats, the overlap of two profiles would be by chance, apart from `pci`."""
-        ours, theirs = pci in site.profile, pci in other.profile
+        ours = pci in site.profile
+        theirs = pci in other.profile
         shared = (self._masks[site.number] & self._masks[other.number]).bit_count() - (ours and theirs)
         if not shared or self._clash(site, other):
             return 0.0
@@ -178,7 +182,8 @@ class Neighbourhoods:
         """Base stations that both use one PCI are not neighbours, however alike their surroundings look."""
         if not (site.eci and other.eci):
             return False
-        ours, theirs = self._sectors[site.eci // _CELLS_PER_ENB], self._sectors[other.eci // _CELLS_PER_ENB]
+        ours = self._sectors[site.eci // _CELLS_PER_ENB]
+        theirs = self._sectors[other.eci // _CELLS_PER_ENB]
         if ours is theirs or len(ours) > _MAX_SECTORS or len(theirs) > _MAX_SECTORS:
             return site.name == other.name
         return not ours.isdisjoint(theirs)

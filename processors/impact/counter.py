@@ -50,7 +50,8 @@ class TrafficCounter:
 
         Those rows have the stamp of a report that begins a second, and so of a tick: they move no clock.
         """
-        ended, first = [], 0
+        ended = []
+        first = 0
         numbers = self._numbers(batch.names)
         columns = batch.phone, batch.serving, batch.start, batch.cell, batch.rsrp_dbm
         while True:
@@ -70,7 +71,9 @@ class TrafficCounter:
         return joined[np.argsort(joined.rows["stamp"], kind="stable")]
 
     def shift_times(self, by_s: float) -> None:
-        self._began, self._last, self._ends = self._began + by_s, self._last + by_s, np.ceil(self._ends + by_s)
+        self._began = self._began + by_s
+        self._last = self._last + by_s
+        self._ends = np.ceil(self._ends + by_s)
 
     def snapshot(self) -> State:
         period = np.array([self._began, self._last, self._ends, self._last_gap_s])
@@ -79,10 +82,13 @@ class TrafficCounter:
     def restore(self, state: State) -> None:
         self._began, self._last, self._ends, self._last_gap_s = state["period"].tolist()
         self._index.restore(state)
-        self._tallies, self._hashes = restored(state["tallies"], Tally), _hashes(self._index.names)
+        self._tallies = restored(state["tallies"], Tally)
+        self._hashes = _hashes(self._index.names)
 
     def _forget(self) -> None:
-        self._index, self._tallies, self._hashes = Index(), blank(Tally, 0), _hashes([])
+        self._index = Index()
+        self._tallies = blank(Tally, 0)
+        self._hashes = _hashes([])
 
     def _numbers(self, names: list[str]) -> NDArray[np.int64]:
         index = self._index
@@ -99,14 +105,17 @@ class TrafficCounter:
 
     def _end_period(self, stamp: float) -> Triggers:
         """A pause counts as time with no traffic, unless it is long and unlike the one before: that is a stall."""
-        gap_s, triggers = stamp - self._last, Triggers.empty()
+        gap_s = stamp - self._last
+        triggers = Triggers.empty()
         if math.isfinite(gap_s):
             until = stamp if gap_s <= STALL_S + 2 * self._last_gap_s else self._last
             triggers = _rows(self._index.names, self._tallies, until - self._began)
-            triggers.rows["stamp"], triggers.rows["ts"] = stamp, self._began
+            triggers.rows["stamp"] = stamp
+            triggers.rows["ts"] = self._began
             self._tallies.view(np.uint8)[:] = 0
             self._last_gap_s = min(gap_s, 3600.0)
-        self._began, self._ends = stamp, (stamp // PERIOD_S + 1) * PERIOD_S
+        self._began = stamp
+        self._ends = (stamp // PERIOD_S + 1) * PERIOD_S
         return triggers
 
 
@@ -122,17 +131,28 @@ def _rows(names: list[str], tallies: np.ndarray, duration_s: float) -> Triggers:
     reports, compared, counts = (tallies[field][cells] for field in ("reports", "compared", "counts"))
     owners, slots = np.nonzero(counts > _LEAST_SHARE_SENT * compared[:, None])
     rows = np.zeros(len(cells) + len(owners) + 1, ROW)
-    rows["kind"], rows["cell"], rows["fap"] = Kind.TRAFFIC, NO_CELL, NO_CELL
-    traffic, fallback, whole = rows[: len(cells)], rows[len(cells) : -1], rows[-1]
-    traffic["cell"], traffic["value"] = cells, reports
+    rows["kind"] = Kind.TRAFFIC
+    rows["cell"] = NO_CELL
+    rows["fap"] = NO_CELL
+    traffic = rows[: len(cells)]
+    fallback = rows[len(cells) : -1]
+    whole = rows[-1]
+    traffic["cell"] = cells
+    traffic["value"] = reports
     if len(owners):  # a feed that lists no neighbours says nothing of cover
-        traffic["expected"], traffic["observed"] = compared, tallies["uncovered"][cells]
-    at, count = (cells[owners], slots), counts[owners, slots]
-    fallback["kind"], fallback["value"] = Kind.FALLBACK, count
-    fallback["cell"], fallback["fap"] = cells[owners], tallies["fallbacks"][at]
+        traffic["expected"] = compared
+        traffic["observed"] = tallies["uncovered"][cells]
+    at = (cells[owners], slots)
+    count = counts[owners, slots]
+    fallback["kind"] = Kind.FALLBACK
+    fallback["value"] = count
+    fallback["cell"] = cells[owners]
+    fallback["fap"] = tallies["fallbacks"][at]
     fallback["expected"] = np.rint(tallies["loss_sums_db"][at] / count)
     fallback["observed"] = np.rint(tallies["level_sums_dbm"][at] / count)
-    whole["value"], whole["expected"], whole["phone"] = reports.sum(), duration_s, min(len(cells), 0xFFFF)
+    whole["value"] = reports.sum()
+    whole["expected"] = duration_s
+    whole["phone"] = min(len(cells), 0xFFFF)
     whole["observed"] = np.exp(np.log(reports).mean())
     return Triggers(names, rows).compact()
 
@@ -153,16 +173,20 @@ def _count(
     for report in range(first, end):
         if numbers[serving[report]] == UNKNOWN:
             continue
-        own_dbm, best_dbm, best = as_float32(0), as_float32(USABLE_DBM), as_int64(UNKNOWN)
+        own_dbm = as_float32(0)
+        best_dbm = as_float32(USABLE_DBM)
+        best = as_int64(UNKNOWN)
         for at in range(start[report], start[report + 1]):
-            level_dbm, other = rsrp_dbm[at], numbers[cells[at]]
+            level_dbm = rsrp_dbm[at]
+            other = numbers[cells[at]]
             if cells[at] == serving[report]:
                 own_dbm = level_dbm
             elif level_dbm < best_dbm or other == UNKNOWN:
                 continue
             # The names' hashes settle a tie, so that the order of the list does not.
             elif level_dbm > best_dbm or best == UNKNOWN or hashes[other] > hashes[best]:
-                best_dbm, best = level_dbm, other
+                best_dbm = level_dbm
+                best = other
         tally = tallies[numbers[serving[report]]]
         tally.reports += 1
         if own_dbm < 0:

@@ -8,7 +8,9 @@ from femtowatch.topics.messages import Event
 # ITU-T X.733's, which VES and 3GPP write in capitals.
 Severity = Literal["critical", "major", "minor", "warning"]
 
-BUSY, QUIET = 3.0, 0.1  # times a typical cell's traffic
+# Multiples of a typical cell's traffic.
+BUSY = 3.0
+QUIET = 0.1
 UNCOVERED_SHARE = 0.25
 _MOST_COVERING = 3
 _LEAST_SHARE = 0.02
@@ -34,7 +36,8 @@ def severity(alarm: Event) -> Severity:
     """A cell that serves nobody is critical until its impact shows otherwise. A weak one is a step lower."""
     if alarm.get("recurring"):
         return "warning"
-    times, uncovered = alarm["impact"]["times_typical_cell"], alarm["impact"]["no_cover_share"]
+    times = alarm["impact"]["times_typical_cell"]
+    uncovered = alarm["impact"]["no_cover_share"]
     is_grave = (times or 0) >= BUSY or (uncovered or 0) >= UNCOVERED_SHARE
     if alarm["kind"] == "degraded":
         return "major" if is_grave else "minor"

@@ -13,7 +13,8 @@ from femtowatch.processors.kernels.records import F32, F64, Fields, Flag, Record
 from femtowatch.processors.state.protocol import State
 from femtowatch.topics.triggers import NO_CELL, Kind, Triggers
 
-HOUR_S, DAY_S = 3600.0, 86_400.0
+HOUR_S = 3600.0
+DAY_S = 86_400.0
 _HOURS = 24
 _FALLBACKS = 8
 _MEMORY_DAYS = 7.0
@@ -72,11 +73,14 @@ class Cover(NamedTuple):
 class UsualTraffic:
     def __init__(self, max_cells: int) -> None:
         self._max_cells = max_cells
-        self._index, self._cells, self._feed = Index(), blank(Usual, 0), blank(Feed, 1)
+        self._index = Index()
+        self._cells = blank(Usual, 0)
+        self._feed = blank(Feed, 1)
 
     def learn(self, triggers: Triggers) -> None:
         """Take rows of `counter`. Their order matters, and how they are cut into runs does not."""
-        rows, index = triggers.rows, self._index
+        rows = triggers.rows
+        index = self._index
         self._tidy(float(rows["stamp"][0]))
         named = np.column_stack([rows["cell"], rows["fap"]]).ravel()
         named = named[named != NO_CELL]
@@ -98,10 +102,13 @@ class UsualTraffic:
         The cell served nᵢ reports in the time tᵢ for which hour i was watched, and fᵢ is the whole
         feed's rate. So for its first days a cell is taken to follow the feed's daily curve.
         """
-        usual, feed, hour = self._usual(cell), self._feed[0], int(ts // HOUR_S % _HOURS)
+        usual = self._usual(cell)
+        feed = self._feed[0]
+        hour = int(ts // HOUR_S % _HOURS)
         if usual is None or usual["seconds"].sum() < _LEAST_WATCHED_S or not feed["cell_seconds"]:
             return None
-        reports, seconds = usual["reports"].astype(float), usual["seconds"].astype(float)
+        reports = usual["reports"].astype(float)
+        seconds = usual["seconds"].astype(float)
         # An hour that has only begun leans on the one before, and that on the whole day.
         feed_reports, feed_s = (
             sums + np.roll(sums, 1) / 4 + sums.mean() / 100 for sums in (feed["reports"], feed["seconds"])
@@ -139,7 +146,8 @@ class UsualTraffic:
 
     def restore(self, state: State) -> None:
         self._index.restore(state)
-        self._cells, self._feed = restored(state["cells"], Usual), restored(state["feed"], Feed)
+        self._cells = restored(state["cells"], Usual)
+        self._feed = restored(state["feed"], Feed)
 
     def _usual(self, cell: str) -> Record:
         return self._cells[self._index.numbers[cell]] if cell in self._index else None
@@ -164,7 +172,9 @@ def _learn(rows: np.ndarray, numbers: np.ndarray, cells: Records[Usual], feed: R
     """`numbers` gives the cell for each of the rows' names, and ends in UNKNOWN for NO_CELL."""
     for at in range(len(rows)):
         row = rows[at]
-        hour, cell, other = int(row.ts // HOUR_S % _HOURS), numbers[row.cell], numbers[row.fap]
+        hour = int(row.ts // HOUR_S % _HOURS)
+        cell = numbers[row.cell]
+        other = numbers[row.fap]
         if row.value <= 0:
             continue
         if row.cell == NO_CELL:
@@ -182,7 +192,8 @@ def _learn(rows: np.ndarray, numbers: np.ndarray, cells: Records[Usual], feed: R
 @kernel(_nrt=False)
 def _add_traffic(row: Record, hour: int, usual: Usual, feed: Feed) -> None:
     if not usual.serves:  # another partition may have ended this period already
-        usual.serves, usual.seconds[hour] = True, min(max(feed.counted_until - row.ts, 0.0), HOUR_S)
+        usual.serves = True
+        usual.seconds[hour] = min(max(feed.counted_until - row.ts, 0.0), HOUR_S)
     usual.reports[hour] += row.value
     usual.compared += row.expected
     usual.uncovered += row.observed
@@ -194,7 +205,8 @@ def _add_fallback(row: Record, other: int, usual: Usual) -> None:
     if usual.fallbacks[chosen] != other:
         if usual.counts[chosen] > row.value:
             return
-        usual.fallbacks[chosen], usual.counts[chosen] = other, 0
+        usual.fallbacks[chosen] = other
+        usual.counts[chosen] = 0
     usual.counts[chosen] += row.value
     weight = row.value / usual.counts[chosen]
     usual.levels_dbm[chosen] += weight * (row.observed - usual.levels_dbm[chosen])
@@ -213,7 +225,8 @@ def _end_period(row: Record, hour: int, cells: Records[Usual], feed: Feed) -> No
     if seconds <= 0:
         return
     feed.counted_until = row.ts + row.expected
-    hour_kept, day_kept = math.exp(-seconds / HOUR_S / _MEMORY_DAYS), math.exp(-seconds / DAY_S / _MEMORY_DAYS)
+    hour_kept = math.exp(-seconds / HOUR_S / _MEMORY_DAYS)
+    day_kept = math.exp(-seconds / DAY_S / _MEMORY_DAYS)
     feed.reports[hour] *= hour_kept
     feed.seconds[hour] = (feed.seconds[hour] + seconds) * hour_kept
     feed.cell_seconds *= day_kept

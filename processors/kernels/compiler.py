@@ -103,7 +103,8 @@ def source_digest(module: str) -> str:
 
     A module that sets `PASSED_AT_RUN_TIME` is left out: kernels get its values as arguments, so none is compiled in.
     """
-    seen, waiting = {module}, [module]
+    seen = {module}
+    waiting = [module]
     while waiting:
         found = set(_imports(waiting.pop())) - seen
         seen |= found

@@ -88,7 +88,8 @@ class Index:
     def _set(self, names: list[str | None]) -> None:
         self.names: list[Any] = names  # None where a number is free
         self.numbers = {name: number for number, name in enumerate(names) if name is not None}
-        self._numbering, self._cache = new_numbering(), NameCache()
+        self._numbering = new_numbering()
+        self._cache = NameCache()
         self.free = free_stack(np.array([name is None for name in names], np.bool_))
 
 

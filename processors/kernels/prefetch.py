@@ -21,7 +21,8 @@ def prefetch(_: Any, array: Any, index: Any, size: Any) -> Any:
     """The first `size` bytes of `array[index]`. An index that is out of bounds does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        held, (index, size) = context.make_array(array)(context, builder, arguments[0]), arguments[1:]
+        held = context.make_array(array)(context, builder, arguments[0])
+        (index, size) = arguments[1:]
         offset = builder.mul(index, builder.extract_value(held.strides, 0))
         first = builder.gep(builder.bitcast(held.data, cgutils.voidptr_t), [offset])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[ir.IntType(32)] * 3])

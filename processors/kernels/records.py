@@ -57,7 +57,9 @@ class Fields:
     times: ClassVar[dict[str, Any]]  # the fields that are a Time or a record, with their types
 
     def __init_subclass__(cls) -> None:
-        layout, starts, cls.times = [], {}, {}
+        layout = []
+        starts = {}
+        cls.times = {}
         for name, hint in get_type_hints(cls, include_extras=True).items():
             if name in Fields.__annotations__:
                 continue

@@ -26,7 +26,8 @@ def intrinsic(plain: Callable[..., Any]) -> Callable[[Any], Any]:
 
 class Lanes(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
@@ -112,7 +113,8 @@ def _define(function: Any, on_floats: Callable[..., Any], on_unsigned: Callable[
     @lower_builtin(function, Lanes, Lanes)
     @lower_builtin(function, Lanes, types.Number)
     def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (lanes, other_type), (vector, other) = signature.args, arguments
+        (lanes, other_type) = signature.args
+        (vector, other) = arguments
         if not isinstance(other_type, Lanes):
             number = context.cast(builder, other, other_type, lanes.dtype)
             first = builder.insert_element(vector, number, ir.IntType(32)(0))

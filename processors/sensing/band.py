@@ -33,15 +33,20 @@ class Band:
     def __init__(
         self, name: str, settings: SensingSettings, parameters: SensingParameters, estimator: Estimator, fusion: bool
     ) -> None:
-        self.name, self._settings, self._estimator = name, settings, estimator
+        self.name = name
+        self._settings = settings
+        self._estimator = estimator
         self._retention = parameters.retention
         self.steps = Steps(settings.step_wait_s)
-        self.sensors, self.transmitters = Index(), Index()
-        self._sensors_seen, self._transmitters_seen = np.zeros(0), np.zeros(0)  # in which round, last
+        self.sensors = Index()
+        self.transmitters = Index()
+        self._sensors_seen = np.zeros(0)
+        self._transmitters_seen = np.zeros(0)  # in which round, last
         self.latest: dict[str, float] = {}
         self._arrays: dict[str, BandArrays] = {"estimator": estimator}
         self._monitor: OutageMonitor | None = None
-        self._scanned, self._parameters = ScannedGains(), parameters
+        self._scanned = ScannedGains()
+        self._parameters = parameters
         self._arrays["scanned"] = self._scanned
         if fusion:
             self._monitor = OutageMonitor(
@@ -50,7 +55,8 @@ class Band:
             self._arrays |= {"changes": changes, "monitor": self._monitor}
         published = settings.estimator != "adaptive"
         # μ and c are in the user's unit, and every node of a graph takes part whether or not it observes.
-        self._fixed_units, self._units = published, Units(float(published), float(published))
+        self._fixed_units = published
+        self._units = Units(float(published), float(published))
         self._graph = Index()
         if published:
             self._graph.add(chain.from_iterable(settings.sensor_graph))
@@ -75,7 +81,8 @@ class Band:
 
     def size_bytes(self) -> int:
         """About what the state takes, with the observations of two steps."""
-        sensors, transmitters = len(self.sensors), len(self.transmitters)
+        sensors = len(self.sensors)
+        transmitters = len(self.transmitters)
         inverses = sensors if self._fixed_units else 1
         return 8192 + 2048 * sensors + 512 * transmitters + transmitters * (256 * sensors + 8 * inverses * transmitters)
 
@@ -107,10 +114,8 @@ class Band:
         """Each transmitter whose outage it would notice, and how soon."""
         if not self._monitor or self.steps.stalled(self._parameters.steps, now):
             return []
-        names, notice_s = (
-            list(self.transmitters.numbers),
-            max(self._parameters.monitor.notice_s, 2 * self.steps.period_s),
-        )
+        names = list(self.transmitters.numbers)
+        notice_s = max(self._parameters.monitor.notice_s, 2 * self.steps.period_s)
         return [(names[transmitter], notice_s) for transmitter in self._monitor.watched().tolist()]
 
     def shift_times(self, by_s: float) -> None:
@@ -152,7 +157,8 @@ class Band:
             part.keep(sensors, transmitters)
         self.sensors.keep(sensors)
         self.transmitters.keep(transmitters)
-        self._sensors_seen, self._transmitters_seen = self._sensors_seen[sensors], self._transmitters_seen[transmitters]
+        self._sensors_seen = self._sensors_seen[sensors]
+        self._transmitters_seen = self._transmitters_seen[transmitters]
         self._own_sensor = None
 
     def _step(self, rows: list[Observation]) -> Step:
@@ -170,14 +176,17 @@ class Band:
     def _in_units(self, step: Step) -> Step:
         """Rows that are out of range are dropped. If most are, the unit has changed, and the band starts again."""
         units = self._units
-        gain, power = float(np.abs(step.gains).max(initial=0)), float(np.abs(step.power).max())
+        gain = float(np.abs(step.gains).max(initial=0))
+        power = float(np.abs(step.power).max())
         if not (_in_range(gain, units.gain) and _in_range(power, units.power)):
-            gains, powers = np.abs(step.gains).max(axis=1, initial=0), np.abs(step.power)
+            gains = np.abs(step.gains).max(axis=1, initial=0)
+            powers = np.abs(step.power)
             if not self._fixed_units:
                 self._choose_units(_typical(gains), _typical(powers))
             kept = (gains / RANGE <= (units.gain or 0)) & (powers / RANGE <= (units.power or 0))
             step = Step(*(column[kept] for column in step))
-        gain_unit, power_unit = units.gain or 1.0, units.power or 1.0
+        gain_unit = units.gain or 1.0
+        power_unit = units.power or 1.0
         with np.errstate(over="ignore"):
             noise_var = step.noise_var / power_unit / power_unit
         noise_var[(noise_var < RANGE**-2) | (noise_var > RANGE**2)] = 0
@@ -191,7 +200,8 @@ class Band:
             units.gain = units.power = 0
             for arrays in self._arrays.values():
                 arrays.clear()
-        units.gain, units.power = units.gain or gain, units.power or power
+        units.gain = units.gain or gain
+        units.power = units.power or power
 
     def _estimate(self, ts: float, fit: Fit, unit: float) -> Estimate:
         names = list(self.transmitters.numbers)
@@ -218,7 +228,8 @@ class Band:
     def restore(self, state: State) -> None:
         stored = msgspec.msgpack.decode(state["steps"].tobytes(), type=tuple[Steps, Units, dict[str, float]])
         self.steps, self._units, self.latest = stored
-        self._sensors_seen, self._transmitters_seen = state["sensors.seen"], state["transmitters.seen"]
+        self._sensors_seen = state["sensors.seen"]
+        self._transmitters_seen = state["transmitters.seen"]
         self.steps.wait_s = self._settings.step_wait_s
         for name, part in self._parts().items():
             part.restore(unnest(name, state))

@@ -29,11 +29,13 @@ def tableau_of(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
 @kernel
 def sweep(tableau: np.ndarray, swept: np.ndarray, pivot: int) -> None:
     """Move `pivot` into the regression, or out if it is in."""
-    size, inverse = len(tableau), 1 / tableau[pivot, pivot]
+    size = len(tableau)
+    inverse = 1 / tableau[pivot, pivot]
     line = tableau[pivot]
     for row in range(size):
         if row != pivot:
-            factor, other_line = line[row] * inverse, tableau[row]
+            factor = line[row] * inverse
+            other_line = tableau[row]
             for column in range(size):
                 other_line[column] -= factor * line[column]
     sign = -1.0 if swept[pivot] else 1.0
@@ -65,18 +67,24 @@ def make_non_negative(tableau: np.ndarray, gram: np.ndarray, swept: np.ndarray) 
     """Pivot to the non-negative solution. Should the pivots cycle, it ends on a feasible one."""
     additions = 3 * len(swept)
     while True:
-        worst, best, lowest, highest = -1, -1, 0.0, 1e-9
+        worst = -1
+        best = -1
+        lowest = 0.0
+        highest = 1e-9
         for unknown in range(len(swept)):
             if swept[unknown]:
                 if significance(tableau, unknown) < lowest:
-                    worst, lowest = unknown, significance(tableau, unknown)
+                    worst = unknown
+                    lowest = significance(tableau, unknown)
             elif tableau[unknown, unknown] > DEPENDENT * gram[unknown, unknown] > 0 and (
                 significance(tableau, unknown) > highest
             ):
-                best, highest = unknown, significance(tableau, unknown)
+                best = unknown
+                highest = significance(tableau, unknown)
         if worst < 0 and (best < 0 or not additions):
             return
-        additions -= worst < 0
+        if worst < 0:
+            additions -= 1
         sweep(tableau, swept, worst if worst >= 0 else best)
 
 
@@ -93,7 +101,8 @@ def solution(tableau: np.ndarray, swept: np.ndarray) -> np.ndarray:
 def normal_equations(design: np.ndarray, target: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """AᵀWA and AᵀWy. Zeros in A, which are most of it in a large band, cost nothing."""
     rows, size = design.shape
-    gram, moment = np.zeros((size, size)), np.zeros(size)
+    gram = np.zeros((size, size))
+    moment = np.zeros(size)
     for row in range(rows):
         for first in range(size):
             weighted = weight[row] * design[row, first]

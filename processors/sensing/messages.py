@@ -21,7 +21,8 @@ class SensorMessages:
         source = table.indices([message.sensor for message in batch])
         ts = np.array([message.ts for message in batch], np.float64)
         heard = [message.rsrp if isinstance(message, Scan) else () for message in batch]
-        start, cells = np.cumsum([0, *map(len, heard)], dtype=np.int64), table.indices(chain.from_iterable(heard))
+        start = np.cumsum([0, *map(len, heard)], dtype=np.int64)
+        cells = table.indices(chain.from_iterable(heard))
         return Origins(ts, table.names(), source, np.zeros(len(batch), np.uint64), start, cells)
 
     def retimed(self, batch: list[SensorMessage], ts: NDArray[np.float64]) -> list[SensorMessage]:

@@ -84,7 +84,9 @@ class SensingStage:
         estimates_totals: bool = True,
     ) -> None:
         self._estimates_totals = estimates_totals and settings.estimator == "adaptive"
-        self._settings, self._fusion, self._parameters = settings, fusion, parameters
+        self._settings = settings
+        self._fusion = fusion
+        self._parameters = parameters
         self._new_estimator = estimator_factory(settings, parameters)
         self.watermark = Watermark(SensorMessages(), MAX_SENSORS, _START_OBSERVATIONS)
         self._bands: dict[str, Band] = {}
@@ -146,7 +148,8 @@ class SensingStage:
 
     def _take(self, releases: list[Release[list[SensorMessage]]], offered: Sequence[SensorMessage] = ()) -> None:
         """Only those `offered` in this call can be refused by their place in it."""
-        self.refusals, places = [], None
+        self.refusals = []
+        places = None
         for observations, stamps, shift_s in releases:
             if shift_s:
                 self._shift_times(shift_s - 1)  # a step at the same time as the last would join it
@@ -176,7 +179,8 @@ class SensingStage:
         progress = self._progress
         progress.clock += by_s
         progress.evicted_at += by_s
-        progress.deadlines, self._timed = [], set()
+        progress.deadlines = []
+        self._timed = set()
         for part in self._links, self._renames, self._totals, self._scans, self._coverage:
             part.shift_times(by_s)
         for band in self._bands.values():
@@ -190,7 +194,8 @@ class SensingStage:
 
     def _advance(self, clock: float) -> None:
         progress = self._progress
-        new_second, progress.clock = progress.clock < math.floor(clock), clock
+        new_second = progress.clock < math.floor(clock)
+        progress.clock = clock
         while progress.deadlines and progress.deadlines[0][0] < clock:
             self._revisit(heapq.heappop(progress.deadlines)[1])
         if new_second:
@@ -227,7 +232,8 @@ class SensingStage:
         reason = self._totals.add(reading)
         if not reason and self._estimates_totals:
             observation = self._totals.observation(reading, reading.band + TOTALS)
-            self.counts["not_estimated"] += not observation or bool(self._add(observation))
+            if not observation or bool(self._add(observation)):
+                self.counts["not_estimated"] += 1
         return reason
 
     def _write(
@@ -237,7 +243,8 @@ class SensingStage:
         self._rows.append((self._progress.clock, ts, number, NO_CELL, value, expected, observed, phone, kind, 0))
 
     def _add(self, observation: Observation) -> str | None:
-        progress, band = self._progress, self._bands.get(observation.band)
+        progress = self._progress
+        band = self._bands.get(observation.band)
         if band is None or not band.knows(observation):
             if reason := self._enrol(observation):
                 return reason
@@ -330,12 +337,15 @@ class SensingStage:
 
     def _output(self) -> tuple[list[Estimate], Triggers]:
         output = self._estimates, self._scans.among(Triggers(list(self._names), np.array(self._rows, ROW)))
-        self._estimates, self._rows, self._names = [], [], {}
+        self._estimates = []
+        self._rows = []
+        self._names = {}
         self.refusals.sort()
         return output
 
     def snapshot(self) -> State:
-        self._progress.counts, self._progress.dropped = dict(+self.counts), dict(self.dropped)
+        self._progress.counts = dict(+self.counts)
+        self._progress.dropped = dict(self.dropped)
         progress = msgspec.msgpack.encode((self._progress, list(self._bands)), order="deterministic")
         state = {"progress": np.frombuffer(progress, np.uint8)} | self._parts.snapshot()
         for number, band in enumerate(self._bands.values()):
@@ -346,8 +356,10 @@ class SensingStage:
         progress, names = msgspec.msgpack.decode(state["progress"].tobytes(), type=tuple[_Progress, list[str]])
         if names and progress.model != self._progress.model:
             raise InputError("the saved sensing state is of another estimator or sensor_graph: set them as they were")
-        progress.model, self._progress = self._progress.model, progress
-        self.counts, self.dropped = Counter(progress.counts), Counter(progress.dropped)
+        progress.model = self._progress.model
+        self._progress = progress
+        self.counts = Counter(progress.counts)
+        self.dropped = Counter(progress.dropped)
         self._parts.restore(state)
         parts: defaultdict[str, State] = defaultdict(dict)
         for key, array in state.items():

@@ -46,7 +46,8 @@ class Steps(msgspec.Struct, array_like=True):
             self.disorder_s = max(self.disorder_s, min(self.newest - ts, self.wait_s))
         elif ts > self.newest:
             self.disorder_s *= math.exp((self.newest - ts) / params.disorder_memory_s)
-            self.began, self.newest = min(self.began, ts), ts
+            self.began = min(self.began, ts)
+            self.newest = ts
         if ts < self.closed:
             return "late"
         step = self.last if ts == self.closed else self.open.get(ts)
@@ -81,7 +82,8 @@ class Steps(msgspec.Struct, array_like=True):
 
     def close_first(self, params: StepParameters) -> tuple[float, list[Observation]]:
         """The rows are in order of sensor, so the order of arrival changes nothing."""
-        self.period_s, self.closed = min(self.open) - self.closed if self.count else 0.0, min(self.open)
+        self.period_s = min(self.open) - self.closed if self.count else 0.0
+        self.closed = min(self.open)
         self.last = step = self.open.pop(self.closed)
         self.count += 1
         self.rounds += len(step.rows) / max(len(step.rows), len(self.awaited))
@@ -92,14 +94,17 @@ class Steps(msgspec.Struct, array_like=True):
             rounds = 0 if self.whole > params.regular_steps else params.awaited_rounds
             self.awaited = {name: seen for name, seen in self.awaited.items() if self.rounds - seen <= rounds}
             self.whole = 0
-        rows, self.stragglers = self.stragglers, []
+        rows = self.stragglers
+        self.stragglers = []
         for sensor in sorted(step.rows):
             rows += step.rows[sensor]
         return self.closed, rows
 
     def shift_times(self, by_s: float) -> None:
         """No step may be open."""
-        self.began, self.newest, self.closed = self.began + by_s, self.newest + by_s, self.closed + by_s
+        self.began = self.began + by_s
+        self.newest = self.newest + by_s
+        self.closed = self.closed + by_s
         for rows in (self.stragglers, *self.last.rows.values()):
             rows[:] = [msgspec.structs.replace(row, ts=self.closed) for row in rows]
 

@@ -50,6 +50,7 @@ class UnitCheck:
         return {"runs": pack(self._runs)} | self.problems.snapshot()
 
     def restore(self, state: State) -> None:
-        self._runs, self.problems = unpack(state["runs"]) if state else {}, OpenProblems()
+        self._runs = unpack(state["runs"]) if state else {}
+        self.problems = OpenProblems()
         if state:
             self.problems.restore(state)

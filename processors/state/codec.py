@@ -55,7 +55,8 @@ def as_stored(stored: bytes) -> tuple[State, int]:
         records = io.BytesIO(stream.decompress(frame))
         if not stream.eof:
             raise ValueError("it is cut short")
-        names, aligned = _read(records).tolist(), _read(records).tolist()
+        names = _read(records).tolist()
+        aligned = _read(records).tolist()
         return {name: _read(records, align) for name, align in zip(names, aligned, strict=True)}, int(version)
     except (zstandard.ZstdError, ValueError) as error:
         raise InputError(f"damaged state: {error}") from None

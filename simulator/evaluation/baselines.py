@@ -38,7 +38,8 @@ class Recording:
         cells = len(self.batch.names)
         intervals = max(2, min(MAX_INTERVALS, MAX_SCORES // cells))
         edges = np.linspace(stamps[0], stamps[-1] + 0.001, intervals + 1)
-        self.ends, self.interval_s = edges[1:], edges[1] - edges[0]
+        self.ends = edges[1:]
+        self.interval_s = edges[1] - edges[0]
         self.interval = np.searchsorted(self.ends, stamps, side="right")  # of each report
         self.learning = self.ends <= learned_at  # of each interval
         self.heard = np.zeros((cells, intervals), np.bool_)
@@ -128,19 +129,24 @@ def tune(baseline: Baseline, recording: Recording, truth: Truth, false_alarms: I
 
 def _merit(tuned: Tuned) -> int:
     delays_s = [outcome.delay_s for outcome in tuned.score.outcomes]
-    return sum((delay_s <= 60) + (delay_s <= 300) + (delay_s < math.inf) for delay_s in delays_s)
+    return sum(delay_s < math.inf and delay_s <= most_s for delay_s in delays_s for most_s in (60, 300, math.inf))
 
 
 class _Silences:
     """The stretches in which a cell's score is above 0, from the highest peak down."""
 
     def __init__(self, recording: Recording, scores: Grid) -> None:
-        self._names, self._ends, self._scores = recording.batch.names, recording.ends.tolist(), scores
+        self._names = recording.batch.names
+        self._ends = recording.ends.tolist()
+        self._scores = scores
         cell, edge = np.nonzero(np.diff(scores > 0, axis=1, prepend=False, append=False))
-        cell, begin, end = cell[::2], edge[::2], edge[1::2]
+        cell = cell[::2]
+        begin = edge[::2]
+        end = edge[1::2]
         peaks = scores[cell, end - 1]
         order = np.argsort(-peaks)
-        self._peaks, self._spans = peaks[order], np.column_stack((cell, begin, end))[order]
+        self._peaks = peaks[order]
+        self._spans = np.column_stack((cell, begin, end))[order]
 
     def alarms(self, threshold: float) -> list[Event]:
         events = []

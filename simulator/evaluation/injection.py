@@ -27,7 +27,8 @@ def plan(batch: ReportBatch, town: Town, seed: int) -> list[Fault]:
     Cells that serve most are the ones made not to serve.
     """
     rng = np.random.default_rng(seed)
-    first, last = batch.ts.min() + 3600 * town.learn_hours, batch.ts.max() - town.fault_s - TAIL_S
+    first = batch.ts.min() + 3600 * town.learn_hours
+    last = batch.ts.max() - town.fault_s - TAIL_S
     if last < first:
         raise InputError(
             f"the files span {np.ptp(batch.ts) / 3600:.2f} hours, too few for faults of {town.fault_s:g} s after "
@@ -53,14 +54,17 @@ def inject(batch: ReportBatch, faults: Sequence[Fault], any_cell_serves: bool = 
     `any_cell_serves`. So is a report with no cell left.
     """
     report = np.repeat(np.arange(len(batch)), np.diff(batch.start))
-    rsrp_dbm, refuses = batch.rsrp_dbm.copy(), np.zeros(len(report), np.bool_)
+    rsrp_dbm = batch.rsrp_dbm.copy()
+    refuses = np.zeros(len(report), np.bool_)
     ousted, weakened = np.zeros((2, len(batch)), np.bool_)
     floor_dbm = batch.rsrp_dbm.min(initial=math.inf)
     index = {name: cell for cell, name in enumerate(batch.names)}
     for fault in faults:
-        cell, during = index.get(fault.cell, -1), (fault.start <= batch.ts) & (batch.ts < fault.end)
+        cell = index.get(fault.cell, -1)
+        during = (fault.start <= batch.ts) & (batch.ts < fault.end)
         entries = np.flatnonzero(batch.cell == cell)
-        entries, served = entries[during[report[entries]]], during & (batch.serving == cell)
+        entries = entries[during[report[entries]]]
+        served = during & (batch.serving == cell)
         witnesses = batch.ts[served]
         if fault.kind != "not_serving":
             witnesses = np.concatenate((witnesses, batch.ts[report[entries]]))

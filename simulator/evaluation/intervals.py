@@ -33,7 +33,8 @@ def mean(samples: ArrayLike) -> Interval:
 
 def ratio(tops: ArrayLike, bottoms: ArrayLike) -> Interval:
     """Σ tops / Σ bottoms, a pair from each run; NaN if there is nothing to divide by."""
-    tops, bottoms = np.asarray(tops, float), np.asarray(bottoms, float)
+    tops = np.asarray(tops, float)
+    bottoms = np.asarray(bottoms, float)
     if not bottoms.any():
         return Interval(np.nan, np.nan, np.nan)
     value = tops.sum() / bottoms.sum()
@@ -44,7 +45,8 @@ def share(hits: ArrayLike, trials: ArrayLike) -> Interval:
     """As `ratio`, but no narrower than the exact binomial interval, which still has a width when all runs agree."""
     between_runs = ratio(hits, trials)
     exact = stats.binomtest(int(np.sum(hits)), int(np.sum(trials))).proportion_ci(CONFIDENCE)
-    low, high = min(between_runs.low, exact.low), max(between_runs.high, exact.high)
+    low = min(between_runs.low, exact.low)
+    high = max(between_runs.high, exact.high)
     return Interval(between_runs.value, max(low, 0.0), min(high, 1.0))
 
 

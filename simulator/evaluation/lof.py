@@ -21,16 +21,19 @@ def outliers(recording: Recording) -> Iterator[tuple[str, Grid]]:
     Each serving cell has a model of the levels heard around it, with an unlisted cell at the floor. LOF names no
     cell, so an outlier blames the unlisted one that is strongest in the training reports nearest to it.
     """
-    batch, rng = recording.batch, np.random.default_rng(0)
+    batch = recording.batch
+    rng = np.random.default_rng(0)
     levels = recording.table(batch.rsrp_dbm - batch.rsrp_dbm.min(initial=0) + 1)
     by_cell = levels.tocsc()
-    factor, blamed = np.zeros(len(batch)), np.zeros(len(batch), np.intp)
+    factor = np.zeros(len(batch))
+    blamed = np.zeros(len(batch), np.intp)
     order = np.argsort(batch.serving, kind="stable")
     cells, firsts = np.unique(batch.serving[order], return_index=True)
     for cell, served in zip(cells, np.split(order, firsts[1:]), strict=True):
         hearing = by_cell.indices[by_cell.indptr[cell] : by_cell.indptr[cell + 1]]
         samples = (rng.permutation(rows[recording.training[rows]])[:TRAINING_REPORTS] for rows in (served, hearing))
-        training, tested = levels[np.concatenate(list(samples))], served[~recording.training[served]]
+        training = levels[np.concatenate(list(samples))]
+        tested = served[~recording.training[served]]
         heard, times = np.unique(training.indices, return_counts=True)
         features = heard[np.argsort(-times, kind="stable")[:FEATURES]]
         # Repeats of one reading would make an infinite density.

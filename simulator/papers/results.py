@@ -39,7 +39,8 @@ def measure(
     """The results depend on the arguments before `jobs` alone."""
     settings = DetectorSettings(cod_design_snr_db=design_snr_db, **world.SETTINGS)
     first = seed * 1_000_000
-    seeds, rls_seeds = range(first, first + topologies), range(first, first + runs)
+    seeds = range(first, first + topologies)
+    rls_seeds = range(first, first + runs)
     fewer = seeds[: max(2, math.ceil(topologies / THINNING))]
     # Ctrl-C is this process's to handle.
     pool = ProcessPoolExecutor(
@@ -50,7 +51,8 @@ def measure(
         return [[pool.submit(experiment, seed, level, settings) for seed in seeds] for level in levels]
 
     try:
-        compared, ours = grid(compare, POWERS_DBM, seeds), grid(try_default, POWERS_DBM, fewer)
+        compared = grid(compare, POWERS_DBM, seeds)
+        ours = grid(try_default, POWERS_DBM, fewer)
         longer = grid(partial(try_default, longer=True), POWERS_DBM[:1], fewer)
         sent = grid(overhead, INTERVALS_S, fewer)
         tracks = [pool.submit(rls.tracks, published, first) for published in (FIG_1, FIG_2)]
@@ -70,7 +72,8 @@ def measure(
 
 def _wait(costs: list[tuple[float, list[list[Future[Any]]]]], progress: Callable[[float], None]) -> None:
     cost_of = {future: cost for cost, rows in costs for row in rows for future in row}
-    done, total = 0.0, sum(cost_of.values())
+    done = 0.0
+    total = sum(cost_of.values())
     for future in as_completed(cost_of):
         future.result()  # a failure ends the run now
         done += cost_of[future]

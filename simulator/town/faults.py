@@ -35,7 +35,8 @@ def schedule(
     for fault in earlier:
         calendar.book(fault)
     for _ in range(town.power_cuts):
-        start, centre = rng.uniform(first, last), layout.sites_m[rng.integers(town.faps)]
+        start = rng.uniform(first, last)
+        centre = layout.sites_m[rng.integers(town.faps)]
         for index in np.flatnonzero(np.hypot(*(layout.sites_m[: town.faps] - centre).T) <= town.power_cut_m):
             calendar.book(Fault(layout.names[index], "outage", start, start + town.fault_s + rng.uniform(0, BOOT_S)))
     # One fault in each equal part of the time, so that a live town is never quiet for long.
@@ -71,7 +72,8 @@ class Calendar:
 
 def apply(fault: Fault, cell: np.record, run_start: float) -> None:
     """Make `fault` the present one of `cell`."""
-    cell.fault_start, cell.fault_end = fault.start - run_start, fault.end - run_start
+    cell.fault_start = fault.start - run_start
+    cell.fault_end = fault.end - run_start
     cell.drop_db = math.inf if fault.kind == "outage" else fault.drop_db
     cell.not_serving = fault.kind != "degraded"
     cell.first_witness = math.inf

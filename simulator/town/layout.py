@@ -69,7 +69,8 @@ class Layout:
 
     def _loss_db(self, sender: int, receiver: int) -> float:
         x_m, y_m = self.sites_m[receiver]
-        indoors, same_house = bool(receiver < self.faps), bool(sender == receiver)
+        indoors = bool(receiver < self.faps)
+        same_house = bool(sender == receiver)
         return link_loss_db(self.constants, self.cells[sender], x_m, y_m, indoors, same_house)
 
     def _cells(self, town: Town, rng: np.random.Generator) -> np.recarray:

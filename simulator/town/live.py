@@ -30,7 +30,8 @@ def in_real_time(
     for stretch in scenario:
         while clock < stretch.until:
             # If the wall clock is set back, the town waits for it.
-            before, clock = clock, min(max(clock, now()), stretch.until)
+            before = clock
+            clock = min(max(clock, now()), stretch.until)
             for fault in scenario.faults:
                 if before < fault.start <= clock:
                     on_fault(fault)
@@ -42,7 +43,8 @@ def in_real_time(
 
 def _split(stretch: Stretch, clock: float) -> tuple[Stretch, Stretch]:
     """What has arrived by `clock`, and the rest."""
-    reports, observations = stretch.reports, stretch.observations
+    reports = stretch.reports
+    observations = stretch.observations
     limit = clock if clock < stretch.until else math.inf  # times are rounded, so one may lie just past the end
     arrived = np.maximum.accumulate(reports.ts) <= limit
     observed = bisect_right(observations, limit, key=lambda observation: observation.ts)

@@ -74,7 +74,8 @@ def report_until(
     """
     count = 0
     for index in range(len(phones)):
-        phone, entries = phones[index], lists[index]
+        phone = phones[index]
+        entries = lists[index]
         last_x_m = last_y_m = math.nan
         while phone.next_report < until:
             if phone.next_report >= phone.connection_end:
@@ -87,7 +88,8 @@ def report_until(
                 x_m, y_m = locate(town, phone, t)
                 if x_m != last_x_m or y_m != last_y_m:
                     _set_up_links(town, cells, nearby, phone, x_m, y_m, links)
-                    last_x_m, last_y_m = x_m, y_m
+                    last_x_m = x_m
+                    last_y_m = y_m
                 _measure(town, phone, t, key, links)
                 _report(town, cells, phone, t, key, links, entries, lists[-1])
             if phone.listed:
@@ -128,7 +130,8 @@ def _set_up_links(
     row = min(max(int(y_m / town.side_m * squares), 0), squares - 1)
     for place in range(len(links)):
         index = nearby[column, row, place]
-        cell, link = cells[index], links[place]
+        cell = cells[index]
+        link = links[place]
         own = index == phone.own_fap
         link.cell = index
         link.mean_dbm = cell.rs_dbm + cell.drift_db - link_loss_db(town, cell, x_m, y_m, indoors, indoors and own)

@@ -27,14 +27,14 @@ IN_RANGE_SHARE = 0.25  # of some sensor's total power
 
 class Scanners:
     def __init__(self, layout: Layout, town: Town, seed: int) -> None:
-        self._town, self._names, self._rng = town, layout.names, np.random.default_rng([seed, 5])
+        self._town = town
+        self._names = layout.names
+        self._rng = np.random.default_rng([seed, 5])
         self._index = {name: index for index, name in enumerate(layout.names)}
         self._sensors = np.flatnonzero(self._rng.random(layout.faps) < town.sensor_share)
-        faps, macros, sites = (
-            layout.sites_m[: layout.faps],
-            layout.sites_m[layout.faps :],
-            layout.sites_m[self._sensors],
-        )
+        faps = layout.sites_m[: layout.faps]
+        macros = layout.sites_m[layout.faps :]
+        sites = layout.sites_m[self._sensors]
         self._near = np.hstack(
             (
                 KDTree(faps).query(sites, k=range(1, min(NEAREST_FAPS, len(faps)) + 1))[1],
@@ -52,15 +52,18 @@ class Scanners:
 
     def observe(self, since: float, until: float, faults: Sequence[Fault]) -> list[Scan | TotalPower]:
         """Those with `since <= ts < until`, in order. Call it on consecutive windows."""
-        town, messages = self._town, list[Scan | TotalPower]()
+        town = self._town
+        messages = list[Scan | TotalPower]()
         due = [*self._due(0, town.scan_period_s, since, until), *self._due(1, town.total_power_period_s, since, until)]
         start, end, loss_db = np.zeros((3, len(self._names)))
         for fault in faults:
             cell = self._index[fault.cell]
-            start[cell], end[cell] = fault.start, fault.end
+            start[cell] = fault.start
+            end[cell] = fault.end
             loss_db[cell] = math.inf if fault.kind == "outage" else fault.drop_db
         for ts, kind, row in sorted(due):
-            sensor, near = self._sensors[row], self._near[row]
+            sensor = self._sensors[row]
+            near = self._near[row]
             if start[sensor] <= ts < end[sensor] and loss_db[sensor] == math.inf:
                 continue
             level_dbm = self._faded(row, ts) - np.where((start[near] <= ts) & (ts < end[near]), loss_db[near], 0)
@@ -77,7 +80,8 @@ class Scanners:
                 yield round((tick + phase) * period_s, 3), kind, row
 
     def _faded(self, row: int, ts: float) -> NDArray[np.float64]:
-        kept, fading = math.exp((self._faded_at[row] - ts) / FADING_S), self._fading[row]
+        kept = math.exp((self._faded_at[row] - ts) / FADING_S)
+        fading = self._fading[row]
         fading[:] = kept * fading + math.sqrt(1 - kept**2) * self._rng.standard_normal(len(fading))
         self._faded_at[row] = ts
         return self._level_dbm[row] + self._town.link_fading_db * fading

@@ -36,7 +36,8 @@ class Sensors:
     """Powers are in mW. A FAP that is off the air stops sensing too."""
 
     def __init__(self, layout: Layout, town: Town, seed: int) -> None:
-        self._town, self._rng = town, np.random.default_rng([seed, 4])
+        self._town = town
+        self._rng = np.random.default_rng([seed, 4])
         self._fap = {name: index for index, name in enumerate(layout.names[: layout.faps])}
         senses = self._rng.random(layout.faps) < town.sensor_share
         group = self._rng.integers(town.sensing_groups, size=layout.faps)
@@ -50,9 +51,11 @@ class Sensors:
 
     def observe(self, since: float, until: float, faults: Sequence[Fault]) -> list[Observation]:
         """Those with `since <= ts < until`, in order. Call it on consecutive windows."""
-        period_s, observations = self._town.sensing_period_s, []
+        period_s = self._town.sensing_period_s
+        observations = []
         for tick in range(math.ceil(since / period_s), math.ceil(until / period_s)):
-            ts, share = round(tick * period_s, 3), np.ones(len(self._fap))
+            ts = round(tick * period_s, 3)
+            share = np.ones(len(self._fap))
             for fault in faults:
                 if fault.start <= ts < fault.end and fault.cell in self._fap:
                     share[self._fap[fault.cell]] = 0 if fault.kind == "outage" else 10 ** (-fault.drop_db / 10)
@@ -65,7 +68,9 @@ class _Band:
     def __init__(
         self, name: str, faps: NDArray, sensors: NDArray, layout: Layout, town: Town, rng: np.random.Generator
     ) -> None:
-        self._name, self._faps, self._sensors = name, faps, sensors
+        self._name = name
+        self._faps = faps
+        self._sensors = sensors
         self._sensor_names = [layout.names[sensor] for sensor in sensors]
         loss_db = layout.loss_db(faps, sensors[:, None]).reshape(len(sensors), len(faps))
         # Each other transmitter stands in a house next to a FAP's, so it is heard alike, but for its own shadowing.
@@ -113,7 +118,8 @@ def _neighbourhoods(layout: Layout) -> list[NDArray]:
     loss_db = layout.loss_db(np.arange(layout.faps)[:, None], near)
     group = [[fap] for fap in range(layout.faps)]
     for first, rank in zip(*np.unravel_index(np.argsort(loss_db, axis=None), loss_db.shape), strict=True):
-        one, other = group[first], group[near[first, rank]]
+        one = group[first]
+        other = group[near[first, rank]]
         if one is not other and len(one) + len(other) <= MAX_BAND_FAPS:
             one += other
             for fap in other:

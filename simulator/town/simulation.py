@@ -44,7 +44,10 @@ class Simulation:
     """A `Scenario`. Its memory does not grow with the length of the run."""
 
     def __init__(self, town: Town, seed: int, start: float, endless: bool) -> None:
-        self.town, self.seed, self.start, self.endless = town, seed, start, endless
+        self.town = town
+        self.seed = seed
+        self.start = start
+        self.endless = endless
         layout_rng, phone_rng, self._fault_rng, self._drift_rng = np.random.default_rng(seed).spawn(4)
         self.layout = Layout(town, layout_rng)
         self.inventory = self.layout.inventory
@@ -100,7 +103,8 @@ class Simulation:
         periods_s = town.sensing_period_s, town.scan_period_s, town.total_power_period_s
         rate = len(self._phones) / town.period_s + sum(town.faps / period_s for period_s in periods_s if period_s)
         step_s = min(faults.REST_S / 2, _STEP_MESSAGES / max(rate, 1))
-        learned, end = 3600 * town.learn_hours, math.inf if self.endless else 3600 * town.hours
+        learned = 3600 * town.learn_hours
+        end = math.inf if self.endless else 3600 * town.hours
         for step in itertools.count(1 - math.ceil(learned / step_s)):
             if (until := learned + step * step_s) >= end:
                 break
@@ -109,7 +113,8 @@ class Simulation:
 
     def _plan_faults(self) -> None:
         """Schedule the next round of faults. A run with an end has one round."""
-        town, first = self.town, self.start + self._planned_until
+        town = self.town
+        first = self.start + self._planned_until
         round_s = 3600 * (town.hours - town.learn_hours)
         if self.endless:
             round_s = last_s = max(round_s, faults.REST_S)
@@ -152,12 +157,14 @@ class Simulation:
 
     def _drift(self, step_s: float) -> None:
         """An Ornstein-Uhlenbeck process with a time constant of a day."""
-        cells, kept = self.layout.cells, math.exp(-step_s / DAY_S)
+        cells = self.layout.cells
+        kept = math.exp(-step_s / DAY_S)
         innovation_db = self._drift_rng.normal(0, self.town.drift_db * math.sqrt(1 - kept**2), len(cells))
         cells.drift_db = kept * cells.drift_db + innovation_db
 
     def _reports(self, until: float) -> Reports:
-        layout, phones = self.layout, self._phones
+        layout = self.layout
+        phones = self._phones
         most = len(phones) * (math.ceil((until - self._now) / self.town.period_s) + 1)
         out = Reports.empty(most, self._lists.shape[1])
         count = report_until(
@@ -174,7 +181,8 @@ class Simulation:
         return waiting.take(order[:arrived])
 
     def _batch(self, reports: Reports) -> ReportBatch:
-        cell, rsrp_dbm = reports.entries["cell"], reports.entries["rsrp_dbm"]
+        cell = reports.entries["cell"]
+        rsrp_dbm = reports.entries["rsrp_dbm"]
         listed = cell != NONE
         return ReportBatch(
             self.layout.names,

@@ -186,7 +186,8 @@ def _cause(error: Exception, arguments: dict[str, Any]) -> str:
 
 
 def _security_arguments(settings: KafkaSettings) -> dict[str, Any]:
-    context, login = security.tls_context(settings), dict[str, Any]()
+    context = security.tls_context(settings)
+    login = dict[str, Any]()
     if tokens := oauth.tokens(settings):
         login = {"sasl_oauth_token_provider": tokens}
     elif password := security.sasl_password(settings):

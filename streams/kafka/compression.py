@@ -47,7 +47,8 @@ class Decoder:
 def _snappy_into(packed: bytes, room: Any) -> int:
     if not packed.startswith(_JAVA_SNAPPY):
         return cramjam.snappy.decompress_raw_into(packed, room)
-    at, size = _JAVA_SNAPPY_HEADER_BYTES, 0
+    at = _JAVA_SNAPPY_HEADER_BYTES
+    size = 0
     while at + _BLOCK_LENGTH.size <= len(packed):
         start = at + _BLOCK_LENGTH.size
         at = start + _BLOCK_LENGTH.unpack_from(packed, at)[0]

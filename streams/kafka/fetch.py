@@ -62,7 +62,8 @@ class Fetch:
             refused = _unpack(batch, position, records)
             if refused or len(records) >= RUN_RECORDS or compression.Decoder.total_bytes >= full_at:
                 yield Run(records, refused, batch.next_offset)
-                records, full_at = [], compression.Decoder.total_bytes + RUN_BYTES
+                records = []
+                full_at = compression.Decoder.total_bytes + RUN_BYTES
         yield Run(records, None, max(position, self.end))
 
 
@@ -107,7 +108,8 @@ class _OneRecord:
         self.next_fetch_offset: int = fetched.next_fetch_offset
 
     def __iter__(self) -> Iterator[ConsumerRecord]:
-        start, batches = self.next_fetch_offset, deque[Any]()
+        start = self.next_fetch_offset
+        batches = deque[Any]()
         while (batch := self._fetched._records.next_batch()) is not None:
             if not batch.validate_crc():
                 raise CorruptRecordException(f"bad checksum in {self._partition}")

@@ -17,7 +17,8 @@ def partition_of(key: bytes, partitions: int) -> int:
 
 def area_names(homes: Sequence[int], partitions: int) -> list[str]:
     """A name for each area, which both a producer and the re-keying stage hash to its partition in `homes`."""
-    names, unnamed = [""] * len(homes), defaultdict(list)
+    names = [""] * len(homes)
+    unnamed = defaultdict(list)
     for area, home in reversed(list(enumerate(homes))):
         unnamed[home].append(area)
     candidates = (f"area-{number}" for number in count(1))

@@ -58,9 +58,11 @@ class Tokens(AbstractTokenProvider):
     """Shared by all connections of a process, on any thread."""
 
     def __init__(self, source: Source, extensions: dict[str, str]) -> None:
-        self._source, self._extensions = source, extensions
+        self._source = source
+        self._extensions = extensions
         self._lock = threading.Lock()
-        self._token, self._failure = "", ""
+        self._token = ""
+        self._failure = ""
         self._renew_at = self._expires_at = -math.inf
 
     async def token(self) -> str:
@@ -83,9 +85,11 @@ class Tokens(AbstractTokenProvider):
         except NoTokenError as error:
             if self._token and not self._failure:
                 log.error("cannot renew the token, and will keep trying: %s", error.args[0])
-            self._failure, self._renew_at = error.args[0], time.time() + RETRY_S
+            self._failure = error.args[0]
+            self._renew_at = time.time() + RETRY_S
         else:
-            self._failure, self._renew_at = "", time.time() + RENEW_AT * (self._expires_at - time.time())
+            self._failure = ""
+            self._renew_at = time.time() + RENEW_AT * (self._expires_at - time.time())
 
 
 def tokens(settings: KafkaSettings) -> Tokens | None:

@@ -112,4 +112,5 @@ class Outbox:
             sent = queue.waiting.popleft()
             assert isinstance(sent, tuple)
             queue.size_bytes -= len(sent[1] or b"")
-        queue.last_offset, queue.retrying = first.offset + batch.record_count() - 1, False
+        queue.last_offset = first.offset + batch.record_count() - 1
+        queue.retrying = False

@@ -63,7 +63,9 @@ def paced(
     sleep: Callable[[float], None] = time.sleep,
 ) -> Iterator[Sequence[Message]]:
     """The same messages in the same order, each no sooner than it is due."""
-    feed_clock, due, reached = -float("inf"), None, 0.0
+    feed_clock = -float("inf")
+    due = None
+    reached = 0.0
     for chunk in chunks:
         first = 0
         for index, (message, following) in enumerate(zip(chunk, [*chunk[1:], *chunk[-1:]], strict=True)):
@@ -74,12 +76,14 @@ def paced(
             if abs(step) > LONGEST_PAUSE_S:
                 feed_clock = ts
             elif step > 0:
-                feed_clock, due = ts, due + step / speed
+                feed_clock = ts
+                due = due + step / speed
             if due > reached and due > (reached := now()):
                 if first < index:
                     yield chunk[first:index]
                 sleep(max(due - now(), SHORTEST_SLEEP_S))
-                first, reached = index, now()
+                first = index
+                reached = now()
         yield chunk[first:]
 
 
@@ -96,7 +100,8 @@ class _Publisher:
         for suffix in {message[1] for message in chunk} - self._partitions.keys():
             plan = topic_admin.plan(_TOPICS[suffix], self._settings)
             self._partitions[suffix] = list(range((await topic_admin.ensure(self._settings, [plan]))[plan.name]))
-        by_partition, partition_of = defaultdict(list), self._partition_of
+        by_partition = defaultdict(list)
+        partition_of = self._partition_of
         for message in chunk:
             by_partition[partition_of(message[1], message[2])].append(message)
         self._sending = [

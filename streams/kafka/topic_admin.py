@@ -96,7 +96,9 @@ async def _create(admin: AIOKafkaAdminClient, plan: TopicPlan, replicas: int) ->
     if error is errors.TopicAuthorizationFailedError:
         raise InputError(f"Kafka denies us topic {plan.name}: it needs the Describe permission, or Create if it is new")
     if error not in _CREATED:
-        hint = " Start the other brokers, or see `replication`." * (error is errors.InvalidReplicationFactorError)
+        hint = (
+            " Start the other brokers, or see `replication`." if error is errors.InvalidReplicationFactorError else ""
+        )
         raise InputError(f"cannot create topic {plan.name}: {message or error.message}{hint}")
     for name, value in plan.config.items():
         if (taken := config.get(name, "its default")) != value:

@@ -59,7 +59,8 @@ class App(faust.App):
         enable_kafka_producer = False
 
     def __init__(self, kafka: KafkaSettings, session_timeout_s: float, inputs: Collection[str], owner: Owner) -> None:
-        self.inputs, self.owner = inputs, owner
+        self.inputs = inputs
+        self.owner = owner
         super().__init__(
             kafka.prefix,
             **client.faust_arguments(kafka),
@@ -111,7 +112,8 @@ class CheckpointTable(faust.Table):
 
     def apply_changelog_batch(self, batch: Iterable[Any]) -> None:
         for event in batch:
-            message, self.records_read = event.message, self.records_read + 1
+            message = event.message
+            self.records_read = self.records_read + 1
             if message.value is None:
                 self._records[message.partition].pop(message.key, None)
             else:
@@ -159,7 +161,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
-        consumer._fetch_max_wait_ms, consumer._fetch_min_bytes = FETCH_WAIT_MS, FETCH_MIN_BYTES
+        consumer._fetch_max_wait_ms = FETCH_WAIT_MS
+        consumer._fetch_min_bytes = FETCH_MIN_BYTES
         consumer._isolation_level = "read_committed"
         return consumer
 

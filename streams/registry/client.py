@@ -66,7 +66,8 @@ class Client:
             raise Undecodable("no schema has a negative id")
         try:
             async with aiohttp.ClientSession(headers=self._login(), timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as http:
-                answer, query = await self._get(http, f"schemas/ids/{number}", {}), {}
+                answer = await self._get(http, f"schemas/ids/{number}", {})
+                query = {}
                 if answer.schema_type == "PROTOBUF":  # some registries refuse this format for any other type
                     query = {"format": "serialized"}
                     answer = await self._get(http, f"schemas/ids/{number}", query)
@@ -108,7 +109,8 @@ class Client:
 
     def _login(self) -> dict[str, str]:
         """Read for each look-up, so that a secret's file may be renewed."""
-        settings, user = self._settings, self._settings.schema_registry_username
+        settings = self._settings
+        user = self._settings.schema_registry_username
         token = security.secret(TOKEN_VARIABLE, settings.schema_registry_token_file, "schema_registry_token_file")
         file = settings.schema_registry_password_file
         password = security.secret(PASSWORD_VARIABLE, file, "schema_registry_password_file")

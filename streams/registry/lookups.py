@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
-FIRST_RETRY_S, LAST_RETRY_S = 0.5, 10.0
+FIRST_RETRY_S = 0.5
+LAST_RETRY_S = 10.0
 REPLICA_LAG_S = 0.5  # a schema that is new may not have reached the node that we ask
 # In each window, ids are looked up until this many have been refused. As many again are kept for ids that recur, so
 # that a stream of random bytes cannot keep a new schema out.
@@ -34,7 +35,9 @@ class Lookups:
     def __init__(self, client: Client, spawn: Spawn, now: Callable[[], float] = time.monotonic) -> None:
         self.schemas = Schemas()
         self.trouble: str | None = None  # why look-ups wait
-        self._client, self._spawn, self._now = client, spawn, now
+        self._client = client
+        self._spawn = spawn
+        self._now = now
         self._pending: set[bytes] = set()
         self._passed_over: set[bytes] = set()
         self._window_began = now()
@@ -63,7 +66,7 @@ class Lookups:
         """Whether the schema is being looked up, or may be once the look-ups under way have ended."""
         if header in self._pending:
             return True
-        left = MAX_UNKNOWN * (1 + recurs) - len(self.schemas.refused)
+        left = (2 * MAX_UNKNOWN if recurs else MAX_UNKNOWN) - len(self.schemas.refused)
         if left <= 0 or header in self.schemas.refused:
             return False
         if len(self._pending) < left:

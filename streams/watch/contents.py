@@ -48,11 +48,16 @@ class Extent(NamedTuple):
 
 
 def measure(source: Source) -> Extent:
-    digest, size, head, tail = xxhash.xxh3_64(), 0, b"", b""
+    digest = xxhash.xxh3_64()
+    size = 0
+    head = b""
+    tail = b""
     try:
         for block in _blocks(source):
             digest.update(block)
-            size, head, tail = size + len(block), head or block[:_END_BYTES], (tail + block[-_END_BYTES:])[-_END_BYTES:]
+            size = size + len(block)
+            head = head or block[:_END_BYTES]
+            tail = (tail + block[-_END_BYTES:])[-_END_BYTES:]
     except Unreadable as error:
         return Extent(size, 0, b"", str(error), 0)
     return Extent(size, digest.intdigest(), head, *_ending(head.removeprefix(codecs.BOM_UTF8), tail, size))
@@ -128,7 +133,8 @@ def part(source: Source, first: int, end: int, header: bytes = b"") -> Source:
 
 class _Joined(io.RawIOBase):
     def __init__(self, blocks: Iterable[bytes]) -> None:
-        self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+        self._blocks = filter(None, blocks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -136,7 +142,8 @@ class _Joined(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         rest = self._rest or memoryview(next(self._blocks, b""))
         count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
+        buffer[:count] = rest[:count]
+        self._rest = rest[count:]
         return count
 
 

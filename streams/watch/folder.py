@@ -50,14 +50,18 @@ class Folder:
         self.path = path.resolve()
         self.arrivals: dict[str, Arrival] = {}
         self.unlisted: dict[str, str] = {}  # folders that cannot be read, and why
-        self._ledger, self._feed, self._settings = ledger, feed, settings
+        self._ledger = ledger
+        self._feed = feed
+        self._settings = settings
         self._own = tuple(str(file.resolve()) for file in own)
         self._is_first = True
 
     def scan(self, now: float, unix_s: float, on_progress: Callable[[], None] = lambda: None) -> float:
         """Returns how long the listing took."""
         began = time.monotonic()
-        before, self.arrivals, self.unlisted = self.arrivals, {}, {}
+        before = self.arrivals
+        self.arrivals = {}
+        self.unlisted = {}
         for name, status in self._files():
             on_progress()
             key = xxhash.xxh3_64_intdigest(os.fsencode(f"{name}\0{status.st_size}\0{status.st_mtime_ns}"))
@@ -69,10 +73,11 @@ class Folder:
             elif (is_temporary := _is_temporary(name, status)) or sources.may_be_feed(Path(name)):
                 # What was there long before we started is not waited for.
                 is_old = self._is_first and unix_s - status.st_ctime > _LONG_AGO_S
-                at = now - is_old * max(self._settings.straggler_wait_s, self._settings.settle_s)
+                at = now - max(self._settings.straggler_wait_s, self._settings.settle_s) if is_old else now
                 found_at = known.found_at if known and not (known.is_done or known.is_temporary) else now
                 self.arrivals[name] = Arrival(name, key, status.st_ctime_ns, found_at, at, is_temporary)
-        self._is_first, listing_s = False, time.monotonic() - began
+        self._is_first = False
+        listing_s = time.monotonic() - began
         spool = Spool()  # of unpacked bundles; it goes when they have been read
         for arrival in self.arrivals.values():
             if not (arrival.is_temporary or arrival.is_final or arrival.is_done):
@@ -82,7 +87,8 @@ class Folder:
 
     def is_busy(self, now: float) -> bool:
         """Whether a delivery seems to be under way."""
-        settle_s, wait_s = self._settings.settle_s, self._settings.straggler_wait_s
+        settle_s = self._settings.settle_s
+        wait_s = self._settings.straggler_wait_s
         return any(
             now - arrival.changed_at < (wait_s if sources.is_unfinished(arrival.name) else settle_s)
             or arrival.is_unfinished
@@ -94,14 +100,16 @@ class Folder:
 
     def done(self, arrival: Arrival) -> None:
         """A refused file stays out of the ledger, so that it is tried again after a restart with other settings."""
-        arrival.is_done, arrival.contents = True, []
+        arrival.is_done = True
+        arrival.contents = []
         if arrival.is_growing:
             del self.arrivals[arrival.name]
         elif not arrival.fault:
             self._ledger.add_file(arrival.key, arrival.changed_ns)
 
     def _attend(self, arrival: Arrival, spool: Spool, now: float) -> None:
-        still_s, wait_s = now - arrival.changed_at, self._settings.straggler_wait_s
+        still_s = now - arrival.changed_at
+        wait_s = self._settings.straggler_wait_s
         is_settled = still_s >= self._settings.settle_s
         if arrival.is_unfinished and still_s >= wait_s:
             self._examine(arrival, spool, is_final=True)
@@ -114,15 +122,20 @@ class Folder:
 
     def _examine(self, arrival: Arrival, spool: Spool, is_final: bool = False, is_growing: bool = False) -> None:
         """A file that grows without end, like a log, gives its whole lines so far."""
-        arrival.is_examined, arrival.is_unfinished = True, False
-        arrival.is_final, arrival.is_growing = is_final, is_growing
-        arrival.contents, faults, path = [], [], self.path / arrival.name
+        arrival.is_examined = True
+        arrival.is_unfinished = False
+        arrival.is_final = is_final
+        arrival.is_growing = is_growing
+        arrival.contents = []
+        faults = []
+        path = self.path / arrival.name
         try:
             members = list(sources.sources_of(path, spool))
             with path.open("rb") as file:
                 is_packed = (head := file.read(512)).startswith(GZIP) or sources.is_archive(head)
         except OSError as error:
-            members, faults = [], [error.strerror or str(error)]
+            members = []
+            faults = [error.strerror or str(error)]
         for source in members:
             extent = contents.measure(source)
             is_open = bool(extent.open_line) and not is_packed  # a packed file's end is marked

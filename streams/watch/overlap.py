@@ -26,7 +26,8 @@ class Overlap:
         return pool.take(order[:cut])
 
     def release(self) -> ReportBatch:
-        held, self.held = self.held, ReportBatch.empty()
+        held = self.held
+        self.held = ReportBatch.empty()
         return held
 
     def snapshot(self) -> State:

@@ -24,7 +24,8 @@ Sites = dict[int, set[int]]  # by MRO period
 
 class Pace:
     def __init__(self, settings: WatchSettings, ledger: Ledger) -> None:
-        self._settings, self._ledger = settings, ledger
+        self._settings = settings
+        self._ledger = ledger
         self._sites: Sites = {}  # of the latest periods that were read
         self._starts: list[float] = []  # distinct, of the latest files
         self._pauses_s: deque[float] = deque(maxlen=_MEMORY)  # between deliveries
@@ -75,7 +76,8 @@ class Pace:
 
     def restore(self, state: State) -> None:
         sites, self._starts, pauses_s = unpack(state["pace"])
-        self._sites, self._pauses_s = {period: set(some) for period, some in sites}, deque(pauses_s, _MEMORY)
+        self._sites = {period: set(some) for period, some in sites}
+        self._pauses_s = deque(pauses_s, _MEMORY)
 
     def _lacking_from(self, ready: list[Arrival], still_s: float) -> float:
         """The start of the first MRO period with no file, or with none from a site of the two periods before it."""
@@ -85,7 +87,8 @@ class Pace:
         sites = _with_sites(self._sites, new)
         if len(sites) < 3 and still_s < self._settings.straggler_wait_s / 2:
             return 0.0  # a new feed has yet to show its sites
-        period, newest = min([*periods, *sorted(self._sites)[-1:]]), max(periods)
+        period = min([*periods, *sorted(self._sites)[-1:]])
+        newest = max(periods)
         period += period not in periods
         while period <= newest:
             if period not in sites or sites.get(period - 1, set()).union(sites.get(period - 2, ())) - sites[period]:

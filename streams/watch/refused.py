@@ -29,7 +29,7 @@ class RefusedFiles:
         # Those that have a notice keep it.
         named = sorted(summaries, key=lambda name: not self.problems.is_open("refused", name))[:MAX_NAMED]
         has_more = len(summaries) > len(named)
-        self.problems.end_others("refused", [*named, *[None] * has_more], ts)
+        self.problems.end_others("refused", [*named, None] if has_more else [*named], ts)
         for name in named:
             self.problems.begin("refused", name, ts, summaries[name])
         if has_more:

@@ -50,10 +50,16 @@ class Watch:
         inventory: Inventory,
         health: Health,
     ) -> None:
-        self._state, self._sink, self._emit = state, sink, emit
-        self._settings, self._feed, self._inventory, self._health = settings, feed, inventory, health
+        self._state = state
+        self._sink = sink
+        self._emit = emit
+        self._settings = settings
+        self._feed = feed
+        self._inventory = inventory
+        self._health = health
         self.ledger = Ledger()
-        self._pace, self._refused = Pace(settings, self.ledger), refused.RefusedFiles()
+        self._pace = Pace(settings, self.ledger)
+        self._refused = refused.RefusedFiles()
         own = [*state.files, *map(Path, filter(None, [feed.cells]))]
         self._folder = Folder(folder, self.ledger, feed, settings, own)
         self._cells = cells.CellsFile(feed)
@@ -86,7 +92,8 @@ class Watch:
         self._follow_inventory()
         scan_s = self._folder.scan(now, unix_s, self._health.moved)
         self.is_whole = False
-        ready, clock = self._folder.ready(), self._sink.clock
+        ready = self._folder.ready()
+        clock = self._sink.clock
         if due := self._pace.due(ready, self._folder.is_busy(now), now):
             self._read(due, now, unix_s)
             events = []
@@ -116,7 +123,8 @@ class Watch:
 
     def _read(self, due: list[Arrival], now: float, unix_s: float) -> None:
         due.sort(key=lambda arrival: Path(arrival.name))  # reports of one time fall in this order, as in `detect`
-        sources, new = [], dict[str, tuple[Arrival, Content]]()
+        sources = []
+        new = dict[str, tuple[Arrival, Content]]()
         for arrival in due:
             for content in arrival.contents:
                 if source := content.unread(self.ledger):
@@ -125,7 +133,9 @@ class Watch:
                     if content.used.start:
                         self.ledger.contents[content.key] = content.used
         known = sum(len(arrival.contents) for arrival in due) - len(sources)
-        came_at, count, formats = max(arrival.changed_at for arrival in due), 0, ""
+        came_at = max(arrival.changed_at for arrival in due)
+        count = 0
+        formats = ""
         if sources:
             self._logged_lines = 0
             feed = files.Feed(sources, self._feed, self._state.key, lenient=True, after=self._sink.clock)
@@ -178,7 +188,8 @@ class Watch:
         return events + self._sink.stalled() if waited_s > self._pace.stalled_after_s else events
 
     def _problems(self, now: float, unix_s: float) -> list[Event]:
-        arrivals, problems = self._folder.arrivals, self._refused.problems
+        arrivals = self._folder.arrivals
+        problems = self._refused.problems
         self._faults = {name: fault for name, fault in self._faults.items() if name in arrivals and now < fault[1]}
         faults = {name: why for name, (why, _) in self._faults.items()}
         # After a restart, a file keeps its problem until it has been tried again.
@@ -205,7 +216,8 @@ class Watch:
         began = time.monotonic()
         size_bytes = self._state.save(self)
         took_s = time.monotonic() - began
-        self._is_unsaved, self._save_from = False, began + took_s / _MOST_BUSY
+        self._is_unsaved = False
+        self._save_from = began + took_s / _MOST_BUSY
         for stage in self._sink.stages:
             stage.checkpointed(took_s, size_bytes if stage is self._sink.stages[0] else 0)
 
@@ -213,7 +225,8 @@ class Watch:
 @contextmanager
 def _lost_interrupts() -> Iterator[list[object]]:
     """Collects those that fall in a finalizer, such as a temporary file's, where Python would only print them."""
-    lost, before = list[object](), sys.unraisablehook
+    lost = list[object]()
+    before = sys.unraisablehook
     sys.unraisablehook = lambda error: (lost.append if error.exc_type is KeyboardInterrupt else before)(error)
     try:
         yield lost

@@ -42,8 +42,11 @@ class Sink(Stateful, Protocol):
 
 class Detecting:
     def __init__(self, pipeline: Pipeline, metrics: Metrics, settings: WatchSettings) -> None:
-        self._pipeline, self._metered = pipeline, MeteredPipeline(pipeline, metrics)
-        self.overlap, self._overlap_wait_s, self._arrival = Overlap(), settings.straggler_wait_s, math.nan
+        self._pipeline = pipeline
+        self._metered = MeteredPipeline(pipeline, metrics)
+        self.overlap = Overlap()
+        self._overlap_wait_s = settings.straggler_wait_s
+        self._arrival = math.nan
         self.stages = self._metered.stages
 
     @property
@@ -51,7 +54,8 @@ class Detecting:
         return self._pipeline.clock
 
     def read(self, feed: files.Feed, arrival: float, is_mro: bool, progress: Progress) -> int:
-        count, self._arrival = 0, arrival
+        count = 0
+        self._arrival = arrival
         may_overlap = is_mro and not self._pipeline.fap.watermark.wait_s  # otherwise the watermark sorts them
         if not may_overlap:
             progress(self._release(), [])
@@ -92,7 +96,8 @@ class Publishing:
     """The workers keep event time, and tell of a stall."""
 
     def __init__(self, kafka: KafkaSettings, inventory: Inventory, metrics: Metrics) -> None:
-        self._kafka, self._inventory = kafka, inventory
+        self._kafka = kafka
+        self._inventory = inventory
         self.stages = [metrics.own("intake", 0)]
         self.clock = -math.inf
 

@@ -43,9 +43,14 @@ class Agents:
     ) -> None:
         self.owned: dict[tuple[Stage, int], Partition] = {}
         self.taking = True
-        self._kafka, self._on_new_partitions = kafka, on_new_partitions
-        self._context, self._layout = context, context.layout
-        self._metrics, self._health, self._probe, self._tasks = metrics, health, probe, tasks
+        self._kafka = kafka
+        self._on_new_partitions = on_new_partitions
+        self._context = context
+        self._layout = context.layout
+        self._metrics = metrics
+        self._health = health
+        self._probe = probe
+        self._tasks = tasks
         self._assigned: list[tuple[Stage, int]] = []
         self._generation = -1
         self._runners: dict[Stage, Callable[..., Runner]] = {
@@ -184,7 +189,8 @@ class Agents:
             with contextlib.suppress(KafkaError):
                 await self._seek([partition])
             return
-        outbox, outputs = self._context.outbox, self._layout.outputs()
+        outbox = self._context.outbox
+        outputs = self._layout.outputs()
         for run in fetch.runs(partition.position):
             partition.take(run)
             if partition.position != run.position:  # the rest needs a schema, and is fetched again when that has come

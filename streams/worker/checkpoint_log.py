@@ -58,8 +58,11 @@ class ChainWriter:
         replaces: list[bytes] = []
         links = self._link_bytes
         if not links or len(links) >= MAX_LINKS or sum(links[1:]) > links[0]:
-            replaces, self._keys = self._keys, []
-            self._chain, self._link_bytes, self._last = secrets.token_hex(8), [], deltas.LastSnapshot()
+            replaces = self._keys
+            self._keys = []
+            self._chain = secrets.token_hex(8)
+            self._link_bytes = []
+            self._last = deltas.LastSnapshot()
         return Checkpoint(f"{self._chain}/{len(self._link_bytes)}", position, self._last.update(state), replaces)
 
     def written(self, records: Mapping[bytes, bytes]) -> int:

@@ -25,7 +25,8 @@ class LastSnapshot:
     def update(self, state: State) -> State:
         """Catch up with `state`, and give the delta. It shares no memory with `state`, and is good until next time."""
         delta: State = {}
-        before, self._bytes = self._bytes, {}
+        before = self._bytes
+        self._bytes = {}
         for name, array in state.items():
             live = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             self._bytes[name], kept, places = _catch_up(before.get(name, live[:0]), live)
@@ -42,7 +43,8 @@ def apply(state: State, delta: State) -> State:
     """The state after `delta`. It reuses the memory of both."""
     after = {}
     for name in [name.removesuffix("/like") for name in delta if name.endswith("/like")]:
-        like, raw = delta[f"{name}/like"], delta[f"{name}/tail"]
+        like = delta[f"{name}/like"]
+        raw = delta[f"{name}/tail"]
         shape = like.shape[1:]
         if kept := int(np.prod(shape)) * like.itemsize - len(raw):
             old = state[name].reshape(-1).view(np.uint8)
@@ -55,8 +57,10 @@ def apply(state: State, delta: State) -> State:
 def _catch_up(copy: NDArray[np.uint8], live: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], int, NDArray[np.int64]]:
     """The new copy, how many of its bytes were patched and not replaced, and the words that changed among them."""
     kept = min(len(copy), len(live)) // WORD * WORD
-    old, new = copy[:kept].view(np.uint64), live[:kept].view(np.uint64)
-    places, changed = [np.empty(0, np.int64)], 0
+    old = copy[:kept].view(np.uint64)
+    new = live[:kept].view(np.uint64)
+    places = [np.empty(0, np.int64)]
+    changed = 0
     for start in range(0, len(new), _STRETCH_WORDS):
         stretch = slice(start, start + _STRETCH_WORDS)
         differ = np.flatnonzero(old[stretch] != new[stretch])

@@ -83,7 +83,8 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     await client.check_group(kafka)
     async with client.admin(kafka) as admin:
         existing = await client.partition_counts(admin)
-    source, ours = settings.source_topic, [*_ALWAYS_USED]
+    source = settings.source_topic
+    ours = [*_ALWAYS_USED]
     inputs: dict[Stage, str] = {"fap": source or catalog.REPORTS.name(kafka.prefix)}
     if not source:
         ours.append(catalog.REPORTS)
@@ -127,7 +128,8 @@ async def _create_changelogs(kafka: KafkaSettings, layout: Layout, stages: list[
     counts = await topic_admin.ensure(kafka, [replace(p, partitions=wanted[p.name]) for p in _plans(kafka, topics)])
     await topic_checks.check(kafka, topics)
     for stage in stages:
-        built_on, count = counts[layout.changelog(stage)], layout.count(stage)
+        built_on = counts[layout.changelog(stage)]
+        count = layout.count(stage)
         mismatch = f"topic {layout.inputs[stage]} has {count} partitions, but the state was built on {built_on}"
         if not layout.may_follow(stage, built_on):
             raise InputError(f"{mismatch}; {START_OVER}")

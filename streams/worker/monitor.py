@@ -23,7 +23,10 @@ class Stuck(RuntimeError):
 
 class Monitor:
     def __init__(self, agents: Agents, context: Context, health: Health, probe: Probe) -> None:
-        self._agents, self._context, self._health, self._probe = agents, context, health, probe
+        self._agents = agents
+        self._context = context
+        self._health = health
+        self._probe = probe
         self._reachable = True
         self._waiting_since: float | None = None  # for Kafka's next answer
         self._records_read = 0
@@ -47,7 +50,8 @@ class Monitor:
         if (ends := await self._ends(list(sent))) is None:
             return
         # While one broker was away, writes to all partitions stood still, and they do not all go on at the same moment.
-        waited_s, self._waiting_since = time.monotonic() - self._waiting_since, None
+        waited_s = time.monotonic() - self._waiting_since
+        self._waiting_since = None
         for partition in sent if waited_s > DISTURBED_AFTER_S else ():
             partition.unsettle(waited_s)
         # Time for the fetch under way, so that an input fed by heartbeats is found read up to its end too.
@@ -67,7 +71,8 @@ class Monitor:
         except KafkaError as error:
             if self._reachable:
                 log.error("Kafka does not answer (%s): waiting for it", error)
-            self._reachable, self._stuck_s = False, 0.0
+            self._reachable = False
+            self._stuck_s = 0.0
             return None
         if not self._reachable:
             log.info("Kafka answers again")
@@ -79,12 +84,14 @@ class Monitor:
         counts = {partition.input.topic: self._probe.partition_count(partition.input.topic) for partition in partitions}
         self._agents.notice_new_partitions(counts)
         for partition in partitions:
-            end, leader = ends[partition.input], self._probe.leader(partition.input)
+            end = ends[partition.input]
+            leader = self._probe.leader(partition.input)
             partition.tick(end, leader, may_heartbeat=fresh and partition.runner.sent == sent[partition])
         self._health.moved(min((partition.moved_at for partition in partitions), default=None))
 
     def _watch_recovery(self) -> None:
-        before, self._records_read = self._records_read, sum(t.records_read for t in self._agents.tables.values())
+        before = self._records_read
+        self._records_read = sum(t.records_read for t in self._agents.tables.values())
         if self._records_read > before:
             self._health.moved()
 

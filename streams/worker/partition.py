@@ -70,7 +70,8 @@ class Partition:
             self.runner.consume(run.records)
         if run.refused:
             self.runner.refuse_batch(run.refused)
-        self.position, self._half_done = run.position, False
+        self.position = run.position
+        self._half_done = False
         self.moved_at = time.monotonic()
 
     def skip_expired(self, first: int) -> None:
@@ -91,7 +92,8 @@ class Partition:
         """
         if self._first_end is not None and leader != self._leader:
             self.unsettle(MAX_UNSETTLED_S)
-        self._leader, is_settled = leader, time.monotonic() >= self._unsettled_until
+        self._leader = leader
+        is_settled = time.monotonic() >= self._unsettled_until
         if self._position_at_tick > end:
             if not is_settled:
                 return
@@ -114,7 +116,8 @@ class Partition:
                 return
             if self.position == self._stored:
                 return self.runner.metrics.checkpointed()
-            outbox, started = self.runner.context.outbox, time.monotonic()
+            outbox = self.runner.context.outbox
+            started = time.monotonic()
             # 1. State and position together, with no await inside it. The agent goes on from here.
             state = self.runner.snapshot() | {"layout": pack(self._layout.summary())}
             checkpoint = self._writer.capture(state, self.position)
@@ -124,7 +127,8 @@ class Partition:
             # 3. The checkpoint, which counts once its last piece is written.
             records = await asyncio.to_thread(checkpoint.records)
             await self._write(records)
-            size_bytes, self._stored = self._writer.written(records), checkpoint.position
+            size_bytes = self._writer.written(records)
+            self._stored = checkpoint.position
             # 4. Only now may the checkpoints before it go.
             await self._write(dict.fromkeys(checkpoint.replaces))
             # 5. The offset, for tools that watch lag, and as proof that a checkpoint exists.
@@ -155,5 +159,6 @@ def far_ahead(partitions: Iterable[Partition]) -> set[TopicPartition]:
     it sends. A pause is short, lest it look like silence there. A partition that is nearly up to date is never paused.
     """
     behind = [p for p in partitions if p.backlog > BACKLOG_MESSAGES and math.isfinite(p.runner.clock)]
-    horizon, since = min((p.runner.clock for p in behind), default=0) + MAX_LEAD_S, time.monotonic() - MAX_PAUSE_S
+    horizon = min((p.runner.clock for p in behind), default=0) + MAX_LEAD_S
+    since = time.monotonic() - MAX_PAUSE_S
     return {p.input for p in behind if p.runner.clock > horizon and p.moved_at > since}

@@ -25,7 +25,8 @@ class RefusedShare:
         self._problem: Event | None = None
 
     def count(self, records: Sequence[Record], refusals: Sequence[Refusal]) -> list[Event]:
-        events, counted = [], 0
+        events = []
+        counted = 0
         for index, reason in sorted({refusal.index: refusal.reason for refusal in refusals}.items()):
             events += self._accepted(records, counted, index)
             events += self._refused(1, records[index].timestamp, reason)
@@ -42,7 +43,8 @@ class RefusedShare:
         self._sum, self._problem = unpack(state["cusum"])
 
     def _accepted(self, records: Sequence[Record], start: int, end: int) -> list[Event]:
-        zero_at, self._sum = start + self._sum - 1, max(self._sum - (end - start), 0)
+        zero_at = start + self._sum - 1
+        self._sum = max(self._sum - (end - start), 0)
         if self._sum or not (problem := self._problem):
             return []
         self._problem = None

@@ -139,7 +139,8 @@ class RekeyedFapRunner(FapRunner):
         self.parts = Parts(first=self.parts, merge=self._merge, sources=self._sources)
 
     def consume(self, records: list[Record]) -> None:
-        batches, arrivals = [], []
+        batches = []
+        arrivals = []
         for record in records:
             releases = self._accept(codec.loads(record.value or b""), record.timestamp)
             for source in self._sources.overdue(self._merge):
@@ -152,7 +153,8 @@ class RekeyedFapRunner(FapRunner):
         self._process(ReportBatch.concatenate(batches), np.repeat(arrivals, list(map(len, batches))), [])
 
     def _accept(self, parcel: State, timestamp_ms: int) -> list[Merged[ReportBatch]]:
-        (source, first_row, clock), merge = unpack(parcel["header"]), self._merge
+        (source, first_row, clock) = unpack(parcel["header"])
+        merge = self._merge
         if clock is not None:
             self._sources.spoke(source, timestamp_ms, clock)
             part = Stamped(_REPORTS.unpack(unnest("reports", parcel)), parcel["stamps"].round(3))

@@ -118,14 +118,16 @@ class Runner(ABC):
 
     def notify(self, events: Sequence[Event]) -> None:
         """Write alarms and notices in every format, count them, and keep the open feed problems in the metrics."""
-        context, changed = self.context, False
+        context = self.context
+        changed = False
         for event in events:
             for message in alarm_topics.messages(
                 event, context.layout.prefix, context.settings.worker, context.inventory
             ):
                 context.outbox.put(*message)
             if event["event"] == "feed_problem":
-                self._problems[event["id"]], changed = event, True
+                self._problems[event["id"]] = event
+                changed = True
             elif event["event"] == "feed_problem_over":
                 changed |= self._problems.pop(event["id"], None) is not None
         self.metrics.emitted(events)

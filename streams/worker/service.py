@@ -59,7 +59,8 @@ async def _collect_garbage() -> None:
 
 class Service:
     def __init__(self, kafka: KafkaSettings, metrics_settings: MetricsSettings, settings: Settings) -> None:
-        self._kafka, self._settings = kafka, settings
+        self._kafka = kafka
+        self._settings = settings
         self._inventory = cells.load(settings.feed)
         self._health = Health(settings.worker.stuck_after_s)
         self._metrics = Metrics(metrics_settings, self._inventory, self._health.status)
@@ -67,7 +68,8 @@ class Service:
         self._repartitioned = asyncio.Event()
 
     async def run(self, pages: metrics_server.Pages | None) -> None:
-        tasks, told = Tasks(), asyncio.get_running_loop().create_future()
+        tasks = Tasks()
+        told = asyncio.get_running_loop().create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, told.cancel)
         with metrics_server.serving(self._metrics, pages) as url:
@@ -85,7 +87,8 @@ class Service:
         topics = await repartition.prepare(self._kafka, self._settings.worker)
         self._metrics.partitions = {stage: topics.count(stage) for stage in topics.inputs if stage != "intake"}
         key = await shared.pseudonym_key(self._kafka, self._settings.worker)
-        outbox, probe = Outbox(self._kafka, topics.partitions, tasks.spawn), Probe(self._kafka)
+        outbox = Outbox(self._kafka, topics.partitions, tasks.spawn)
+        probe = Probe(self._kafka)
         async with contextlib.AsyncExitStack() as stack:
             await asyncio.gather(outbox.start(), probe.start(), self._follow_inventory(topics, tasks, stack))
             self._health.moved(math.inf)  # the first compilation takes as long as it takes

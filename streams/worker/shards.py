@@ -31,10 +31,12 @@ class _Stored(NamedTuple):
 
 async def split(kafka: KafkaSettings, counts: Mapping[str, int]) -> None:
     """Up to `trigger_partitions`, or to as many as the topic was given. `counts` has every topic's partitions."""
-    triggers, changelog = catalog.TRIGGERS.name(kafka.prefix), _CHANGELOG.name(kafka.prefix)
+    triggers = catalog.TRIGGERS.name(kafka.prefix)
+    changelog = _CHANGELOG.name(kafka.prefix)
     if not {triggers, changelog} <= counts.keys():
         return
-    old_count, count = counts[changelog], max(kafka.trigger_partitions, counts[triggers])
+    old_count = counts[changelog]
+    count = max(kafka.trigger_partitions, counts[triggers])
     if count == old_count and not await _awaited(kafka, count):
         return
     if count % old_count:

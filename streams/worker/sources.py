@@ -109,22 +109,27 @@ class Sources:
 
     def restore(self, state: State) -> None:
         """A source that was added since has the whole timeout in which to speak."""
-        names, self._log = list(self._log.sources), msgspec.convert(unpack(state["log"]), _Log)
+        names = list(self._log.sources)
+        self._log = msgspec.convert(unpack(state["log"]), _Log)
         for name in names:
             self._log.sources.setdefault(name, _Source(heard_at=self._log.clock, rows_at=self._log.clock))
 
     def _hear(self, name: str, timestamp_ms: int) -> _Source:
-        log, source = self._log, self._log.sources[name]
+        log = self._log
+        source = self._log.sources[name]
         step_s = min(max(timestamp_ms / 1000 - source.timestamp_s, 0.0), MAX_STEP_S)
         log.clock = max(log.clock, source.heard_at + step_s)
-        source.timestamp_s, source.heard_at, source.newest_then = timestamp_ms / 1000, log.clock, log.newest
+        source.timestamp_s = timestamp_ms / 1000
+        source.heard_at = log.clock
+        source.newest_then = log.newest
         return source
 
 
 def _note_rows(source: _Source, now: float) -> None:
     pause_s = min(now - source.rows_at, LONGEST_PERIOD_S)
     if source.first_rows_at is None:
-        source.first_rows_at, pause_s = now, 0.0
+        source.first_rows_at = now
+        pause_s = 0.0
     source.rows_at = now
     source.pauses = [
         (end, length_s) for end, length_s in source.pauses if length_s > pause_s and now - end < _FLOWING_S

@@ -32,7 +32,8 @@ from femtowatch.topics.triggers import Triggers
 
 log = logging.getLogger(__name__)
 
-REPORTS, OBSERVATIONS = "reports", "observations"
+REPORTS = "reports"
+OBSERVATIONS = "observations"
 # Most networks have no sensors. Once reports have flowed this long, a sensor partition never used is not waited for.
 UNUSED_AFTER_S = 5.0
 _IDLE_MARGIN_S = 2.0  # so that a pause seen live is also one between the records' timestamps, on a replay
@@ -103,7 +104,8 @@ class _FirstStage(FeedRunner):
 
 
 class FapRunner(_FirstStage):
-    stage, feed = "fap", REPORTS
+    stage = "fap"
+    feed = REPORTS
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
@@ -132,7 +134,8 @@ class FapRunner(_FirstStage):
 
 
 class SensingRunner(_FirstStage):
-    stage, feed = "sensing", OBSERVATIONS
+    stage = "sensing"
+    feed = OBSERVATIONS
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
@@ -171,7 +174,8 @@ class MbsRunner(Runner):
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
-        layout, settings = context.layout, context.settings
+        layout = context.layout
+        settings = context.settings
         names = [f"{first.feed}-{n}" for first in (FapRunner, SensingRunner) for n in range(layout.count(first.stage))]
         self._sources = Sources(names, settings.worker.partition_timeout_s)
         self._mbs = MbsStage(
@@ -181,14 +185,16 @@ class MbsRunner(Runner):
         self.parts = Parts(mbs=self._mbs, sources=self._sources)
 
     def consume(self, records: list[Record]) -> None:
-        events, heartbeats = [], 0
+        events = []
+        heartbeats = 0
         for record in records:
             try:
                 message = self._unpack(record)
             except InputError as error:
                 raise InputError(f"{self.topic}[{self.number}] offset {record.offset}: {error}; {START_OVER}") from None
             events += self._accept(message, record.timestamp)
-            heartbeats += message.idle
+            if message.idle:
+                heartbeats += 1
             for source in self._sources.overdue(self._mbs):
                 events += self._mbs.leave_behind(source)
         self._emit(list(filter(self._tells, events)))
@@ -218,7 +224,8 @@ class MbsRunner(Runner):
         return message
 
     def _accept(self, message: wire.Message, timestamp_ms: int) -> list[Event]:
-        source, mbs = message.source, self._mbs
+        source = message.source
+        mbs = self._mbs
         if not message.idle:
             self._sources.spoke(source, timestamp_ms, message.clock)
             return mbs.accept(message)
@@ -239,5 +246,6 @@ class MbsRunner(Runner):
     def _show_cells(self) -> None:
         if self.replaying:
             return  # an alarm raised since the checkpoint would look cleared
-        mbs, self._shown_at = self._mbs, time.monotonic()
+        mbs = self._mbs
+        self._shown_at = time.monotonic()
         self.metrics.show_cells(mbs.cells(), mbs.open_alarms(), mbs.open_incidents(), len(mbs.left_behind()))

@@ -12,7 +12,8 @@ from tests.support.town import expected, observations_to_first_alarm, town
 
 
 def test_dicts_json_and_single_reports_give_the_alarms_of_detect(tmp_path):
-    lines, detector = town()[0], Detector()
+    lines = town()[0]
+    detector = Detector()
     events = [event for line in lines[:100] for event in detector.process(orjson.loads(line))]
     events += detector.process(map(orjson.loads, lines[100:20_000]))
     detector.save(tmp_path / "state")
@@ -23,7 +24,8 @@ def test_dicts_json_and_single_reports_give_the_alarms_of_detect(tmp_path):
 
 
 def test_flush_ends_the_wait_for_reports():
-    (observations, alarm), detector = observations_to_first_alarm(), Detector()
+    (observations, alarm) = observations_to_first_alarm()
+    detector = Detector()
     assert (detector.process(observations=observations), detector.flush()) == ([], [alarm])
 
 
@@ -37,8 +39,10 @@ def test_it_takes_what_a_notebook_has():
 
 
 def test_a_bad_message_raises_before_any_is_used_or_goes_to_the_callback():
-    messages, refusals = [*town()[0][:50], {"ts": object()}, b"\n"], []
-    strict, lenient = Detector(), Detector(on_refusal=refusals.append)
+    messages = [*town()[0][:50], {"ts": object()}, b"\n"]
+    refusals = []
+    strict = Detector()
+    lenient = Detector(on_refusal=refusals.append)
     with pytest.raises(InputError, match="message 50"):
         strict.process(messages)
     lenient.process(messages)

@@ -32,7 +32,8 @@ def scene():
 
 
 def logged(batches):
-    log, pipeline = Log(scene()[1].inventory), Pipeline()
+    log = Log(scene()[1].inventory)
+    pipeline = Pipeline()
     log.follow(pipeline)
     log.add(town.events_of(batches, pipeline))
     return log
@@ -44,7 +45,8 @@ def whole():
 
 
 def test_downtime_is_the_truth_within_the_detection_delays():
-    log, faults = whole(), scene()[1].faults
+    log = whole()
+    faults = scene()[1].faults
     for row in by_cell(log):
         own = [fault for fault in faults if fault.cell == row.cell]
         found = [one for one in log.faults.values() if one.cell == row.cell]

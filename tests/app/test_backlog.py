@@ -16,7 +16,8 @@ def clock(monkeypatch):
 
 def near_first_alarm():
     """A detector shortly before it, and the next reports."""
-    lines, detector = town()[0], Detector()
+    lines = town()[0]
+    detector = Detector()
     at = next(at for at, line in enumerate(lines) if orjson.loads(line)["ts"] >= expected()[0]["ts"])
     assert not detector.process(lines[: at - 100])
     return detector, lines[at - 100 : at + 100]
@@ -25,18 +26,21 @@ def near_first_alarm():
 @pytest.mark.parametrize(("pause_s", "most_delay_s"), [(0.001, 0), (0, 5)])
 def test_only_a_caller_that_is_flat_out_gets_an_alarm_late(clock, pause_s, most_delay_s):
     detector, lines = near_first_alarm()
-    gathered, last_ts = 0, 0.0
+    gathered = 0
+    last_ts = 0.0
     for line in lines:
         clock.now += pause_s
         if events := detector.process(line):
             break
-        gathered, last_ts = max(gathered, len(detector._backlog.payloads)), orjson.loads(line)["ts"]
+        gathered = max(gathered, len(detector._backlog.payloads))
+        last_ts = orjson.loads(line)["ts"]
     assert events == expected()[:1] and bool(gathered) == bool(most_delay_s)
     assert last_ts < events[0]["ts"] + most_delay_s
 
 
 def test_a_gathered_report_is_checked_at_once_and_used_before_any_answer(clock):
-    detector, report = Detector(), {"ts": 1767272400.0, "serving": "a", "rsrp": {"a": -80}}
+    detector = Detector()
+    report = {"ts": 1767272400.0, "serving": "a", "rsrp": {"a": -80}}
     for _ in range(40):
         detector.process(report)
     with pytest.raises(InputError, match="message 0"):

@@ -94,7 +94,8 @@ def test_input_that_cannot_be_used_exits_with_2_and_says_why(feed, tmp_path):
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
-    feed, config = tmp_path / "f.jsonl", tmp_path / "settings.toml"
+    feed = tmp_path / "f.jsonl"
+    config = tmp_path / "settings.toml"
     feed.write_text('{"ts": "2026-01-01T12:00:00", "serving": "a", "rsrp": {"a": -80}}')
     config.write_text('zone = "+01:00"')
     environment = {"FEMTOWATCH_ZONE": "+02:00"}
@@ -104,7 +105,8 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
 
 
 def test_saved_state_goes_on_with_the_next_files_and_holds_no_phone_id(tmp_path):
-    lines, state = town()[0], tmp_path / "state"
+    lines = town()[0]
+    state = tmp_path / "state"
     first_alarm = next(at for at, line in enumerate(lines) if orjson.loads(line)["ts"] > expected()[0]["ts"] + 60)
     parts = [lines[:1], lines[1:first_alarm], lines[first_alarm:]]
     printed = [detect(write(tmp_path / f"{n}.jsonl", part), "--state", state).stdout for n, part in enumerate(parts)]
@@ -122,13 +124,15 @@ def test_saved_state_goes_on_with_the_next_files_and_holds_no_phone_id(tmp_path)
 
 
 def test_a_live_pipe_gets_its_alarm_at_once_and_ctrl_c_saves_quietly(tmp_path):
-    lines, pipe = town()[0], subprocess.PIPE
+    lines = town()[0]
+    pipe = subprocess.PIPE
     # The deciding report may be a late one, behind the one that set the clock.
     enough = next(at for at, line in enumerate(lines) if orjson.loads(line)["ts"] >= expected()[0]["ts"])
     detector = Detector()
     decided = detector.process(lines[:enough])
     while not decided:
-        decided, enough = detector.process(lines[enough]), enough + 1
+        decided = detector.process(lines[enough])
+        enough = enough + 1
     with subprocess.Popen(
         [*DETECT, "-", "--state", tmp_path / "state"], stdin=pipe, stdout=pipe, stderr=pipe
     ) as process:

@@ -43,7 +43,8 @@ def test_it_finds_the_blind_spots_that_detect_finds(tmp_path):
     reports = writers.as_dicts(operator_towns.town(outages=0)[0])
     for at, report in enumerate(reports[::500]):
         report["rsrp"][f"seldom-{at % 40}"] = -120
-    feed, states = saved(tmp_path, writers.json_lines(reports)), tmp_path / "states.csv"
+    feed = saved(tmp_path, writers.json_lines(reports))
+    states = tmp_path / "states.csv"
     run("detect", feed, "--cell-states", states)
     blind = {line.partition(",")[0] for line in states.read_text().splitlines() if ",unobserved," in line}
     found = orjson.loads(run("inspect", feed, "--json").stdout)

@@ -62,14 +62,16 @@ def test_time_may_be_the_index():
 
 def test_a_frame_and_a_path_give_the_sorted_feeds_alarms_and_tidy_frames(tmp_path):
     by_phone = sorted(map(orjson.loads, town()[0]), key=lambda report: report["ue"])
-    path, detector = saved(tmp_path, writers.long_csv(by_phone), "town.csv"), Detector()
+    path = saved(tmp_path, writers.long_csv(by_phone), "town.csv")
+    detector = Detector()
     expected = detector.process(sorted(by_phone, key=lambda report: report["ts"])) + detector.finish()
     assert len(expected) >= 2
     for given in (pl.scan_csv(path), str(path)):
         detector = Detector()
         events = detector.process(given) + detector.finish()
         assert events == expected
-    alarms, cells = events.to_pandas(), detector.cells().to_polars()
+    alarms = events.to_pandas()
+    cells = detector.cells().to_polars()
     assert alarms.cell.tolist() == events.to_polars()["cell"].to_list() == [event["cell"] for event in events]
     assert alarms.ts[0].timestamp() == pytest.approx(events[0]["ts"], abs=1e-3) and "evidence" not in alarms
     assert cells["state"].to_list() == [cell.state for cell in detector.cells()]
@@ -100,7 +102,9 @@ def test_feed_settings():
 
 
 def test_bad_rows_lines_and_paths_are_told(tmp_path):
-    bad, refusals, detector = ROWS.assign(ts=ROWS.ts.where(ROWS.index != 5)), [], Detector()
+    bad = ROWS.assign(ts=ROWS.ts.where(ROWS.index != 5))
+    refusals = []
+    detector = Detector()
     with pytest.raises(InputError, match="row 5"):
         detector.process(bad)
     assert not detector.cells() and cells_of(bad, on_refusal=refusals.append)

@@ -32,7 +32,8 @@ class System:
     """What a worker's agents would hand to the metrics."""
 
     def __init__(self, names=NAMES, partition=0, partitions=1):
-        self.names, self.status = names, "running"
+        self.names = names
+        self.status = "running"
         self.metrics = Metrics(MetricsSettings(metrics_port=0), samples.inventory(names), lambda: self.status)
         self.metrics.partitions = {"mbs": partitions}
         self.mbs = self.metrics.own("mbs", partition)
@@ -64,7 +65,8 @@ def status(*arguments):
 
 def test_an_alarm_appears_and_clears_and_a_search_finds_a_cell(browser, monkeypatch):
     monkeypatch.setattr(live, "REFRESH_S", 0.1)
-    system, texts = System().show(blind=range(100, 250)), partial(texts_of, browser)
+    system = System().show(blind=range(100, 250))
+    texts = partial(texts_of, browser)
     with contextlib.ExitStack() as stack:
         url = stack.enter_context(system.serving())
         stack.callback(browser.get_log, "browser")

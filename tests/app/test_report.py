@@ -44,7 +44,8 @@ def open_page(browser, path):
 
 def test_it_tells_what_where_when_and_why(show, browser):
     names = samples.cell_names(30)
-    over, still = samples.alarm(names[4], kind="degraded", observed_dbm=-110.0), samples.alarm(names[7], START + 3600)
+    over = samples.alarm(names[4], kind="degraded", observed_dbm=-110.0)
+    still = samples.alarm(names[7], START + 3600)
     events = [over, alarms.cleared(over, START + 1500, START + 1500, "back at its level"), still]
     texts = show(events, samples.table(names, faulty=[7], unobserved=[9]), samples.inventory(names))
     assert texts("h1") == ["1 alarm still open at the end: fap-00007"]

@@ -151,7 +151,8 @@ def test_the_live_demo_serves_metrics_up_to_the_present_and_stops_on_sigterm():
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as demo:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+/metrics", demo.stderr.readline())[0]
-            opener, clock = urllib.request.build_opener(urllib.request.ProxyHandler({})), None
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            clock = None
             while not clock or float(clock[1]) < began:
                 time.sleep(0.2)
                 text = opener.open(url).read().decode()

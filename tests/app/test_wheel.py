@@ -20,7 +20,8 @@ BUILT = "processors/kernels/built"
 def installed(tmp_path_factory):
     """The files that the wheel should hold, and the folder that it was unpacked into."""
     folder = tmp_path_factory.mktemp("wheel")
-    source, site = folder / "source", folder / "site"
+    source = folder / "source"
+    site = folder / "site"
     for name in FOLDERS:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "built", *FOLDERS))
     for name in ("pyproject.toml", "setup.py", "README.md"):
@@ -69,7 +70,8 @@ def test_kernels_that_were_built_for_another_processor_are_not_used(installed, t
 
 def test_the_build_needs_only_what_it_declares_and_in_the_versions_that_will_run(installed, tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    needed, declared = set(project["project"]["dependencies"]), set(project["build-system"]["requires"])
+    needed = set(project["project"]["dependencies"])
+    declared = set(project["build-system"]["requires"])
     assert declared - needed == {"setuptools>=77"}
     absent = [re.match(r"\w+", name.replace("-client", "_client"))[0] for name in needed - declared]
     code = f"""

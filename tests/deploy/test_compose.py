@@ -79,7 +79,8 @@ def test_its_femtowatch_commands_raise_an_outage(kafka):
     """Only addresses are changed: the broker's, the topics' prefix, and a metrics port on loopback for each worker."""
 
     def start(name):
-        service, port = SERVICES[name], free_port()
+        service = SERVICES[name]
+        port = free_port()
         addresses = {"FEMTOWATCH_BOOTSTRAP_SERVERS": kafka.address, "FEMTOWATCH_METRICS_PORT": str(port)}
         return kafka.start(*service["command"], env=service["environment"] | addresses, port=port)
 

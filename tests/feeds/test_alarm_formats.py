@@ -18,7 +18,8 @@ def pair(kind="outage"):
 def test_a_ves_clear_follows_its_raise(kind):
     inventory = Inventory({"c1/B2": CellInfo("c1/B2", name="Mill Lane")})
     up, down = (ves(event, inventory)["event"] for event in pair(kind))
-    first, second = up["commonEventHeader"], down["commonEventHeader"]
+    first = up["commonEventHeader"]
+    second = down["commonEventHeader"]
     for same in ("eventId", "eventName", "startEpochMicrosec", "sourceName"):
         assert first[same] == second[same]
     assert (first["startEpochMicrosec"], second["lastEpochMicrosec"]) == (1767272400_250000, 1767272460_000000)
@@ -50,7 +51,8 @@ def test_the_causes_are_the_standards():
 
 def test_severity_impact_and_the_inventory_are_the_alarms_own():
     more = {"severity": "minor", "impact": {"summary": "Idle."}, "inventory": {"vendor": "Acme", "cell": "other"}}
-    fault, notification = ves(pair()[0] | more)["event"]["faultFields"], ts28532(pair()[0] | more)
+    fault = ves(pair()[0] | more)["event"]["faultFields"]
+    notification = ts28532(pair()[0] | more)
     assert fault["eventSeverity"] == notification["perceivedSeverity"] == "MINOR"
     for details in fault["alarmAdditionalInformation"], notification["additionalInformation"]:
         assert (details["impact_summary"], details["vendor"], details["cell"]) == ("Idle.", "Acme", "c1/B2")

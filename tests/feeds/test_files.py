@@ -81,7 +81,8 @@ def test_many_overlapping_files_are_read_with_none_left_open(tmp_path, monkeypat
     monkeypatch.setattr(files, "_BLOCK_BYTES", 4000)
     for n in range(250):
         saved(tmp_path, gzip.compress(writers.json_lines(sample(180, T + n / 256)), 1), f"{n}.gz")
-    before, times = len(list(Path("/dev/fd").iterdir())), []
+    before = len(list(Path("/dev/fd").iterdir()))
+    times = []
     for chunk in files.read([tmp_path]):
         assert len(list(Path("/dev/fd").iterdir())) <= before
         times.append(chunk.reports.ts)
@@ -204,7 +205,8 @@ def test_messages_are_ours_and_keyed_by_area(tmp_path, write):
 
 def test_a_folder_of_sites_quarter_hour_files_is_read_whole_and_in_order_of_time(tmp_path):
     """As base stations write them: gzipped, in any order within a file, and some with no report."""
-    rng, sent = random.Random(3), []
+    rng = random.Random(3)
+    sent = []
     for enb, vendor in enumerate(writers.SMR, 500):
         for quarter in range(4):
             reports = sample(0 if quarter == enb % 4 else 60, T + 900 * quarter, 14, (f"38400-{enb}", "38950-3"))

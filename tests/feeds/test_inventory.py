@@ -63,7 +63,8 @@ def test_a_fault_names_its_line_and_cause(tmp_path, text, cause):
 def test_the_file_can_change_and_a_bad_version_changes_nothing(tmp_path):
     path = saved(tmp_path, "cell,pci\na,1\nb,2\n")
     settings = FeedSettings(cells=str(path))
-    inventory, file = cells.load(settings), cells.CellsFile(settings)
+    inventory = cells.load(settings)
+    file = cells.CellsFile(settings)
     assert not file.refresh(inventory)
     inventory.apply(b"a", b'{"cell": "a", "pci": 9}')
     path.write_text("cell,pci\na,x\n")
@@ -78,7 +79,8 @@ def test_the_file_can_change_and_a_bad_version_changes_nothing(tmp_path):
 @pytest.mark.parametrize("columns", list(permutations(["Region", "required", "cell", "sleep"]))[::5])
 def test_columns_come_in_any_order_and_the_header_may_come_again(tmp_path, columns):
     row = {"Region": "north", "required": "yes", "cell": "a", "sleep": "01:00-05:00"}
-    header, other = ",".join(columns), {"Region": "north", "required": "yes"}
+    header = ",".join(columns)
+    other = {"Region": "north", "required": "yes"}
     path = saved(tmp_path, f"{header}\n{','.join(map(row.get, columns))}\n{header}\n")
     assert cells.read(path, UTC) == {"a": CellInfo("a", sleep=("01:00-05:00",), other=other)}
 
@@ -155,7 +157,8 @@ def test_a_fence_or_a_rule_is_no_cell(tmp_path, text):
 
 
 def test_a_file_that_comes_later_is_followed(tmp_path):
-    inventory, file = Inventory(), cells.CellsFile(FeedSettings(cells=str(tmp_path / "cells.csv")))
+    inventory = Inventory()
+    file = cells.CellsFile(FeedSettings(cells=str(tmp_path / "cells.csv")))
     assert not file.refresh(inventory)
     saved(tmp_path, "cell\na\n", "cells.csv")
     assert file.refresh(inventory) and set(inventory.cells) == {"a"}

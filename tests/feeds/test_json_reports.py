@@ -80,7 +80,8 @@ def test_times_are_the_nearest_float(times):
 
 def test_full_tables_start_again(monkeypatch):
     monkeypatch.setattr(json_reports, "_MAX_WORDS", 2048)
-    scanning, library = ScanningDecoder(), ReportDecoder()
+    scanning = ScanningDecoder()
+    library = ReportDecoder()
     for first in range(0, 6000, 600):
         payloads = [line(ue=f"u{n}", serving=f"c{n}", rsrp={f"c{n // 2}": -90}) for n in range(first, first + 600)]
         assert outcome(scanning, payloads) == outcome(library, payloads)

@@ -32,7 +32,8 @@ def test_it_finds_the_tags_that_expat_finds_and_refuses_what_expat_refuses(edits
     content = XML
     for at, length, token in edits:
         content = content[:at] + token.encode() + content[at + length :]
-    parser, expected = expat.ParserCreate("iso-8859-1"), []
+    parser = expat.ParserCreate("iso-8859-1")
+    expected = []
     parser.StartElementHandler = lambda *_: expected.append(parser.CurrentLineNumber)
     try:
         parser.Parse(content, True)

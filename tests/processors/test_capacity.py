@@ -45,16 +45,20 @@ def test_new_cells_take_the_place_of_ids_that_came_once():
 def test_the_mbs_stage_announces_its_own_limit():
     rows = np.zeros(40, ROW)
     rows["stamp"] = rows["ts"] = START + np.arange(40)
-    rows["kind"], rows["cell"] = Kind.HEARD, np.arange(40)
+    rows["kind"] = Kind.HEARD
+    rows["cell"] = np.arange(40)
     decider = CalibratedDecider(DetectorSettings(max_cells=16), Inventory())
     [notice] = capacity_notices(decider.decide(Triggers([f"c{n}" for n in range(40)], rows), frozenset()))
     assert decider.open_problems() == [notice]
 
 
 def test_more_cells_than_16_bits_can_number_are_all_heard():
-    reports, cells = 350, 70_000
-    ts, start = START + np.arange(reports) / 10, np.arange(0, cells + 1, cells // reports)
-    cell, phone = np.arange(cells, dtype=np.int32), np.ones(reports, np.uint64)
+    reports = 350
+    cells = 70_000
+    ts = START + np.arange(reports) / 10
+    start = np.arange(0, cells + 1, cells // reports)
+    cell = np.arange(cells, dtype=np.int32)
+    phone = np.ones(reports, np.uint64)
     batch = ReportBatch([f"c{n}" for n in cell], ts, phone, cell[start[:-1]], start, cell, np.full(cells, -90, "f4"))
     sent = CalibratedTrigger(DetectorSettings(max_cells=cells), Inventory()).process(batch, ts)
     assert {sent.names[at] for at in sent.rows["cell"][sent.rows["kind"] == Kind.HEARD]} == set(batch.names)

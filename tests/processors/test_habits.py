@@ -19,10 +19,12 @@ def run(*spells, pieces=1, stall=(0, 0)):
     events = sorted((event for each in spells for event in each), key=lambda event: event["ts"])
     stamps = np.arange(street.START, events[-1]["ts"] + 60, 60.0)
     stamps = stamps[(stamps <= street.START + stall[0]) | (stamps >= street.START + stall[1])]
-    habits, told = Habits(), []
+    habits = Habits()
+    told = []
     for piece in np.array_split(stamps, pieces):
         told += habits.process([event for event in events if piece[0] <= event["ts"] <= piece[-1]], piece)
-        state, habits = loads(dumps(habits.snapshot())), Habits()
+        state = loads(dumps(habits.snapshot()))
+        habits = Habits()
         habits.restore(state)
     return told
 

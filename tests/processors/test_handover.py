@@ -26,7 +26,8 @@ def story(*parts, before=(), vetted=True):
 
 
 def decided(before, after, vetted, size):
-    decider, state = CalibratedDecider(DetectorSettings(), Inventory()), handover.begun(["new", "other"])
+    decider = CalibratedDecider(DetectorSettings(), Inventory())
+    state = handover.begun(["new", "other"])
     events = decider.decide(triggers(before), frozenset()) if before else []
     for at in range(0, len(after), size):
         (part := handover.Handover()).restore(state if vetted else {})
@@ -41,7 +42,10 @@ def triggers(listed):
         ("stamp", "ts", "cell", "value", "kind", "source"), zip(*listed, strict=True), strict=True
     ):
         made[field] = values
-    made["phone"], made["fap"], made["expected"], made["observed"] = made["stamp"] % 999 + 1, NO_CELL, -80, -100
+    made["phone"] = made["stamp"] % 999 + 1
+    made["fap"] = NO_CELL
+    made["expected"] = -80
+    made["observed"] = -100
     made["observed"][made["kind"] == Kind.SERVED] = 0
     made["stamp"] += START
     made["ts"] += START
@@ -49,10 +53,12 @@ def triggers(listed):
 
 
 DEGRADED = rows("old", Kind.DEGRADED, range(500, 1000, 20), 36, since=400)
-RAISED, CLEARED = ("raised", "degraded", None), ("cleared", "degraded", "back at its usual level")
+RAISED = ("raised", "degraded", None)
+CLEARED = ("cleared", "degraded", "back at its usual level")
 
 
-REFUSALS, ASLEEP = range(2000, 2200, 20), ("raised", "not_serving", None)
+REFUSALS = range(2000, 2200, 20)
+ASLEEP = ("raised", "not_serving", None)
 
 
 @pytest.mark.parametrize("vetted", [True, False])
@@ -84,14 +90,16 @@ def test_a_partition_that_hardly_hears_the_cell_clears_nothing():
 
 
 def test_an_alarm_that_no_partition_follows_ends_and_says_so():
-    heard, given_up = rows("new", Kind.HEARD, range(1100, 6000, 300)), ("cleared", "degraded", handover.UNFOLLOWED)
+    heard = rows("new", Kind.HEARD, range(1100, 6000, 300))
+    given_up = ("cleared", "degraded", handover.UNFOLLOWED)
     assert story(heard, before=DEGRADED) == [RAISED, given_up]
     assert story(heard, rows("new", Kind.DEGRADED, [3000], 36, since=400), before=DEGRADED) == [RAISED]
     assert story(rows("new", Kind.TICK, [9000]), before=DEGRADED) == [RAISED]
 
 
 def test_an_alarm_ends_a_day_after_a_new_area_took_its_cell_to_another_partition():
-    heard, here = rows("new", Kind.HEARD, range(1100, 95_000, 120)), rows("old", Kind.HEARD, [990])
+    heard = rows("new", Kind.HEARD, range(1100, 95_000, 120))
+    here = rows("old", Kind.HEARD, [990])
     assert story(heard, before=DEGRADED + here, vetted=False) == [RAISED, ("cleared", "degraded", handover.UNFOLLOWED)]
     assert story(heard, rows("old", Kind.HEARD, [50_000]), before=DEGRADED + here, vetted=False) == [RAISED]
     after_a_stall = rows("new", Kind.HEARD, range(200_000, 201_000, 120))

@@ -38,7 +38,8 @@ def names(identity, *reports):
 @cache
 def two_towns():
     """Far apart, with one PCI in common. That cell of the second town is dead for half an hour."""
-    batches, numbers = [], []
+    batches = []
+    numbers = []
     for seed in (1, 2):
         batch, _ = town(seed, outages=0)
         heard = Counter(batch.names[cell] for cell in batch.cell.tolist())
@@ -78,7 +79,8 @@ def test_with_an_inventory_the_alarm_names_the_right_twin():
 
 def test_an_inventory_that_arrives_while_running_raises_nothing_for_the_old_names():
     batch, rows, _, start = two_towns()
-    inventory, cut = Inventory(), int(np.searchsorted(batch.ts, start - 2400))
+    inventory = Inventory()
+    cut = int(np.searchsorted(batch.ts, start - 2400))
     pipeline = Pipeline(inventory=inventory)
     events = pipeline.push(batch.take(np.arange(cut)))
     inventory.update(rows)
@@ -126,11 +128,14 @@ def test_with_no_locations_the_eci_and_the_area_decide(more, expected):
 def test_batches_and_restarts_change_nothing(inventoried):
     batch, rows, *_ = two_towns()
     inventory = Inventory(dict(list(rows.items())[::2] if inventoried else ()))
-    whole, identity, parts = CellIdentity(inventory), CellIdentity(inventory), []
+    whole = CellIdentity(inventory)
+    identity = CellIdentity(inventory)
+    parts = []
     for number, part in enumerate(np.split(np.arange(9000), np.sort(np.random.default_rng(1).integers(9000, size=40)))):
         parts.append(identity.process(batch.take(part).compact()))
         if number % 3 == 0:
-            state, identity = identity.snapshot(), CellIdentity(inventory)
+            state = identity.snapshot()
+            identity = CellIdentity(inventory)
             identity.restore(state)
     assert contents(ReportBatch.concatenate(parts)) == contents(whole.process(batch.take(np.arange(9000))))
     assert identity.counters == whole.counters

@@ -34,11 +34,13 @@ def test_with_no_location_the_area_or_the_witnesses_decide():
 def test_incidents_that_meet_become_one_and_end_with_their_last_alarm_across_restarts():
     raises = [down(f"c{x}", 100 + n) for n, x in enumerate((0, 100, 900, 1000, 500))]
     events = raises + [alarms.cleared(alarm, 500, 499, "heard again") for alarm in raises]
-    told, state = [], Incidents(STREET).snapshot()
+    told = []
+    state = Incidents(STREET).snapshot()
     for event in events:
         incidents = Incidents(STREET)
         incidents.restore(state)
-        told, state = told + incidents.process([event]), incidents.snapshot()
+        told = told + incidents.process([event])
+        state = incidents.snapshot()
     assert told == Incidents(STREET).process(events) and incidents.open_incidents() == []
     first, second, merged, grown, over = (event for event in told if "cells" in event)
     assert (merged["id"], merged["merged_into"]) == (second["id"], first["id"])

@@ -34,7 +34,8 @@ def test_shifting_the_state_and_the_rest_of_the_feed_alike_shifts_the_alarms(set
         decider.shift_times(by_s)
         return run(3000, 4200, by_s)
 
-    plain, shifted = events_after(0), events_after(-DAY_S)
+    plain = events_after(0)
+    shifted = events_after(-DAY_S)
     assert len(plain) >= 3
     assert story(shifted) == story(plain)
     assert [event["ts"] + DAY_S for event in shifted] == [event["ts"] for event in plain]

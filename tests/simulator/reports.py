@@ -18,7 +18,8 @@ class Plain(NamedTuple):
 
 
 def plain(batch):
-    cells, levels = [batch.names[cell] for cell in batch.cell], batch.rsrp_dbm.tolist()
+    cells = [batch.names[cell] for cell in batch.cell]
+    levels = batch.rsrp_dbm.tolist()
     rows = zip(batch.ts.tolist(), batch.phone.tolist(), batch.serving, batch.start, batch.start[1:], strict=False)
     return [
         Plain(ts, phone, batch.names[serving], dict(zip(cells[first:last], levels[first:last], strict=True)))

@@ -47,7 +47,8 @@ def test_lists_count_the_sightings_that_an_edge_lost():
 def test_each_finds_a_towns_outages_and_is_sooner_with_more_false_alarms(baseline):
     run, batch = whole(hours=3, learn_hours=1.5, outages=9, fault_s=1500)
     tuned = tune(baseline, Recording(batch, run.start + 5400), run.truth(), [0, 50])
-    strict, loose = tuned[0].score, tuned[50].score
+    strict = tuned[0].score
+    loose = tuned[50].score
     assert not strict.false_alarms
     assert 0 < len(loose.false_alarms) <= 50
     assert strict.found()["found"] > 0.7

@@ -14,7 +14,8 @@ from tests.simulator.reports import plain, whole
 def twins(seed, **fault):
     """The one fault, and the reports while it lasts: as they are, and as they would have been."""
     town = {"fault_s": 900, "drop_share": 0, "max_neighbours": 4}
-    (run, faulty), (_, healthy) = whole(seed, **town, **fault), whole(seed, **town)
+    (run, faulty) = whole(seed, **town, **fault)
+    (_, healthy) = whole(seed, **town)
     (fault,) = run.faults
     pairs = list(zip(plain(faulty), plain(healthy), strict=True))
     assert all(actual == twin for actual, twin in pairs if actual.ts < fault.start)
@@ -90,7 +91,10 @@ def test_a_live_town_sends_the_past_at_once_and_the_rest_when_due():
     town = PRESETS["tiny"].but(late_share=0.2, sensing_period_s=60, learn_hours=0.5, hours=1.5)
     run, unpaced = (simulate(town, 3, endless=True) for _ in range(2))
     learned = run.start + 1800
-    clock, struck, reports, observations = Clock(learned), [], [], []
+    clock = Clock(learned)
+    struck = []
+    reports = []
+    observations = []
     for stretch in in_real_time(run, lambda fault: struck.append((clock.time, fault)), clock.now, clock.sleep):
         assert clock.time == learned or clock.time - 10 <= stretch.until
         assert all(ts <= clock.time + 0.001 for ts in [*stretch.reports.ts, *(o.ts for o in stretch.observations)])

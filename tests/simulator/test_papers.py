@@ -46,7 +46,8 @@ def test_shadowing_is_8_db_and_new_in_each_round():
 
 
 def test_phones_walk_at_up_to_10_m_a_second_and_stay_inside():
-    walkers, places = world.Walkers(np.random.default_rng(0), 500), []
+    walkers = world.Walkers(np.random.default_rng(0), 500)
+    places = []
     for _ in range(300):
         walkers.step()
         places.append(walkers.places_m)

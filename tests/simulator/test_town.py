@@ -102,7 +102,8 @@ def test_stale_reports_repeat_the_last():
 
 
 def test_late_reports_are_the_same_reports_out_of_order():
-    (run, late), (_, prompt) = whole(late_share=0.25, late_s=20), whole()
+    (run, late) = whole(late_share=0.25, late_s=20)
+    (_, prompt) = whole()
     behind_s = np.maximum.accumulate(late.ts) - late.ts
     assert np.mean(behind_s > 0) == pytest.approx(0.25, abs=0.02)
     assert 19 < behind_s.max() <= 20

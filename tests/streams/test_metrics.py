@@ -52,7 +52,8 @@ def feed_everything(metrics, names):
     fap.problems([feed_problems.began("clock", names[0], samples.START, "Set its clock.")])
     fap.checkpointed(0.1, 1000)
     sensing.estimated([Estimate(samples.START, "2500", dict.fromkeys(names, 1.5))])
-    alarm, incident = samples.alarm(names[0]), {"event": "incident", "id": "i", "ts": samples.START, "cells": names[:1]}
+    alarm = samples.alarm(names[0])
+    incident = {"event": "incident", "id": "i", "ts": samples.START, "cells": names[:1]}
     mbs.emitted([alarm, incident])
     mbs.show_cells(samples.table(names, faulty=[0]), [alarm], [incident])
 
@@ -116,7 +117,8 @@ def test_the_budget_keeps_faulty_cells_then_suspect_ones(budget, kept):
 
 
 def test_feed_problems_are_named_within_their_budget_and_counted_beyond_it():
-    metrics, sites = new_metrics(), samples.cell_names(declared.MAX_PROBLEM_SOURCES + 7)
+    metrics = new_metrics()
+    sites = samples.cell_names(declared.MAX_PROBLEM_SOURCES + 7)
     silent = [feed_problems.began("silent_source", site, at, "Check it.") for at, site in enumerate(sites)]
     metrics.own("fap", 0).problems([*silent[::-1], feed_problems.began("clock", "late", 900, "Set it.")])
     found = {(s.labels["code"], s.labels.get("source")): s.value for s in scrape(metrics) if "code" in s.labels}
@@ -157,7 +159,8 @@ def test_series_go_with_their_cell_and_an_unknown_value_has_none():
     metrics = new_metrics(samples.inventory(["a", "b", "c"]))
     feed_everything(metrics, ["a", "b", "c"])
     table = samples.table(["b", "c"])
-    table.heard_dbm[0], table.notice_within_s[0] = np.nan, np.inf
+    table.heard_dbm[0] = np.nan
+    table.notice_within_s[0] = np.inf
     metrics.own("mbs", 0).show_cells(table, [])
     assert set(values(metrics, "cell_info", "cell")) == {"b", "c"}
     assert set(values(metrics, "cell_heard_dbm", "cell")) == {"c"}
@@ -167,22 +170,26 @@ def test_series_go_with_their_cell_and_an_unknown_value_has_none():
 
 def test_a_scrape_reads_copies():
     inventory = Inventory({"a": CellInfo("a", name="before", lat=52.5, lon=13.4)})
-    metrics, table = new_metrics(inventory), samples.table(["a"])
+    metrics = new_metrics(inventory)
+    table = samples.table(["a"])
     metrics.own("mbs", 0).show_cells(table, [])
-    table.state[0], inventory.cells["a"] = 3, CellInfo("a", name="after")
+    table.state[0] = 3
+    inventory.cells["a"] = CellInfo("a", name="after")
     table.names.append("b")
     assert values(metrics, "cell_state", "cell") == {"a": 1}
     assert values(metrics, "cell_info", "name") == {"before": 1}
 
 
 def test_an_agent_goes_on_while_a_scrape_is_held_up():
-    scraping, fed = threading.Event(), threading.Event()
+    scraping = threading.Event()
+    fed = threading.Event()
 
     def status():
         scraping.set()
         return "running" if fed.wait(60) else "stuck"
 
-    metrics, pages = new_metrics(status=status), []
+    metrics = new_metrics(status=status)
+    pages = []
     scraper = threading.Thread(target=lambda: pages.append(metrics.exposition()))
     scraper.start()
     scraping.wait()

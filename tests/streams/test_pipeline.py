@@ -63,7 +63,8 @@ def test_a_feed_cut_short_gives_the_same_alarms_up_to_the_cut(share):
 @settings(max_examples=5)
 @given(st.lists(shares, min_size=1, max_size=4))
 def test_saving_and_restoring_anywhere_changes_nothing(cuts):
-    pipeline, events = Pipeline(), []
+    pipeline = Pipeline()
+    events = []
     for batch in cut(reports(), 0, 1, *places(*cuts)):
         events += pipeline.push(batch)
         pipeline = restored(pipeline)
@@ -95,7 +96,9 @@ def test_a_gap_in_a_healthy_feed_gets_notices_and_no_alarm(gap_s):
 
 
 def test_floods_of_cell_and_phone_ids_leave_state_bounded():
-    pipeline, decoder, sizes = Pipeline(DetectorSettings(max_cells=64)), ReportDecoder(), []
+    pipeline = Pipeline(DetectorSettings(max_cells=64))
+    decoder = ReportDecoder()
+    sizes = []
     for flood in range(4):
         numbers = range(20_000 * flood, 20_000 * (flood + 1))
         lines = [
@@ -113,7 +116,8 @@ def test_state_of_another_method_is_refused():
 
 
 def messages_of(source, batch, *cuts):
-    stage, sender = FapStage(DetectorSettings(), Inventory()), wire.Sender(source)
+    stage = FapStage(DetectorSettings(), Inventory())
+    sender = wire.Sender(source)
     sent = [*map(stage.process, cut(batch, *cuts)), stage.finish()]
     return [wire.unpack(payload) for triggers in sent for _, payload in sender.pack(triggers)]
 
@@ -156,7 +160,8 @@ def test_with_observations_too_batches_and_restarts_change_nothing(stride_s):
     edges = np.arange(observations[0].ts - 1, observations[-1].ts + 100 + stride_s, stride_s)
     batches = cut(batch, *np.searchsorted(batch.ts, edges[1:-1]))
     ends = np.searchsorted([observation.ts for observation in observations], edges)
-    pipeline, events = Pipeline(), []
+    pipeline = Pipeline()
+    events = []
     for at, part in enumerate(batches):
         events += pipeline.push(part, observations[ends[at] : ends[at + 1]])
         pipeline = restored(pipeline) if at % 40 == 3 else pipeline

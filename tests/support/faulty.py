@@ -25,11 +25,9 @@ def die():
 
 def kill(step, stage):
     """At the first checkpoint that replaces an older one."""
-    checkpoint, write, cut = (
-        partition.Partition.checkpoint,
-        partition.Partition._write,
-        checkpoint_log.ChainWriter.capture,
-    )
+    checkpoint = partition.Partition.checkpoint
+    write = partition.Partition._write
+    cut = checkpoint_log.ChainWriter.capture
     now = {}
 
     def at(here):
@@ -57,15 +55,14 @@ def kill(step, stage):
         await checkpoint(self, commit)
         at("commit")
 
-    partition.Partition.checkpoint, partition.Partition._write, checkpoint_log.ChainWriter.capture = (
-        checkpointing,
-        writing,
-        cutting,
-    )
+    partition.Partition.checkpoint = checkpointing
+    partition.Partition._write = writing
+    checkpoint_log.ChainWriter.capture = cutting
 
 
 def short_chains():
-    checkpoint_log.PIECE_BYTES, checkpoint_log.MAX_LINKS = 2000, 3
+    checkpoint_log.PIECE_BYTES = 2000
+    checkpoint_log.MAX_LINKS = 3
 
 
 def crash_on(text):

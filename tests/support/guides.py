@@ -14,7 +14,8 @@ def follow(page):
 
     Returns how many lines of output were checked, and the commands of the `sh` blocks.
     """
-    shown, commands = 0, []
+    shown = 0
+    commands = []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL):
         if language == "sh":
             commands += block.splitlines()

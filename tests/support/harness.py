@@ -71,7 +71,10 @@ class Feed:
     def __init__(self, kafka, lines, partitions=1, shards=1):
         kafka.configure(report_partitions=partitions, trigger_partitions=shards)
         kafka.create(catalog.REPORTS)
-        self.kafka, self.lines, self.partitions, self.shards = kafka, lines, partitions, shards
+        self.kafka = kafka
+        self.lines = lines
+        self.partitions = partitions
+        self.shards = shards
         self.homes = [wire.shard_of(orjson.loads(line)["serving"], partitions) for line in lines]
         self.sent = 0
 
@@ -94,7 +97,8 @@ class Feed:
             done.result()
 
     async def _send(self, rows, over_s):
-        topic, step = self.kafka.name(catalog.REPORTS), min(2000, int(len(rows) / max(1, 20 * over_s)) + 1)
+        topic = self.kafka.name(catalog.REPORTS)
+        step = min(2000, int(len(rows) / max(1, 20 * over_s)) + 1)
         async with client.producer(self.kafka.settings, max_batch_size=900_000) as producer:
             for at in range(0, len(rows), step):
                 # Nothing is awaited among these, so they leave in one request and no partition gets ahead.
@@ -108,8 +112,10 @@ class Feed:
 
     def undisturbed(self):
         """The events of the same stages in a plain loop."""
-        settings, sources = DetectorSettings(), [f"reports-{number}" for number in range(self.partitions)]
-        shards, events = [MbsStage(settings, Inventory(), sources) for _ in range(self.shards)], []
+        settings = DetectorSettings()
+        sources = [f"reports-{number}" for number in range(self.partitions)]
+        shards = [MbsStage(settings, Inventory(), sources) for _ in range(self.shards)]
+        events = []
         for number, source in enumerate(sources):
             lines = [line for line, home in zip(self.lines, self.homes, strict=True) if home == number]
             triggers = FapStage(settings, Inventory()).process(ReportDecoder(KEY.encode()).decode(lines)[0])

@@ -52,7 +52,8 @@ class Process:
     """A running `femtowatch` command."""
 
     def __init__(self, command, environment, log, port=None):
-        self.log, self.port = log, port
+        self.log = log
+        self.port = port
         with log.open("wb") as file:
             self.popen = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
 
@@ -84,7 +85,9 @@ class Kafka:
 
     def __init__(self, address, folder, **settings):
         self.settings = KafkaSettings(bootstrap_servers=address, prefix=f"test-{uuid.uuid4().hex[:10]}", **settings)
-        self.address, self.prefix, self.folder = address, self.settings.prefix, Path(folder)
+        self.address = address
+        self.prefix = self.settings.prefix
+        self.folder = Path(folder)
         self.processes = []
 
     def configure(self, **settings):
@@ -125,7 +128,8 @@ class Kafka:
         return parse(self.records(topic, until and (lambda records: until(parse(records))), timeout_s))
 
     async def _records(self, name, until, timeout_s):
-        deadline, records = time.monotonic() + timeout_s, []
+        deadline = time.monotonic() + timeout_s
+        records = []
 
         def check_patience(what):
             assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}{self._outputs()}"
@@ -156,7 +160,8 @@ class Kafka:
 
     def run(self, *arguments, env=None, **options):
         """Run a `femtowatch` command to its end."""
-        command, environment = [*FEMTOWATCH, *map(str, arguments)], self.environment(**env or {})
+        command = [*FEMTOWATCH, *map(str, arguments)]
+        environment = self.environment(**env or {})
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_S, **options)
 
     def start(self, *arguments, env=None, program=FEMTOWATCH, port=None):

@@ -10,7 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-WRITABLE, READ_ONLY = Path(tempfile.gettempdir()).resolve(), Path(os.environ.get("READ_ONLY", ".")).resolve()
+WRITABLE = Path(tempfile.gettempdir()).resolve()
+READ_ONLY = Path(os.environ.get("READ_ONLY", ".")).resolve()
 
 
 def refuse_writes(event, arguments):

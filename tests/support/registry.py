@@ -40,7 +40,8 @@ class Registry:
     """It keeps schemas in memory, and numbers them from 1 in the order in which they are registered."""
 
     def __init__(self, folder):
-        self.folder, self.port = Path(folder), free_port()
+        self.folder = Path(folder)
+        self.port = free_port()
         self.url = f"http://{HOST}:{self.port}{API}"
         self.log = self.folder / "registry.log"
         self._properties = {"quarkus.http.host": HOST, "quarkus.http.port": self.port}
@@ -103,7 +104,8 @@ class Gateway(ThreadingHTTPServer):
 
     def __init__(self, registry, folder, authorization):
         super().__init__((HOST, 0), _Forward)
-        self.registry, self.authorization = registry, authorization
+        self.registry = registry
+        self.authorization = authorization
         self.url = f"https://{HOST}:{self.server_port}"
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.pem")
         context.load_cert_chain(folder / "broker.pem", folder / "broker.key")

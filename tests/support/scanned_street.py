@@ -9,7 +9,9 @@ from femtowatch.topics.messages import Scan, TotalPower
 
 START = 1_767_272_400.0
 CELLS = [f"c{number}" for number in range(6)]
-FALL, BACK, END = START + 7200, START + 8100, START + 9000
+FALL = START + 7200
+BACK = START + 8100
+END = START + 9000
 
 
 def levels_dbm(sensor, ts, loss_db):
@@ -21,7 +23,8 @@ def levels_dbm(sensor, ts, loss_db):
 
 def feed(loss_db=math.inf, scan_s=30, total_s=0, silent=("c2",), seed=0):
     """The `silent` sensors send nothing from FALL to BACK."""
-    rng, messages = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    messages = []
 
     def times(sensor, period_s):
         due = np.arange(START + rng.uniform(0, period_s), END, period_s).round(3).tolist() if period_s else []

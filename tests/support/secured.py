@@ -48,7 +48,8 @@ class SecuredBroker(Broker):
         make_certificates(folder)
         self.issuer = Issuer(folder)
         self.jvm_options = [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self.issuer.keys_url}"]
-        oauth, module = "listener.name.sasl_ssl.oauthbearer", "org.apache.kafka.common.security.oauthbearer"
+        oauth = "listener.name.sasl_ssl.oauthbearer"
+        module = "org.apache.kafka.common.security.oauthbearer"
         escaped = PASSWORD.replace("ö", r"\u00f6")  # a properties file is Latin-1
         logins = " ".join(f'user_{user}="{escaped}"' for user in USERS)
         properties = {

@@ -18,7 +18,8 @@ SCOPE = "kafka.read kafka.write"
 
 class Issuer:
     def __init__(self, folder):
-        self._key, keys = folder / "issuer.key", folder / "jwks.json"
+        self._key = folder / "issuer.key"
+        keys = folder / "jwks.json"
         _openssl("genrsa", "-out", self._key, "2048")
         modulus = bytes.fromhex(_openssl("rsa", "-in", self._key, "-noout", "-modulus").decode().partition("=")[2])
         public = {"kty": "RSA", "kid": "1", "alg": "RS256", "use": "sig", "n": _encoded(modulus), "e": "AQAB"}
@@ -37,9 +38,13 @@ class Endpoint(ThreadingHTTPServer):
 
     def __init__(self, issuer, secret, life_s):
         super().__init__((HOST, 0), _Handler)
-        self.issuer, self.secret, self.life_s = issuer, secret, life_s
+        self.issuer = issuer
+        self.secret = secret
+        self.life_s = life_s
         self.url = f"http://{HOST}:{self.server_port}/token"
-        self.issued, self.requests, self.answer = [], 0, None
+        self.issued = []
+        self.requests = 0
+        self.answer = None
 
 
 class _Handler(BaseHTTPRequestHandler):

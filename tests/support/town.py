@@ -44,7 +44,8 @@ def sensed_stretches():
 @functools.cache
 def observations_to_first_alarm():
     """With no reports: the observations up to the step that decides an alarm, and that alarm."""
-    observations, pipeline = [each for stretch in sensed_stretches() for each in stretch.observations], Pipeline()
+    observations = [each for stretch in sensed_stretches() for each in stretch.observations]
+    pipeline = Pipeline()
     alarm = (pipeline.push(None, observations) + pipeline.finish())[0]
     return [each for each in observations if each.ts <= alarm["ts"] + 0.001], alarm
 

@@ -12,7 +12,8 @@ SMR = {
 
 
 def as_dicts(batch):
-    names, levels = [batch.names[cell] for cell in batch.cell], batch.rsrp_dbm.tolist()
+    names = [batch.names[cell] for cell in batch.cell]
+    levels = batch.rsrp_dbm.tolist()
     rows = zip(batch.ts.tolist(), batch.phone.tolist(), batch.serving, batch.start[:-1], batch.start[1:], strict=True)
     return [
         {"ts": round(ts, 3), "ue": f"ue-{phone}", "serving": batch.names[serving]}
@@ -89,7 +90,8 @@ def _mro_object(report, columns, vendor, enb):
     own = fields("Sc", report["serving"])
     rows = [own | fields("Nc", cell) for cell in report["rsrp"] if cell != report["serving"]] or [own]
     lines = "".join(f"<v>{' '.join(str(row.get(name, 'NIL')) for name in columns)} </v>\n" for row in rows)
-    cell, prefix = int(own["LteScPci"]) % 256, "MR." * (vendor == "zte")
+    cell = int(own["LteScPci"]) % 256
+    prefix = "MR." * (vendor == "zte")
     name = f'MR.objectId="{cell}"' if vendor == "zte" else f'id="{enb * 256 + cell}"'
     return (
         f'<object {name} {prefix}MmeUeS1apId="{report["ue"]}" {prefix}MmeGroupId="258" {prefix}MmeCode="126" '

@@ -105,7 +105,8 @@ BAD = {
 
 @pytest.mark.parametrize(("payload", "code"), BAD.values(), ids=BAD)
 def test_a_bad_message_costs_only_itself_and_is_not_quoted(payload, code):
-    decoder, good = ReportDecoder(), [line(ts=n) for n in range(900)]
+    decoder = ReportDecoder()
+    good = [line(ts=n) for n in range(900)]
     batch, [refusal] = decoder.decode([*good[:500], payload, *good[500:]])
     assert (refusal.index, refusal.code) == (500, code)
     assert "262011" not in refusal.reason

@@ -84,8 +84,11 @@ def test_times_that_name_their_zone_are_left_alone(tmp_path):
 @pytest.mark.parametrize(("period_s", "quiet_sites"), [(30, 20), (900, 20), (1800, 0), (3600, 0), (1e10, 0)])
 @pytest.mark.parametrize("size", [7, 500])
 def test_sites_batches_are_read_alike_however_they_are_fetched_and_across_restarts(period_s, quiet_sites, size):
-    reports, settings = in_batches(feed(quiet_sites=quiet_sites), period_s), FeedSettings(zone=BERLIN)
-    payloads, found, state = list(map(orjson.dumps, local(reports))), [], {}
+    reports = in_batches(feed(quiet_sites=quiet_sites), period_s)
+    settings = FeedSettings(zone=BERLIN)
+    payloads = list(map(orjson.dumps, local(reports)))
+    found = []
+    state = {}
     for at in range(0, len(payloads), size):
         decoder = mapping.decoder(settings)
         decoder.restore(state)
@@ -104,7 +107,8 @@ def test_a_worker_with_no_state_goes_by_the_time_of_arrival(start):
 @pytest.mark.parametrize("period_s", [900, 2500, 3600])
 @pytest.mark.parametrize("named_by", [UTC, ZoneInfo(BERLIN)])
 def test_each_sites_files_are_merged_in_true_time(tmp_path, period_s, named_by):
-    reports, held = feed(), {}
+    reports = feed()
+    held = {}
     for report in reports:
         began = datetime.fromtimestamp(report["ts"] // period_s * period_s, named_by)
         held.setdefault(f"{report['serving']}_{began:%d%H%M}_{began.fold}.xml", []).append(report)

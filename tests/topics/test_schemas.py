@@ -52,7 +52,8 @@ def test_examples_pass_and_an_empty_message_does_not(message):
     ],
 )
 def test_a_schema_has_the_fields_of_its_type(message, struct):
-    schema, fields = load("schemas", message), msgspec.structs.fields(struct)
+    schema = load("schemas", message)
+    fields = msgspec.structs.fields(struct)
     assert set(schema["properties"]) == {field.name for field in fields}
     assert set(schema["required"]) == {field.name for field in fields if field.required}
 
@@ -79,7 +80,8 @@ ODD_VALUES = [
 
 @pytest.mark.parametrize("message", ["report", "observation"])
 def test_the_schema_passes_exactly_what_the_product_takes(message):
-    check, example = validator(message), load("examples", message)[0]
+    check = validator(message)
+    example = load("examples", message)[0]
     for field in [*check.schema["properties"], "unknown"]:
         without = {name: value for name, value in example.items() if name != field}
         for changed in [without, *(example | {field: value} for value in ODD_VALUES)]:
@@ -88,7 +90,8 @@ def test_the_schema_passes_exactly_what_the_product_takes(message):
 
 def test_what_the_simulator_and_the_pipeline_write_passes():
     run = simulate(PRESETS["tiny"].but(power_cuts=1, sensing_period_s=300), seed=1)
-    pipeline, written = Pipeline(inventory=run.inventory), {m: [] for m in MESSAGES}
+    pipeline = Pipeline(inventory=run.inventory)
+    written = {m: [] for m in MESSAGES}
     written["cell"] = [orjson.loads(value) for *_, value in inventory_messages(run.inventory)]
     for number, stretch in enumerate(run):
         if number in range(16, 22):  # the feed stalls
@@ -106,7 +109,8 @@ def test_what_the_simulator_and_the_pipeline_write_passes():
 
 
 def row(topic):
-    name, message = f"`{topic.suffix}`", topic.message
+    name = f"`{topic.suffix}`"
+    message = topic.message
     days = topic.retention and topic.retention.days
     partitions = f"`{topic.partitions_setting}`" if topic.partitions_setting else "1"
     return (

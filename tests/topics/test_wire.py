@@ -31,7 +31,8 @@ def test_large_batches_are_split_into_numbered_messages_that_kafka_takes():
 
 
 def test_a_cell_keeps_to_one_shard_and_ticks_go_to_all():
-    triggers, sender = wire.rounded(random_triggers(2, 500)), wire.Sender("s", shards=3)
+    triggers = wire.rounded(random_triggers(2, 500))
+    sender = wire.Sender("s", shards=3)
     sent = {shard: wire.unpack(payload).triggers for shard, payload in sender.pack(triggers)}
     for shard in range(3):
         assert plain(sent[shard]) == [r for r in plain(triggers) if r[2] is None or wire.shard_of(r[2], 3) == shard]

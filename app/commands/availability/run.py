@@ -44,11 +44,13 @@ class Run:
         if self.paths and (self.cell_states or self.all_watched):
             raise InputError("--cell-states and --all-watched go with --alarms: a feed shows which cells are watched")
         zone = zone_named(self.feed.zone)
-        since, until = moment(self.since, "--from", zone), moment(self.until, "--to", zone)
+        since = moment(self.since, "--from", zone)
+        until = moment(self.until, "--to", zone)
         log = (
             logged(self.paths, self.feed, self.detector, self.sensing)[0] if self.paths else self._stored(since, until)
         )
-        since, until = log.since if since is None else since, log.until if until is None else until
+        since = log.since if since is None else since
+        until = log.until if until is None else until
         if not since < until:
             raise InputError("the period is empty: give a --from before a --to")
         rows = by_cell(log, since, until)
@@ -57,7 +59,8 @@ class Run:
         output.note(f"{len(rows):,} cells, from {period} ({self.feed.zone}).")
 
     def _stored(self, since: float | None, until: float | None) -> Log:
-        log, refusals = Log(cells.load(self.feed)), output.Refusals()
+        log = Log(cells.load(self.feed))
+        refusals = output.Refusals()
         for path in self.alarms:
             log.add(stored_events.read(path, lambda refusal: refusals.add([refusal])))
         refusals.summarise()
@@ -83,8 +86,11 @@ def logged(
     """Run the detector over a feed, as `detect` does. Also gives the names of the cells in its reports."""
     from femtowatch.streams.local import Pipeline
 
-    inventory, refusals, heard = cells.load(feed, paths), output.Refusals(), set[str]()
-    log, pipeline = Log(inventory), Pipeline(detector, sensing, inventory)
+    inventory = cells.load(feed, paths)
+    refusals = output.Refusals()
+    heard = set[str]()
+    log = Log(inventory)
+    pipeline = Pipeline(detector, sensing, inventory)
     log.follow(pipeline)
     with output.progress("Detecting") as show:
         for chunk in files.read(paths, feed):

@@ -39,14 +39,16 @@ def once(seed: int, report: Path) -> None:
         show(None, "compiling")
         _compile_side_by_side(next(iter(simulate(town, seed))))
         run = simulate(town, seed)
-        pipeline, recorder = Pipeline(inventory=run.inventory), Recorder(run.inventory)
+        pipeline = Pipeline(inventory=run.inventory)
+        recorder = Recorder(run.inventory)
         recorder.follow(pipeline)
         events: list[Event] = []
         reports = observations = 0
         for stretch in run:
             events += pipeline.push(stretch.reports, stretch.observations)
             recorder.add([], stretch.reports)
-            reports, observations = reports + len(stretch.reports), observations + len(stretch.observations)
+            reports = reports + len(stretch.reports)
+            observations = observations + len(stretch.observations)
             show(run.progress, f"{reports:,} reports")
         events += pipeline.finish()
     _print_outcomes(score(run.truth(), events))
@@ -68,7 +70,8 @@ def _compile_side_by_side(sample: Stretch) -> None:
 def _print_outcomes(result: Score) -> None:
     table = output.Table(_COLUMNS)
     for outcome in result.outcomes:
-        fault, alarm = outcome.fault, outcome.alarm
+        fault = outcome.fault
+        alarm = outcome.alarm
         found = (alarm["kind"], duration(outcome.delay_s)) if alarm else ("none", "-")
         limit = duration(outcome.limit_s) if outcome.limit_s < math.inf else "never"
         cells = fault.cell, fault.kind, _time(fault.start), *found, limit, _clearing(outcome)
@@ -110,7 +113,8 @@ def _time(ts: float) -> str:
 def live(seed: int, settings: MetricsSettings) -> None:
     towns.stop_on_sigterm()
     run = live_town(PRESETS["live"], seed)
-    metrics, table = Metrics(settings, run.inventory), output.EventTable()
+    metrics = Metrics(settings, run.inventory)
+    table = output.EventTable()
     metered = MeteredPipeline(Pipeline(inventory=run.inventory), metrics)
     with serving(metrics, pages.answer) as url:
         output.note(

@@ -51,7 +51,9 @@ class Run:
         outputs: Outputs,
     ) -> None:
         _check_outputs(outputs, [*paths, feed.cells or "-"])
-        self._paths, self._feed, self._outputs = paths, feed, outputs
+        self._paths = paths
+        self._feed = feed
+        self._outputs = outputs
         self._piped = "-" in paths
         inventory = cells.load(feed, paths)
         first_run.compile_kernels(detector)

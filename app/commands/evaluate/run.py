@@ -111,8 +111,10 @@ class Run:
         return Truth.read(found[0])
 
     def _read(self, tell: Callable[[str], None]) -> list[Stretch]:
-        stretches, levels = [], 0
-        refusals, guard = output.Refusals(), BadFeedGuard()
+        stretches = []
+        levels = 0
+        refusals = output.Refusals()
+        guard = BadFeedGuard()
         for chunk in files.read(self.paths, self.feed):
             refusals.add(chunk.refusals)
             guard.note(len(chunk.reports) + len(chunk.observations), [reason for *_, reason in chunk.refusals])

@@ -25,7 +25,8 @@ def run(
     detector: DetectorSettings,
     sensing: SensingSettings,
 ) -> None:
-    file, refusals = TicketsFile(tickets, feed.zone), output.Refusals()
+    file = TicketsFile(tickets, feed.zone)
+    refusals = output.Refusals()
     log, heard = logged(paths, feed, detector, sensing)
     reading = file.reading(log.since, log.until)
     refusals.add(reading.refused)

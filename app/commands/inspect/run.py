@@ -108,11 +108,16 @@ class _Witnesses:
 def examine(
     paths: Sequence[str], settings: FeedSettings, detector: DetectorSettings, sensing: SensingSettings
 ) -> Findings:
-    inventory, feed = cells.load(settings, paths), files.Feed(paths, settings)
+    inventory = cells.load(settings, paths)
+    feed = files.Feed(paths, settings)
     pipeline = Pipeline(detector, sensing, inventory)
-    identity, scan_identity = CellIdentity(inventory), CellIdentity(inventory)
-    found, witnesses = Findings(), _Witnesses(detector.max_cells)
-    refused, dropped, sensors = dict[str, Refused](), Counter[str](), set[str]()
+    identity = CellIdentity(inventory)
+    scan_identity = CellIdentity(inventory)
+    found = Findings()
+    witnesses = _Witnesses(detector.max_cells)
+    refused = dict[str, Refused]()
+    dropped = Counter[str]()
+    sensors = set[str]()
     with output.progress("Reading") as show:
         for chunk in feed.chunks():
             pipeline.push(chunk.reports, chunk.observations)
@@ -128,7 +133,8 @@ def examine(
     pipeline.finish()
     by_cell = {status.cell: status for status in statuses(pipeline.cells())}
     found.states = dict(Counter(status.state for status in by_cell.values()))
-    found.formats, found.sensors = dict(feed.formats), len(sensors)
+    found.formats = dict(feed.formats)
+    found.sensors = len(sensors)
     found.refused = sorted(refused.values(), key=lambda refusal: -refusal.count)
     found.dropped = dict(dropped + Counter({name: pipeline.counts().get(name, 0) for name in _DROPS}))
     heard = witnesses.served.keys() | {cell for cell, status in by_cell.items() if status.last_heard is not None}
@@ -146,7 +152,8 @@ def _count(found: Findings, chunk: files.Chunk) -> None:
     known = [ts for ts in (found.first_ts, found.last_ts) if ts is not None]
     times = np.concatenate([chunk.reports.ts, [observation.ts for observation in chunk.observations], known])
     if len(times):
-        found.first_ts, found.last_ts = float(times.min()), float(times.max())
+        found.first_ts = float(times.min())
+        found.last_ts = float(times.max())
 
 
 def _note_refusals(refused: dict[str, Refused], refusals: list[files.FileRefusal]) -> None:

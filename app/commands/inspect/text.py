@@ -35,7 +35,7 @@ def _facts(found: Findings) -> Iterator[tuple[str, str]]:
     detail = f", hearing {found.levels / found.reports:.1f} cells on average" if found.reports else ""
     yield (
         "Reports",
-        f"{found.reports:,}{detail}" + f"; {found.without_phone:,} with no `ue`" * bool(found.without_phone),
+        f"{found.reports:,}{detail}" + (f"; {found.without_phone:,} with no `ue`" if found.without_phone else ""),
     )
     if found.observations:
         yield "Observations", f"{found.observations:,}, from {counted(found.sensors, 'sensor')}"
@@ -59,7 +59,7 @@ def _facts(found: Findings) -> Iterator[tuple[str, str]]:
 def _inventory(found: Findings) -> str:
     unheard = found.listed_but_unheard
     unlisted = len(found.cells) - found.listed + len(unheard)
-    names = f" ({', '.join(unheard[:_MOST_NAMED])}{', …' * (len(unheard) > _MOST_NAMED)})" if unheard else ""
+    names = f" ({', '.join(unheard[:_MOST_NAMED])}{', …' if len(unheard) > _MOST_NAMED else ''})" if unheard else ""
     plans = "".join(f"; {count:,} with `{kind}`" for kind, count in found.planned.items())
     return f"{found.listed:,} cells; never heard: {len(unheard):,}{names}; heard but not listed: {unlisted:,}{plans}"
 
@@ -69,7 +69,7 @@ def _row(cell: Cell) -> list[str]:
         cell.cell,
         f"{cell.heard:,}",
         f"{cell.served:,}",
-        f"{cell.phones}{'+' * (cell.phones == MOST_PHONES_COUNTED)}",
+        f"{cell.phones}{'+' if cell.phones == MOST_PHONES_COUNTED else ''}",
         f"{cell.serving_cells:,}",
         str(cell.median_dbm or ""),
         f"yes, an outage shows in {duration(cell.notice_within_s)}" if cell.notice_within_s else cell.watched,

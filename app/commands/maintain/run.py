@@ -44,11 +44,13 @@ class Run:
     def execute(self) -> None:
         if sum(map(bool, (self.length, self.until, self.retire, self.end))) != 1:
             raise InputError("give one of --for, --until, --retire and --end")
-        zone, names = zone_named(self.feed.zone), list(dict.fromkeys(self.names))
+        zone = zone_named(self.feed.zone)
+        names = list(dict.fromkeys(self.names))
         to_file = self.feed.cells and not self.to_kafka
         changes, outcome = self._changes(zone, "maintenance" if to_file else "added_maintenance")
         if self.feed.cells and to_file:
-            place, changed = self.feed.cells, cells_edit.edit(Path(self.feed.cells), zone, names, changes, self.may_add)
+            place = self.feed.cells
+            changed = cells_edit.edit(Path(self.feed.cells), zone, names, changes, self.may_add)
         else:
             place = catalog.CELLS.name(self.kafka.prefix)
             changed = asyncio.run(_publish(self.kafka, cells.load(self.feed), names, changes))
@@ -93,7 +95,8 @@ async def _publish(kafka: KafkaSettings, inventory: Inventory, names: list[str],
     from femtowatch.streams.kafka import client, topic_admin
     from femtowatch.streams.kafka.reader import reading
 
-    plan, records = topic_admin.plan(catalog.CELLS, kafka), dict[bytes | None, bytes | None]()
+    plan = topic_admin.plan(catalog.CELLS, kafka)
+    records = dict[bytes | None, bytes | None]()
     counts = await topic_admin.ensure(kafka, [plan])
     async with reading(kafka, plan.name, range(counts[plan.name])) as reader:
         async for _, record in reader.records():
@@ -104,7 +107,8 @@ async def _publish(kafka: KafkaSettings, inventory: Inventory, names: list[str],
             records[record.key] = record.value
     messages = []
     for cell in names:
-        key, fields = cell.encode(errors="replace"), _changed(inventory, cell, changes)
+        key = cell.encode(errors="replace")
+        fields = _changed(inventory, cell, changes)
         if fields:
             value = orjson.dumps(orjson.loads(records.get(key) or b"{}") | {"cell": cell} | fields)
             if cell not in inventory.cells:

@@ -17,7 +17,9 @@ from femtowatch.topics.messages import Estimate, Observation
 
 
 def run(paths: Sequence[str], layout: str | None, sensing: SensingSettings, feed: FeedSettings) -> None:
-    stage, refusals, reports = SensingStage(sensing, fusion=False), output.Refusals(), 0
+    stage = SensingStage(sensing, fusion=False)
+    refusals = output.Refusals()
+    reports = 0
     write = _table_writer() if (layout or ("table" if sys.stdout.isatty() else "json")) == "table" else _write_json
     with output.progress("Sensing") as show:
         for chunk in files.read(paths, feed):

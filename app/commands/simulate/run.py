@@ -33,7 +33,9 @@ _ENCODER = msgspec.json.Encoder()
 
 class Run:
     def __init__(self, preset: str, changed: dict[str, Any], seed: int, live: bool, folder: Path | None) -> None:
-        self._preset, self._live, self._folder = preset, live, folder
+        self._preset = preset
+        self._live = live
+        self._folder = folder
         self._scenario = towns.open_town(preset, changed, seed, live)
         self._label = " ".join([preset, f"seed={seed}", *(f"{name}={value:g}" for name, value in changed.items())])
         self._reports = self._observations = 0
@@ -45,7 +47,8 @@ class Run:
 
     def write(self, folder: Path) -> None:
         with ExitStack() as stack:
-            reports, observations = stack.enter_context((folder / REPORTS).open("wb")), None
+            reports = stack.enter_context((folder / REPORTS).open("wb"))
+            observations = None
             for stretch in stack.enter_context(closing(self._stretches())):
                 reports.write(report_text(stretch.reports))
                 reports.flush()
@@ -82,7 +85,8 @@ class Run:
                     show(getattr(self._scenario, "progress", None), f"{self._reports:,} reports")
         finally:
             self._write_truth()
-        cells, faults = len(self._scenario.inventory.cells), len(self._scenario.faults)
+        cells = len(self._scenario.inventory.cells)
+        faults = len(self._scenario.faults)
         observations = f" and {self._observations:,} observations" if self._observations else ""
         output.note(f"Simulated {self._reports:,} reports{observations} of {cells:,} cells, with {faults:,} faults.")
 

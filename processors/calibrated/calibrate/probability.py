@@ -18,10 +18,14 @@ from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import F64, Fields
 
 # The edges of the bins, which the stored counts depend on.
-_ODDS_BINS, _LOWEST_LOG_ODDS, _BIN_LOG_ODDS = 12, -6.0, 1.5
-_SHORT_RUN, _LONG_RUN = 3, 5
+_ODDS_BINS = 12
+_LOWEST_LOG_ODDS = -6.0
+_BIN_LOG_ODDS = 1.5
+_SHORT_RUN = 3
+_LONG_RUN = 5
 _EXPECTED_HITS = 0.2
-_NEAR_DB, _FAR_DB = 4, 9
+_NEAR_DB = 4
+_FAR_DB = 9
 RELIABILITY_BINS = 7 * 3 * _ODDS_BINS
 
 

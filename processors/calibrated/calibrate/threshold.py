@@ -37,9 +37,12 @@ def threshold(
     mean_gap_s = 86_400 / false_alarms_per_cell_day
     above = np.cumsum(peaks[::-1])[::-1]
     start = max(peak_bin(p.lowest_peak_nats), int(np.count_nonzero(above >= p.tail_peaks)) - 1)
-    count, allowed = above[start], p.budget_share * max(watched_s, 1.0) / mean_gap_s
+    count = above[start]
+    allowed = p.budget_share * max(watched_s, 1.0) / mean_gap_s
     # Peaks over the threshold are alarms, and are not counted. So a light tail is believed only if few would be.
-    least = float(np.log(mean_gap_s)) - p.spare_nats * bool(count >= p.tail_peaks * max(allowed, 1.0))
+    least = float(np.log(mean_gap_s))
+    if count >= p.tail_peaks * max(allowed, 1.0):
+        least -= p.spare_nats
     if count <= allowed:
         return least
     # The tail's scale comes from the bulk, since the very top holds real, brief faults.

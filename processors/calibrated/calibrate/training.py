@@ -50,7 +50,8 @@ def may_begin_outage(p: Parameters, status: Status, chance: float, nats: float) 
 @hot_kernel
 def delay(delayed: DelayedSamples, layers: Activations, reliability_bin: int, chance: float) -> None:
     """Keep the last prediction, a miss, until the cell is heard. The cell must be trusted, which leaves room."""
-    delayed.bin[delayed.count], delayed.chance[delayed.count] = reliability_bin, chance
+    delayed.bin[delayed.count] = reliability_bin
+    delayed.chance[delayed.count] = chance
     for at in range(FEATURES):
         delayed.features[delayed.count, at] = min(max(np.rint(layers.features[at] * _FEATURE_SCALE), -127), 127)
     delayed.count += 1

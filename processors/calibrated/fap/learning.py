@@ -33,11 +33,14 @@ def learn(
     samples: TrainingSamples,
 ) -> None:
     """Learn from each of the phone's tracks that is sampled, if its cell is known and not suspect."""
-    sampled, feed = sampling.is_sampled(p, model.sampler, change, phone), model.predictor.feed
+    sampled = sampling.is_sampled(p, model.sampler, change, phone)
+    feed = model.predictor.feed
     for number in range(phone.tracks):
         track = tracks[number]
-        cell, position = as_int64(track.cell), as_int64(track.listed_at)
-        status, delayed = cells.status[cell], cells.delayed[cell]
+        cell = as_int64(track.cell)
+        position = as_int64(track.listed_at)
+        status = cells.status[cell]
+        delayed = cells.delayed[cell]
         if not (sampled or sampling.may_decide(p, feed, change, track, status)):
             continue
         if not (is_known(p, status) and training.is_trusted(p, status, delayed)):
@@ -81,7 +84,8 @@ def _learn_presence(
     number = probability.bin_of(phone, track, prediction)
     counts = model.reliability[number]
     nats = probability.miss_nats(p, counts, prediction.log_odds)
-    chance, heard = 1 / (1 + np.exp(-prediction.log_odds)), track.listed_at >= 0
+    chance = 1 / (1 + np.exp(-prediction.log_odds))
+    heard = track.listed_at >= 0
     strong = track.place_hits > 0 and track.level_dbm > predictor.feed.floor_dbm + p.fading_db
     if strong and track.run < 2 and not (change.moved or track.was_strongest):
         learn_miss_rate(p, predictor.feed, track.run, not heard)

@@ -24,7 +24,8 @@ from femtowatch.topics.triggers import FULL_EVERY_S, NO_CELL, Kind
 
 # Three rows for a listed cell, two for a missed one, one for a lease, and a few for the report itself.
 _MOST_ROWS_PER_REPORT = 3 * MAX_CELLS_PER_REPORT + 2 * TRACKS + scoring.LEASES_PER_REPORT + 8
-_TICK, _FULL = as_int64(Kind.TICK), as_int64(Kind.FULL)
+_TICK = as_int64(Kind.TICK)
+_FULL = as_int64(Kind.FULL)
 
 
 @hot_entry
@@ -41,8 +42,11 @@ def run(
     samples: TrainingSamples,
 ) -> int:
     """Process reports from `first` on. Stops before one that needs room or housekeeping, and returns its index."""
-    p, progress, feed = own.parameters[0], own.progress[0], own.feed[0]
-    report, triggers = own.report[0], own.triggers[0]
+    p = own.parameters[0]
+    progress = own.progress[0]
+    feed = own.feed[0]
+    report = own.report[0]
+    triggers = own.triggers[0]
     predictor = Predictor(feed, own.network[0], own.layers[0])
     model = Model(
         predictor,
@@ -82,14 +86,16 @@ def run(
         # Anonymous reports are followed as one phone for each serving cell.
         pseudonym: Any = reports.phone[index] if reports.phone[index] != ANONYMOUS else np.uint64(report.serving + 2)
         number = find_phone(p, feed, phones, pseudonym, report.ts)
-        phone, tracks = phones.phones[number], phones.tracks[number]
+        phone = phones.phones[number]
+        tracks = phones.tracks[number]
         report.phone = phone.serial
         if not is_repeat(report, phone):
             change = compare(p, feed, report, phone, tracks)
             if change.moved:
                 start_place(phone, tracks)
             if change.searches:
-                phone.search_ts, hidden = report.ts, as_int64(NOTHING_HIDDEN)
+                phone.search_ts = report.ts
+                hidden = as_int64(NOTHING_HIDDEN)
                 find_neighbours(p, model.search, benchmark, cells.status, report, feed.floor_dbm, hidden)
                 estimate_absent(p, model.search, cells.status, phone, tracks)
             learning.learn(p, model, cells, benchmark, report, change, phone, tracks, samples)

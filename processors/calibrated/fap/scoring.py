@@ -53,7 +53,8 @@ def score_misses(
                 nats = bursts.burst_bound(p, model.feed_bursts, cells.bursts[track.cell], nats)
             weak_nats = degraded.weak_nats(p, track, prediction, nats)
             explained = degraded.add_miss(p, cells.degradation[track.cell], status, report, track, weak_nats)
-            nats, weak_nats = nats - explained, weak_nats - explained
+            nats = nats - explained
+            weak_nats = weak_nats - explained
             outage.add_miss(p, cells.silence[track.cell], status, report, track, nats, weak_nats, triggers)
         track.run_nats += track.last_miss_nats
 
@@ -90,7 +91,9 @@ def score_levels(
     widest = power_cut.widest(cells.coverage, report) if change.new else as_int64(report.cell[0])
     for position in range(report.listed):
         cell = as_int64(report.cell[position])
-        status, degradation, silence = cells.status[cell], cells.degradation[cell], cells.silence[cell]
+        status = cells.status[cell]
+        degradation = cells.degradation[cell]
+        silence = cells.silence[cell]
         if report.track[position] >= 0 and tracks[report.track[position]].hits == 0:
             power_cut.add_visit(cells.cover, cells.coverage, report, cell, widest)
             cells.coverage[cell].visits += 1
@@ -119,7 +122,8 @@ def _score_level(
     stepped: bool,
 ) -> None:
     """A level counts against the phone's own earlier one, or else once for each place against the benchmark."""
-    status, position = statuses[track.cell], as_int64(track.listed_at)
+    status = statuses[track.cell]
+    position = as_int64(track.listed_at)
     if stepped or (track.hits > 0 and track.heard_at < status.degraded_since):
         nats = levels.level_nats(p, model.residuals, levels.step_residual(p, report, change, track))
         usual_dbm = track.level_dbm
@@ -137,7 +141,8 @@ def _score_level(
             nats = levels.level_nats(p, model.residuals, levels.benchmark_residual(p, report, track))
             usual_dbm = track.usual_dbm
         else:
-            nats, usual_dbm = -p.unexpected_nats * (degradation.sent_cusum == 0), report.level_dbm[position]
+            nats = -p.unexpected_nats if degradation.sent_cusum == 0 else 0.0
+            usual_dbm = report.level_dbm[position]
     degraded.add_level(p, degradation, status, report, track, nats, usual_dbm)
 
 
@@ -156,7 +161,9 @@ def score_service(
     if report.serving < 0 or report.position[report.serving] == 0:
         return
     if report.listed > 1 and report.track[0] >= 0:
-        strongest, track, feed = services[report.cell[0]], tracks[report.track[0]], model.predictor.feed
+        strongest = services[report.cell[0]]
+        track = tracks[report.track[0]]
+        feed = model.predictor.feed
         not_serving.add_chance(p, strongest, model.refusals, feed, report, change, phone, track, triggers)
     new_place = change.moved or phone.serving != report.serving
     not_serving.add_service(p, services[report.serving], report, new_place, triggers)

@@ -33,7 +33,8 @@ class CalibratedTrigger:
         self.samples = TrainingSamples(np.zeros((training_samples, FEATURES + 1), np.float32), np.zeros(1, np.int64))
 
     def process(self, batch: ReportBatch, stamps: NDArray[np.float64]) -> Triggers:
-        parts, done = [], 0
+        parts = []
+        done = 0
         while done < len(batch):
             part, done = self._process_from(done, batch, stamps)
             parts.append(part)
@@ -51,14 +52,19 @@ class CalibratedTrigger:
 
     def _process_from(self, done: int, batch: ReportBatch, stamps: NDArray[np.float64]) -> tuple[Triggers, int]:
         """To the end of the batch, or until cells are forgotten and their numbers mean something else."""
-        index, buffer = self.storage.index, self.storage.unstored["triggers"][0]
+        index = self.storage.index
+        buffer = self.storage.unstored["triggers"][0]
         numbers = index.look_up(batch.names, len(batch.names))
-        unknown, rank = (numbers == UNKNOWN).nonzero()[0], np.zeros(len(numbers), np.int32)
+        unknown = (numbers == UNKNOWN).nonzero()[0]
+        rank = np.zeros(len(numbers), np.int32)
         if len(unknown):
             rank[sorted(unknown.tolist(), key=batch.names.__getitem__)] = np.arange(len(unknown))
-        reports, measured, written = columns_of(batch, stamps, numbers), batch.measured or _ALL_MEASURED, []
+        reports = columns_of(batch, stamps, numbers)
+        measured = batch.measured or _ALL_MEASURED
+        written = []
         while True:
-            new, may_grow = NewCells(index.free, rank), len(index.names) < self._max_cells
+            new = NewCells(index.free, rank)
+            may_grow = len(index.names) < self._max_cells
             done = loop.run(reports, new, measured, done, may_grow, *self.storage.for_kernels(), self.samples)
             unknown = index.enrol(batch.names, numbers, unknown)
             names = index.numbered(buffer["aliased"][: buffer["aliases"]].copy())
@@ -71,7 +77,8 @@ class CalibratedTrigger:
     def _make_room(self, now: float, listed: int) -> bool:
         """Do what the loop stopped for. Returns whether cells were forgotten."""
         storage = self.storage
-        progress, known = storage.arrays["progress"][0], len(storage.index)
+        progress = storage.arrays["progress"][0]
+        known = len(storage.index)
         if now >= progress["housekeeping_at"]:
             progress["housekeeping_at"] = (now // self._p.fap_housekeeping_s + 1) * self._p.fap_housekeeping_s
             self._keep_house(now)
@@ -81,13 +88,15 @@ class CalibratedTrigger:
         return len(storage.index) < known
 
     def _keep_house(self, now: float) -> None:
-        p, storage = self._p, self.storage
+        p = self._p
+        storage = self.storage
         for name in due_power_changes(p, self._inventory, now, self._power_changed):
             if name in storage.index:
                 storage.forget_levels(storage.index.numbers[name], now)
         if len(gone := np.flatnonzero(long_absent(p, storage.arrays["status"], now, p.fap_housekeeping_s))):
             storage.forget_cells(gone)
-        progress, status = storage.arrays["progress"][0], storage.arrays["status"]
+        progress = storage.arrays["progress"][0]
+        status = storage.arrays["status"]
         if progress["refused"] and not storage.index.free[0]:
             gone = evicted(p, status, status["sightings"] < p.known_sightings, progress["refused"], now)
             if len(gone):

@@ -109,7 +109,8 @@ class Storage:
         """Take the cells out of every table and track, and free their numbers."""
         is_gone = np.zeros(CELL_NUMBERS, bool)
         is_gone[numbers] = True
-        blocks, tables = self.arrays["blocks"], self.arrays["tables"][numbers]
+        blocks = self.arrays["blocks"]
+        tables = self.arrays["tables"][numbers]
         freed = tables["block"][np.arange(benchmark.TABLE_BLOCKS) < tables["blocks"][:, None]]
         blocks[freed] = Row.new
         blocks["cell"][is_gone[blocks["cell"]]] = EMPTY
@@ -126,7 +127,8 @@ class Storage:
     def forget_levels(self, number: int, now: float) -> None:
         """After a planned change of power, nothing that was known of the cell's level holds."""
         status = self.arrays["status"][number]
-        status["fault_from"], status["fault_until"] = NEVER, now
+        status["fault_from"] = NEVER
+        status["fault_until"] = now
         status["degraded_cusum"] = status["silence_nats"] = status["sightings"] = 0
         self.arrays["degradation"][number]["sent_cusum"] = self.arrays["service"][number]["served"] = 0
         self._drop_tracks(self.arrays["tracks"]["cell"] == number)
@@ -157,7 +159,8 @@ class Storage:
 
     def _make_room_for_phones(self, now: float) -> None:
         """Forget the phones that have gone; then grow, or at the limit forget the quieter half."""
-        p, phones = self._p, self.arrays["phones"]
+        p = self._p
+        phones = self.arrays["phones"]
         idle_s = now - phones["ts"]
         period_s = np.maximum(phones["interval_s"], self.arrays["feed"]["period_s"])
         phones["in_use"] = idle_s < np.maximum(p.phone_memory_s / 2, p.longest_gap_periods * period_s)

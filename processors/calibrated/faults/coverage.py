@@ -51,7 +51,8 @@ def emit_if_due(
         return
     notice_s = p.notice_nats * span_s / max(nats, _NO_NATS)
     row = emit(triggers, report, _WATCHED, cell, report.ts, np.ceil(notice_s))
-    row.expected, row.observed = round(coverage.expected_dbm), round(coverage.heard_dbm)
+    row.expected = round(coverage.expected_dbm)
+    row.observed = round(coverage.heard_dbm)
     coverage.sent_at = report.ts
     if span_s > p.coverage_memory_s:
         status.watched_from += span_s / 2

@@ -74,7 +74,8 @@ def add_level(
     if nats > 0:
         degradation.low_by = report.phone
     if nats > 0 or degradation.expected_dbm == 0:
-        degradation.expected_dbm, degradation.observed_dbm = usual_dbm, report.level_dbm[track.listed_at]
+        degradation.expected_dbm = usual_dbm
+        degradation.observed_dbm = report.level_dbm[track.listed_at]
 
 
 @hot_kernel

@@ -16,8 +16,10 @@ from femtowatch.processors.calibrated.predict.tracks import Change, Track, is_cu
 from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import Fields
 
-_BINS, _BIN_DB = 41, 2.5
-_STEP_SITUATIONS, _BENCHMARK_SITUATIONS = 6, 4
+_BINS = 41
+_BIN_DB = 2.5
+_STEP_SITUATIONS = 6
+_BENCHMARK_SITUATIONS = 4
 _DROPS = 3
 
 
@@ -62,7 +64,9 @@ def level_nats(p: Parameters, residuals: Residuals, residual: Residual) -> float
     """The log-likelihood ratio of a level, degraded against healthy."""
     if _strong_level(p, residual):
         return -p.most_level_nats
-    counts, at, lowered = residuals.counts[residual.situation], _bin(residual.db), 0.0
+    counts = residuals.counts[residual.situation]
+    at = _bin(residual.db)
+    lowered = 0.0
     for drop in range(_DROPS):
         drop_bins = round((p.least_drop_db + drop * p.drop_step_db) / _BIN_DB)
         lowered += counts[min(at + drop_bins, _BINS - 1)] / _DROPS

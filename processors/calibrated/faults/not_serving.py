@@ -26,9 +26,11 @@ from femtowatch.topics.triggers import Kind
 # The bins: by the phone's past with the cell, by log₂(served / refused), and by the cell's lead in dB.
 _WAS_SERVED, _NEWCOMER, _WAS_REFUSED = range(3)
 _RECORD_BINS = 10
-_MARGIN_BINS, _MARGIN_BIN_DB = 4, 4.0
+_MARGIN_BINS = 4
+_MARGIN_BIN_DB = 4.0
 REFUSAL_BINS = 3 * _RECORD_BINS * _MARGIN_BINS
-_NOT_SERVING, _SERVED = as_int64(Kind.NOT_SERVING), as_int64(Kind.SERVED)
+_NOT_SERVING = as_int64(Kind.NOT_SERVING)
+_SERVED = as_int64(Kind.SERVED)
 
 
 class RefusalBin(Fields):
@@ -71,7 +73,8 @@ def add_chance(
     rival = max(as_int64(report.position[report.serving]) - 1, 1)
     margin = min(int(np.float64(report.level_dbm[0] - report.level_dbm[rival]) / _MARGIN_BIN_DB), _MARGIN_BINS - 1)
     if not _normally_serves(p, service):
-        service.refused[margin] += refused
+        if refused:
+            service.refused[margin] += 1
         return
     number = _bin(p, service, past, margin)
     nats = _refusal_nats(p, bins, number) if refused and report.ts > service.last_served else 0.0
@@ -93,7 +96,8 @@ def add_service(p: Parameters, service: Service, report: Report, new_place: bool
     """The serving cell has served, which ends any suspicion. Refusals since the last time go into its record."""
     if service.served == 0:
         service.first_served = report.ts
-    service.served += new_place
+    if new_place:
+        service.served += 1
     if report.ts < service.last_served:
         return
     service.last_served = report.ts
@@ -105,7 +109,7 @@ def add_service(p: Parameters, service: Service, report: Report, new_place: bool
     service.served *= fading
     service.first_served += (1 - fading) * (report.ts - service.first_served)
     for margin in range(_MARGIN_BINS):
-        healthy_refusals = service.refused_lately[margin] * (service.not_serving_nats < p.fault_nats)
+        healthy_refusals = service.refused_lately[margin] if service.not_serving_nats < p.fault_nats else np.float32(0)
         service.refused[margin] = fading * service.refused[margin] + healthy_refusals
         service.refused_lately[margin] = 0
     service.not_serving_nats = 0.0
@@ -123,7 +127,8 @@ def _normally_serves(p: Parameters, service: Service) -> bool:
 
 @hot_kernel
 def _bin(p: Parameters, service: Service, past: int, margin: int) -> int:
-    refused, unsuspected = 0.5, service.not_serving_nats < p.not_serving_trigger_nats
+    refused = 0.5
+    unsuspected = service.not_serving_nats < p.not_serving_trigger_nats
     for wider in range(margin, _MARGIN_BINS):
         refused += service.refused[wider] + service.refused_lately[wider] * unsuspected
     record = min(max(int(np.log2(service.served / refused) + 2), 0), _RECORD_BINS - 1)
@@ -164,7 +169,8 @@ def _usual_refusals(p: Parameters, service: Service, margin: int, ts: float, nat
 @hot_kernel
 def _learn(p: Parameters, counts: RefusalBin, chances: int, refused: bool) -> None:
     counts.chances += chances
-    counts.refusals += refused
+    if refused:
+        counts.refusals += 1
     if counts.chances > p.refusal_memory_chances:
         counts.chances /= 2
         counts.refusals /= 2
@@ -182,7 +188,8 @@ def _add_refusal(p: Parameters, service: Service, report: Report, nats: float, t
     service.refused_by = report.phone
     service.not_serving_nats += nats
     if service.not_serving_nats >= p.not_serving_trigger_nats:
-        cell, total_nats = as_int64(report.cell[0]), np.float64(service.not_serving_nats)
+        cell = as_int64(report.cell[0])
+        total_nats = np.float64(service.not_serving_nats)
         row = emit(triggers, report, _NOT_SERVING, cell, service.last_served, total_nats)
         set_reporter(triggers, report, row, np.float64(report.level_dbm[0]))
         row.observed = report.level_dbm[0]

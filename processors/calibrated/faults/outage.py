@@ -20,7 +20,8 @@ from femtowatch.topics.triggers import SEVERAL, Kind
 
 _MILLISECOND = 0.001  # the resolution of a row's times
 _STEPS_PER_NAT = 16  # round numbers compress well
-_HEARD, _MISSED = as_int64(Kind.HEARD), as_int64(Kind.MISSED)
+_HEARD = as_int64(Kind.HEARD)
+_MISSED = as_int64(Kind.MISSED)
 
 
 class Silence(Fields):
@@ -49,7 +50,8 @@ def add_sighting(
     if status.silence_nats >= p.fault_nats:
         mark_fault(p, status, status.last_heard, ts)
     if report.phone != silence.heard_by:
-        silence.others_heard, silence.heard_by = status.last_heard, report.phone
+        silence.others_heard = status.last_heard
+        silence.heard_by = report.phone
         silence.other_phones_nats = 0.0
     status.last_heard = silence.last_miss = silence.unsent_from = ts
     status.silence_nats = silence.unsent_nats = silence.unsent_weak_nats = silence.unsent_window_s = 0.0
@@ -58,7 +60,8 @@ def add_sighting(
     is_news = phone != silence.sent_phone and (contradicted or silence.sent_phone != SEVERAL)
     if ts <= silence.assumed_heard_until and not is_news:
         return False
-    silence.assumed_heard_until, silence.sent_phone = ts + p.lease_s, phone
+    silence.assumed_heard_until = ts + p.lease_s
+    silence.sent_phone = phone
     emit(triggers, report, _HEARD, cell, ts, p.lease_s).phone = phone
     return True
 

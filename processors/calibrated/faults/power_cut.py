@@ -47,16 +47,19 @@ def widest(coverages: Records[Coverage], report: Report) -> int:
 
 @hot_kernel
 def _is_wider(coverages: Records[Coverage], cell: int, other: int) -> bool:
-    visits, others = coverages[cell].visits, coverages[other].visits
+    visits = coverages[cell].visits
+    others = coverages[other].visits
     return visits > others or (visits == others and cell < other)
 
 
 @hot_kernel
 def add_visit(covers: Records[Cover], coverages: Records[Coverage], report: Report, cell: int, widest: int) -> None:
     cover = covers[cell]
-    cover.visits += not report.is_limited
+    if not report.is_limited:
+        cover.visits += 1
     if _is_wider(coverages, widest, cell if cover.umbrella == NO_UMBRELLA else as_int64(cover.umbrella)):
-        cover.umbrella, cover.silent_from = widest, NEVER
+        cover.umbrella = widest
+        cover.silent_from = NEVER
 
 
 @hot_kernel
@@ -67,12 +70,15 @@ def power_cut(
 
     Call it for each cell every few seconds.
     """
-    cover, status = covers[cell], statuses[cell]
+    cover = covers[cell]
+    status = statuses[cell]
     if cover.umbrella == NO_UMBRELLA or not p.rule_power_cut:
         return 0.0
     umbrella = covers[cover.umbrella]
     if cover.silent_from != status.last_heard:
-        cover.silent_from, cover.silent_from_visit, cover.looked_dead = status.last_heard, umbrella.visits, False
+        cover.silent_from = status.last_heard
+        cover.silent_from_visit = umbrella.visits
+        cover.looked_dead = False
     if status.silence_nats >= p.fault_nats and not cover.looked_dead:
         cover.looked_dead = True
         _count_death(p, umbrella, cover)
@@ -87,11 +93,13 @@ def power_cut(
 @hot_kernel
 def _count_death(p: Parameters, umbrella: Cover, dead: Cover) -> None:
     if dead.silent_from > umbrella.death_at + p.together_s:
-        umbrella.death_at, umbrella.deaths = dead.silent_from, 0
+        umbrella.death_at = dead.silent_from
+        umbrella.deaths = 0
     if dead.silent_from >= umbrella.death_at - p.together_s:
         umbrella.deaths += 1
         if umbrella.deaths == p.power_cut_cells:
-            umbrella.cut_at, umbrella.cut_at_visit = umbrella.death_at, dead.silent_from_visit
+            umbrella.cut_at = umbrella.death_at
+            umbrella.cut_at_visit = dead.silent_from_visit
 
 
 @hot_kernel

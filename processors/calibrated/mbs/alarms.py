@@ -98,13 +98,16 @@ class Alarms:
 
     def hold_open(self, told: list[Event]) -> list[Event]:
         """Make the alarms that users know to be open the open ones here. Clears those that the tests refute."""
-        ledger, now, known = self._ledger, self.clock, {(alarm["cell"], alarm["kind"]) for alarm in told}
+        ledger = self._ledger
+        now = self.clock
+        known = {(alarm["cell"], alarm["kind"]) for alarm in told}
         for alarm in self.open_alarms():
             if (alarm["cell"], alarm["kind"]) not in known:
                 self._clear(alarm["cell"], alarm["kind"], now, "")
         self._events = []
         for alarm in told:
-            cell, kind = alarm["cell"], alarm["kind"]
+            cell = alarm["cell"]
+            kind = alarm["kind"]
             is_supported = cell in ledger.open[kind] or cell in ledger.suspicions.get(kind, ())
             ledger.open[kind][cell] = alarm
             if is_supported:
@@ -153,7 +156,8 @@ class Alarms:
         self.problems.restore(state)
 
     def _new_events(self) -> list[Event]:
-        events, self._events = self._events, []
+        events = self._events
+        self._events = []
         return events
 
     def _run_timers(self, now: float) -> None:
@@ -184,7 +188,9 @@ class Alarms:
         self._cells.totals["next_timer"] = min(self._cells.totals["next_timer"], due)
 
     def _keep_house(self, now: float) -> None:
-        p, totals, ledger = self._p, self._cells.totals, self._ledger
+        p = self._p
+        totals = self._cells.totals
+        ledger = self._ledger
         if totals["watched_s"] > p.peak_memory_s * max(totals["watched"], 1):
             totals["watched_s"] /= 2
             totals["peaks"] /= 2
@@ -217,7 +223,8 @@ class Alarms:
                 self._clear(cell, "degraded", now, UNFOLLOWED)
 
     def _threshold(self, kind: FaultKind) -> float:
-        peaks, watched_s = np.array(self._ledger.peaks[kind]), self._cells.totals["watched_s"]
+        peaks = np.array(self._ledger.peaks[kind])
+        watched_s = self._cells.totals["watched_s"]
         return threshold(self._p, self._budget, peaks, watched_s, self._p.prior_suspicion_peaks)
 
     def _excused_until(self, cell: str, since: float, now: float) -> float:
@@ -227,7 +234,8 @@ class Alarms:
 
     def _judge_outage(self, cell: str, now: float) -> None:
         """Raise the alarm if the score passes the threshold, and no plan or missing source explains the silence."""
-        p, cells = self._p, self._cells
+        p = self._p
+        cells = self._cells
         test = cells[cell]
         score, nats, sensed, since, left_out = cells.assess(cell, now)
         limit = float(cells.totals["threshold"])
@@ -247,16 +255,19 @@ class Alarms:
             return self._recheck(cell, grace_until)
         misses = cells.misses_since(cell, since, left_out)
         if test["passed_at"] <= since:
-            test["passed_at"], test["peak"] = now, 0  # a fault of either kind is no sample of healthy scores
-        beyond_drop_nats, faults = float((misses["nats"] - misses["weak_nats"]).sum()) + sensed, self._ledger.faults
+            test["passed_at"] = now
+            test["peak"] = 0  # a fault of either kind is no sample of healthy scores
+        beyond_drop_nats = float((misses["nats"] - misses["weak_nats"]).sum()) + sensed
+        faults = self._ledger.faults
         if guards.kind_in_doubt(p, beyond_drop_nats, faults["outage"], faults["degraded"], now - test["passed_at"]):
             return self._recheck(cell, now + p.recheck_s)
-        doubted, scanned = left_out != NO_PHONE, cells.are_sensors(misses["phone"])
+        doubted = left_out != NO_PHONE
+        scanned = cells.are_sensors(misses["phone"])
         found = explain.of_outage(
             misses, scanned, cells.faps(misses), nats, limit - (score - nats), sensed, now, doubted
         )
         missed_at = float(misses["ts"].max(initial=test["sensed_ts"] if sensed else NEVER))
-        self._mark_outage(cell, Outage(since, missed_at, contradicted=[left_out] * doubted))
+        self._mark_outage(cell, Outage(since, missed_at, contradicted=[left_out] if doubted else []))
         self._raise(cell, "outage", since, now, found, since if doubted else None)
 
     def _mark_outage(self, cell: str, outage: Outage) -> None:
@@ -265,7 +276,9 @@ class Alarms:
 
     def _judge_sighting(self, cell: str, row: np.void) -> None:
         """A sighting clears an outage, but one phone's against many is first put on probation."""
-        outage, now, ts = self._ledger.outages[cell], float(row["stamp"]), float(row["ts"])
+        outage = self._ledger.outages[cell]
+        now = float(row["stamp"])
+        ts = float(row["ts"])
         phone = loop.phone_of(int(row["source"]), int(row["phone"]))
         if ts <= outage.missed_at or phone in outage.contradicted or phone == outage.sole_reporter != SEVERAL:
             return
@@ -274,7 +287,8 @@ class Alarms:
         against = set(self._cells.misses_since(cell, outage.since, phone)["phone"].tolist())
         if phone == SEVERAL or outage.sole_reporter != SEVERAL or not guards.probation(self._p, len(against)):
             return self._clear(cell, "outage", now, "heard again")
-        outage.sole_reporter, outage.reported_at = phone, ts
+        outage.sole_reporter = phone
+        outage.reported_at = ts
         self._recheck(cell, now + self._p.probation_s)
 
     def _end_probation(self, cell: str, now: float) -> None:
@@ -289,7 +303,8 @@ class Alarms:
 
     def _judge_suspicion(self, names: list[str], row: np.void) -> None:
         now, since, cell, fap, nats, expected_dbm, observed_dbm, serial, row_kind, source = row.item()
-        kind, name = _SUSPICION_KINDS[row_kind], names[cell]
+        kind = _SUSPICION_KINDS[row_kind]
+        name = names[cell]
         if nats == 0:
             return self._withdraw(name, kind, source, since, now)
         if self._excused_until(name, since, now) >= now:
@@ -300,11 +315,12 @@ class Alarms:
         window_s = min(max((now - since) / 2, 1.0), self._p.most_window_s) if kind == "not_serving" else 1.0
         suspicion = self._ledger.suspicions[kind].setdefault(name, Suspicion(since, window_s))
         suspicion.add(now, source, nats, loop.phone_of(source, serial), names[fap] if fap >= 0 else "")
-        suspicion.expected_dbm, suspicion.observed_dbm = expected_dbm, observed_dbm or suspicion.observed_dbm
+        suspicion.expected_dbm = expected_dbm
+        suspicion.observed_dbm = observed_dbm or suspicion.observed_dbm
         if name in self._ledger.outages or name in self._ledger.open[kind] or len(suspicion.phones) < 2:
             return None
         limit = self._threshold(kind)
-        lasting = suspicion.lasts(now, limit, self._p.degraded_for_s * (kind == "degraded"))
+        lasting = suspicion.lasts(now, limit, self._p.degraded_for_s if kind == "degraded" else 0.0)
         if lasting and observed_dbm != 0 and not is_changing_power(self._p, self._inventory, name, now):
             needed = limit - (suspicion.score - suspicion.nats)
             scanned = self._cells.are_sensors(np.array(suspicion.phones))

@@ -17,7 +17,8 @@ from femtowatch.topics.triggers import Triggers
 
 class CellTests:
     def __init__(self, p: Parameters, max_cells_per_source: int) -> None:
-        self._p, self._parameters = p, p.as_array()
+        self._p = p
+        self._parameters = p.as_array()
         self._max_cells_per_source = max_cells_per_source
         self.index = Index()
         self._totals = blank(loop.Totals, 1)
@@ -34,12 +35,15 @@ class CellTests:
 
     def update(self, merged: Triggers) -> Iterator[tuple[int, np.void]]:
         """Run the tests over the rows, pausing at each for which the loop gives NEEDS_DECISION or TIMER_DUE."""
-        rows, at, known = np.ascontiguousarray(merged.rows), 0, -1
+        rows = np.ascontiguousarray(merged.rows)
+        at = 0
+        known = -1
         while True:
             if len(self.index) != known:
                 numbers = self.index.look_up(merged.names, len(merged.names))
                 unknown = np.flatnonzero(numbers == UNKNOWN)
-            free, were_free = self.index.free, self.index.free[0]
+            free = self.index.free
+            were_free = self.index.free[0]
             may_grow = len(self.tests) < self._limit()
             reason, at = loop.update(
                 self._parameters, rows, at, may_grow, numbers, free, self._totals, self.tests, self.misses, self.views
@@ -53,7 +57,8 @@ class CellTests:
                 self._make_room(int(rows[at]["source"]))
             else:
                 yield reason, rows[at]
-                at += reason == loop.NEEDS_DECISION
+                if reason == loop.NEEDS_DECISION:
+                    at += 1
 
     def assess(self, cell: str, now: float) -> Assessment:
         number = self.index.numbers[cell]

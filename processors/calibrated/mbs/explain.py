@@ -24,7 +24,8 @@ def of_outage(
     phones, sensors = (len(set(misses["phone"][single & which].tolist())) for which in (~scanned, scanned))
     steps = sorted([*misses[["ts", "nats"]].tolist(), *([(now, sensed_nats)] if sensed_nats else [])])
     trace = list(zip([ts for ts, _ in steps], np.cumsum([step for _, step in steps]).tolist(), strict=True))
-    expected_dbm, findings = None, []
+    expected_dbm = None
+    findings = []
     if single.any():
         expected_dbm = round(float(np.average(misses["expected_dbm"][single], weights=misses["nats"][single])))
         who = _reporters(phones, sensors, faps)
@@ -50,8 +51,11 @@ def of_outage(
 
 
 def of_suspicion(kind: FaultKind, suspicion: Suspicion, scanned: np.ndarray, needed: float) -> dict[str, Any]:
-    phones, sensors, faps = int((~scanned).sum()), int(scanned.sum()), sorted(filter(None, suspicion.faps))
-    expected, observed = suspicion.expected_dbm, suspicion.observed_dbm
+    phones = int((~scanned).sum())
+    sensors = int(scanned.sum())
+    faps = sorted(filter(None, suspicion.faps))
+    expected = suspicion.expected_dbm
+    observed = suspicion.observed_dbm
     if kind == "degraded":
         finding = f"found it weak or missing; last heard at {observed:.0f} dBm where {expected:.0f} dBm is usual"
     else:
@@ -82,8 +86,9 @@ def _evidence(
 
 def _reporters(phones: int, sensors: int, faps: list[str]) -> str:
     on_cells = f"{_count(phones, 'phone')} on {_count(len(faps), 'cell')}"
-    return " and ".join([on_cells] * bool(phones) + [f"the scans of {_count(sensors, 'sensor')}"] * bool(sensors))
+    scans = f"the scans of {_count(sensors, 'sensor')}"
+    return " and ".join(words for words, number in ((on_cells, phones), (scans, sensors)) if number)
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -57,14 +57,18 @@ class History:
         if self._rows > MAX_ROWS:
             copy = self._at_start()
             rows = self._in_true_order(copy.clock)
-            older, newer = rows[: MAX_ROWS // 2], rows[MAX_ROWS // 2 :]
+            older = rows[: MAX_ROWS // 2]
+            newer = rows[MAX_ROWS // 2 :]
             waited_for = self.missing.difference(np.unique(newer.rows["source"]).tolist())
             self._log.replayed += self._replay(copy, older, waited_for)
-            self._start, self._parts, self._rows = copy.snapshot(), [newer.compact()], len(newer)
+            self._start = copy.snapshot()
+            self._parts = [newer.compact()]
+            self._rows = len(newer)
 
     def caught_up(self, stamp: float) -> tuple[Alarms, list[Event]]:
         """The tests with the rows of the sources that were back by `stamp`, and the events still to tell."""
-        log, copy = self._log, self._at_start()
+        log = self._log
+        copy = self._at_start()
         log.missing = {source: back_at for source, back_at in log.missing.items() if back_at is None or back_at > stamp}
         replayed = log.replayed + self._replay(copy, self._in_true_order(copy.clock), self.missing)
         untold = reconcile.untold(log.told, replayed)
@@ -82,12 +86,14 @@ class History:
         history = cls(new_alarms, unnest("start", state), [])
         names, log = unpack(state["log"])
         history._log = msgspec.convert(log, _Log, str_keys=True)
-        history._parts, history._rows = [Triggers(names, state["rows"])], len(state["rows"])
+        history._parts = [Triggers(names, state["rows"])]
+        history._rows = len(state["rows"])
         return history
 
     def _replay(self, copy: Alarms, ordered: Triggers, missing: frozenset[int]) -> list[Event]:
         """Of a source's rows from before the copy's clock, sightings still count. Misses have lost their place."""
-        rows, late = ordered.rows, frozenset(self._log.late)
+        rows = ordered.rows
+        late = frozenset(self._log.late)
         is_first = rows["stamp"] <= copy.clock
         is_stale = is_first & np.isin(rows["source"], list(late)) & (rows["ts"] < copy.clock)
         rows["value"][is_stale & (rows["kind"] == Kind.HEARD)] = 0  # a lease that has run out

@@ -50,7 +50,8 @@ def update(
     views: np.ndarray,
 ) -> tuple[int, int]:
     """Take rows from `first` on. Returns why it stopped and at which row, which is taken only for NEEDS_DECISION."""
-    p, totals = parameters[0], all_totals[0]
+    p = parameters[0]
+    totals = all_totals[0]
     for index in range(first, len(rows)):
         row = rows[index]
         if row.stamp >= totals.next_timer:
@@ -67,7 +68,8 @@ def update(
                 totals.refused += row.cell != NO_CELL
                 totals.refused_at = row.stamp
             continue
-        test, view = tests[cell], views[cell, row.source]
+        test = tests[cell]
+        view = views[cell, row.source]
         phone = phone_of(as_int64(row.source), as_int64(row.phone))
         if row.kind == Kind.HEARD or row.kind == Kind.SENSED_ON:
             lease_s = np.float64(row.value) if row.kind == Kind.HEARD else 0.0
@@ -82,16 +84,23 @@ def update(
                 continue
         elif row.kind == Kind.MISSED:
             miss = add_miss(test, misses[cell], views[cell])
-            miss.ts, miss.nats, miss.expected_dbm, miss.phone, miss.rows = row.ts, row.value, row.expected, phone, 1
+            miss.ts = row.ts
+            miss.nats = row.value
+            miss.expected_dbm = row.expected
+            miss.phone = phone
+            miss.rows = 1
             miss.weak_nats = row.observed
             miss.fap = UNKNOWN if row.fap == NO_CELL else number_of(numbers, free, row.fap)
         elif row.kind == Kind.SENSED_OFF:
             add_sensed(p, test, row.ts, row.value)
         elif row.kind == Kind.WATCHED:
             totals.watched += not test.watched
-            test.watched, view.notice_s, view.by_sensors = True, row.value, row.phone == BY_SENSORS
+            test.watched = True
+            view.notice_s = row.value
+            view.by_sensors = row.phone == BY_SENSORS
             if row.expected != 0:
-                test.expected_dbm, test.heard_dbm = row.expected, row.observed
+                test.expected_dbm = row.expected
+                test.heard_dbm = row.observed
             continue
         elif (row.kind == Kind.SERVED or row.kind == Kind.NOT_SERVING) and not _note_service(test, row):
             continue
@@ -102,7 +111,8 @@ def update(
             if score >= totals.threshold:
                 return NEEDS_DECISION, index
             if score > test.peak and left_out == NO_PHONE and sensed_nats == 0:
-                test.peak, test.peak_since = score, since
+                test.peak = score
+                test.peak_since = since
     return DONE, len(rows)
 
 
@@ -111,9 +121,11 @@ def _note_service(test: CellTest, row: Record) -> bool:
     """Whether the row bears on a suspicion. A source's refusals do not, if another has seen the cell serve since."""
     if row.kind == Kind.SERVED:
         test.last_served = max(test.last_served, row.ts)
-        is_news, unserved_since = row.ts >= test.unserved_since, np.inf
+        is_news = row.ts >= test.unserved_since
+        unserved_since = np.inf
     else:
-        is_news, unserved_since = row.ts >= test.last_served, row.ts
+        is_news = row.ts >= test.last_served
+        unserved_since = row.ts
     if is_news:
         test.unserved_since = unserved_since
     return is_news

@@ -77,7 +77,10 @@ def _leave_one_phone_out(
     p: Parameters, test: CellTest, misses: Records[Miss], views: Records[SourceView], now: float, hold_down_nats: float
 ) -> Assessment:
     """Rule: one phone must not keep a dead cell alive, so the test is run again without it."""
-    phone, score, nats, since = as_int64(test.heard_by), -np.inf, 0.0, now
+    phone = as_int64(test.heard_by)
+    score = -np.inf
+    nats = 0.0
+    since = now
     if p.rule_leave_one_phone_out and phone != SEVERAL:
         since = _silent_since(test, views, phone)
         nats, window_s, phones = sum_misses(p, misses, test.misses, since, phone, p.per_miss_discount_nats)
@@ -93,7 +96,8 @@ def add_sighting(test: CellTest, view: SourceView, ts: float, lease_s: float, ph
     view.phone = phone
     view.heard_until = ts + lease_s
     if ts >= test.last_heard:
-        test.last_heard, test.heard_by = ts, phone
+        test.last_heard = ts
+        test.heard_by = phone
 
 
 @hot_kernel
@@ -120,7 +124,7 @@ def add_miss(test: CellTest, misses: Records[Miss], views: Records[SourceView]) 
 
 @hot_kernel
 def add_sensed(p: Parameters, test: CellTest, ts: float, nats: float) -> None:
-    test.sensed_nats = nats + test.sensed_nats * _is_sensed_off(p, test)
+    test.sensed_nats = nats + test.sensed_nats if _is_sensed_off(p, test) else nats
     test.sensed_ts = ts
 
 

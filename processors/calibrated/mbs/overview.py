@@ -17,7 +17,9 @@ def overview(
     suspicions: dict[FaultKind, dict[str, Suspicion]],
     thresholds: dict[FaultKind, float],
 ) -> CellTable:
-    tests, now, numbers = cells.tests, float(cells.totals["clock"]), cells.index.numbers
+    tests = cells.tests
+    now = float(cells.totals["clock"])
+    numbers = cells.index.numbers
     score, nats, _, _, _ = cells.assess_all(now).T
     threshold = cells.totals["threshold"]
     needed = np.where(nats > 0, threshold - (score - nats), threshold)
@@ -26,10 +28,13 @@ def overview(
     )
     for kind, of_kind in suspicions.items():
         for cell, suspicion in of_kind.items():
-            number, limit = numbers.get(cell), thresholds[kind] - (suspicion.score - suspicion.nats)
+            number = numbers.get(cell)
+            limit = thresholds[kind] - (suspicion.score - suspicion.nats)
             if number is not None and suspicion.nats - limit > nats[number] - needed[number]:
-                nats[number], needed[number] = suspicion.nats, limit
-                expected_dbm[number], heard_dbm[number] = suspicion.expected_dbm, suspicion.observed_dbm or np.nan
+                nats[number] = suspicion.nats
+                needed[number] = limit
+                expected_dbm[number] = suspicion.expected_dbm
+                heard_dbm[number] = suspicion.observed_dbm or np.nan
 
     # Evidence from the sources adds up, and so do the rates at which they would gather it.
     each_s = cells.views["notice_s"].astype(float)
@@ -38,12 +43,13 @@ def overview(
     notice_s[notice_s > p.blind_spot_s] = np.inf
     notice_s[~tests["watched"]] = np.nan
 
-    watches, by_sensors = (each_s > 0) & (each_s <= p.blind_spot_s), cells.views["by_sensors"]
+    watches = (each_s > 0) & (each_s <= p.blind_spot_s)
+    by_sensors = cells.views["by_sensors"]
     watched_by = (watches & ~by_sensors).any(axis=1) + 2 * (watches & by_sensors).any(axis=1).astype(np.uint8)
 
     unheard = now - tests["last_heard"] > p.unobserved_s
     state = np.select(
-        [needed - nats < p.suspect_within_nats * (nats > 0), unheard | np.isinf(notice_s), tests["watched"]],
+        [needed - nats < np.where(nats > 0, p.suspect_within_nats, 0), unheard | np.isinf(notice_s), tests["watched"]],
         [CellState.SUSPECT, CellState.UNOBSERVED, CellState.HEALTHY],
         CellState.LEARNING,
     ).astype(np.uint8)

@@ -10,13 +10,15 @@ from femtowatch.topics.messages import Event
 
 def untold(told: list[Event], replayed: list[Event]) -> list[Event]:
     """The second run's events that are news. Of the alarms that overlap a told one, the nearest is the same alarm."""
-    told_ends, replayed_ends = _ends(told), _ends(replayed)
+    told_ends = _ends(told)
+    replayed_ends = _ends(replayed)
     unmatched: dict[tuple[str, str], list[Event]] = defaultdict(list)
     for alarm in _raised(replayed):
         unmatched[alarm["cell"], alarm["kind"]].append(alarm)
     news = []
     for alarm in _raised(told):
-        told_end, others = told_ends.get(alarm["id"]), unmatched[alarm["cell"], alarm["kind"]]
+        told_end = told_ends.get(alarm["id"])
+        others = unmatched[alarm["cell"], alarm["kind"]]
         overlapping = [
             other
             for other in others

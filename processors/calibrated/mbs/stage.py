@@ -26,7 +26,8 @@ class CalibratedDecider:
         while len(merged) and (left_behind or self._history):
             if self._history is None:
                 self._history = History(self._new_alarms, self._alarms.snapshot(), self.open_alarms())
-            history, stamps = self._history, merged.rows["stamp"]
+            history = self._history
+            stamps = merged.rows["stamp"]
             late_until = history.late_until(float(stamps[0]), left_behind)
             end = int(stamps.searchsorted(late_until, "right"))
             events += self._decide_without_missing(history, merged[:end])

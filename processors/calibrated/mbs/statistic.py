@@ -44,7 +44,10 @@ def sum_misses(
     Those of the phone `left_out` are skipped, and each of the others is worth `discount_nats` less.
     """
     nats = window_s = 0.0
-    previous, first, second, phones = since, NO_PHONE, NO_PHONE, 0
+    previous = since
+    first = NO_PHONE
+    second = NO_PHONE
+    phones = 0
     for at in range(count):
         miss = misses[at]
         if miss.ts <= since or miss.phone == left_out:
@@ -53,7 +56,9 @@ def sum_misses(
         previous = max(previous, miss.ts)
         nats += max(miss.nats - discount_nats * miss.rows, 0.0)
         if phones < 3 and miss.phone != first and miss.phone != second:
-            first, second, phones = miss.phone, first, phones + 1
+            phones = phones + 1
+            second = first
+            first = miss.phone
     return nats, window_s, phones
 
 

@@ -75,7 +75,8 @@ def file_place(p: Parameters, benchmark: Benchmark, report: Report, phone: Phone
             if copy < report.listed:
                 at = phone.rows[copy] = _next_row(tables[report.cell[copy]], free_blocks, allowance[0])
                 row = blocks[at // BLOCK_ROWS, at % BLOCK_ROWS]
-                row.phone, row.second = phone.serial, int(report.ts)
+                row.phone = phone.serial
+                row.second = int(report.ts)
     elif phone.reports_since_row != p.row_refined_reports:
         return
     for copy in range(2):

@@ -30,7 +30,8 @@ def estimate_absent(
     for number in range(phone.tracks):
         track = tracks[number]
         if track.has_estimate:
-            track.expected_hits += track.share * (track.run > 0)
+            if track.run > 0:
+                track.expected_hits += track.share
         track.has_estimate = False
         if track.listed_at < 0:
             track.last_miss_nats = max(track.last_miss_nats, p.unscored_nats)
@@ -57,11 +58,13 @@ def is_promising(p: Parameters, search: Search, cell: int) -> bool:
 def estimate(p: Parameters, search: Search, status: Status, track: Track) -> None:
     """Write into the track what the search found of its cell."""
     tally = search.tally[search.tally_of[track.cell]]
-    without_wide, without_narrow = search.all_wide - tally.plain_wide, search.all_narrow - tally.plain_narrow
+    without_wide = search.all_wide - tally.plain_wide
+    without_narrow = search.all_narrow - tally.plain_narrow
     # Rows written since the cell was last heard, or in its last fault, must not teach that its absence is normal.
     if search.newest_match > status.last_heard or status.fault_until > 0:
         for match in range(search.matches):
-            second, wide = search.match_second[match], search.match_weight[match]
+            second = search.match_second[match]
+            wide = search.match_weight[match]
             if second > status.last_heard or in_fault(status, second):
                 without_wide -= wide
                 without_narrow -= wide * wide * wide

@@ -48,7 +48,8 @@ def describe(
     p: Parameters, into: Activations, feed: Feed, report: Report, change: Change, phone: Phone, track: Track
 ) -> float:
     """Write the features. Returns how many dB above the end of the list the cell is expected."""
-    x, position = into.features, track.listed_at
+    x = into.features
+    position = track.listed_at
     others = min(report.listed - (position >= 0), ROW_WIDTH - 1)
     best_dbm = np.float64(report.level_dbm[int(position == 0)] if others else feed.floor_dbm)
     worst_dbm = np.float64(report.level_dbm[others - 1 + (0 <= position < others)] if others else feed.floor_dbm)
@@ -89,13 +90,18 @@ def _describe_change(p: Parameters, into: Activations, report: Report, change: C
     x = into.features
     gap_s, common, shift, squares, gone, new, _, _, left_out = change
     if track.listed_at < 0:
-        common, shift, squares = common - left_out.common, shift - left_out.shift_db, squares - left_out.change_db2
-        gone, new = gone + left_out.gone, new - left_out.new
+        common = common - left_out.common
+        shift = shift - left_out.shift_db
+        squares = squares - left_out.change_db2
+        gone = gone + left_out.gone
+        new = new - left_out.new
     if track.listed_at < 0:
         gone -= as_float32(track.hits > 0 and track.run == 0)
     elif is_current(p, track):
         step = report.level_dbm[track.listed_at] - track.level_dbm
-        common, shift, squares = common - as_float32(1), shift - step, squares - step * step
+        common = common - as_float32(1)
+        shift = shift - step
+        squares = squares - step * step
     else:
         new -= as_float32(track.hits == 0)
     change_db2 = max(squares, 0.0) / common if common else 25.0

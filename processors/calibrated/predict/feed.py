@@ -21,7 +21,9 @@ class Feed(Fields):
 
 
 def start_feed(p: Parameters, feed: np.ndarray) -> None:
-    feed["period_s"], feed["jitter_db2"], feed["miss_rate"] = p.first_period_s, p.first_jitter_db2, p.first_miss_rate
+    feed["period_s"] = p.first_period_s
+    feed["jitter_db2"] = p.first_jitter_db2
+    feed["miss_rate"] = p.first_miss_rate
 
 
 @hot_kernel

@@ -130,14 +130,16 @@ def _set_query(search: Search, report: Report, hidden: int) -> None:
 @hot_kernel
 def _find_nearest(p: Parameters, search: Search, table: Table, sketches: Records[Sketch], floor_dbm: float) -> None:
     """For each lane of the table's blocks, the row with the least sum of absolute differences in dB."""
-    floor, size = np.uint8(floor_dbm - LEVEL_ZERO_DBM - p.sketch_below_floor_db), search.size
+    floor = np.uint8(floor_dbm - LEVEL_ZERO_DBM - p.sketch_below_floor_db)
+    size = search.size
     nearest = maximum(load(search.nearest, 0), 0xFFFF)
     for index in range(table.blocks):
         columns = sketches[table.block[index]].column
         # A row may add one cell for free, as that may be the dead one.
         distance = (maximum(load(columns, BUCKETS), size + 1) - (size + 1)) * p.sketch_extra_cell_db
         for at in range(size):
-            stored, level = maximum(load(columns, search.query_column[at]), floor), search.query_level[at]
+            stored = maximum(load(columns, search.query_column[at]), floor)
+            level = search.query_level[at]
             distance = distance + minimum(maximum(stored, level) - minimum(stored, level), p.sketch_most_step_db)
         nearest = minimum(nearest, widen(distance) * 256 + index)
     store(search.nearest, 0, nearest)
@@ -194,7 +196,8 @@ def _suspect_explains_absence(p: Parameters, status: Status) -> bool:
 def _tally_row(p: Parameters, search: Search, statuses: Records[Status], row: Row, floor_dbm: float, ts: float) -> None:
     cost = shift = squares = common = as_float32(0)
     matched = extras = 0
-    size, most_db = search.size, p.match_most_step_db
+    size = search.size
+    most_db = p.match_most_step_db
     for at in range(ROW_WIDTH):
         level_dbm = as_float32(row.level[at]) + as_float32(LEVEL_ZERO_DBM)
         role = as_int64(search.role[row.cell[at]])
@@ -223,14 +226,16 @@ def _tally_row(p: Parameters, search: Search, statuses: Records[Status], row: Ro
 
     plain = np.exp(as_float32(-0.5) * cost)
     plain_tight = plain * plain * np.exp(-min(p.tight_cost_per_db2 * squares, as_float32(_LEAST_EXPONENT)))
-    search.match_second[search.matches], search.match_weight[search.matches] = row.second, plain
+    search.match_second[search.matches] = row.second
+    search.match_weight[search.matches] = plain
     search.matches += 1
     search.newest_match = max(search.newest_match, np.float64(row.second))
     search.all_wide += plain
     search.all_narrow += plain * plain * plain
     search.all_tight += plain_tight
     for extra in range(extras):
-        at, relief = search.extra[extra], np.exp(as_float32(0.5) * search.extra_cost[extra])
+        at = search.extra[extra]
+        relief = np.exp(as_float32(0.5) * search.extra_cost[extra])
         _tally_cell(p, search, statuses[row.cell[at]], row, at, plain, plain_tight, relief, ts)
 
 
@@ -247,7 +252,8 @@ def _tally_cell(
     ts: float,
 ) -> None:
     """Count a row for a cell that it adds. `relief` takes that cell's own absence out of the row's weight."""
-    wide, second = plain * relief, np.float64(row.second)
+    wide = plain * relief
+    second = np.float64(row.second)
     tally = _tally_for(search, row.cell[at])
     faulty = in_fault(status, second)
     if _last_resort_level(p, status, second):

@@ -15,7 +15,9 @@ from femtowatch.processors.kernels.compiler import as_float32, hot_kernel
 from femtowatch.processors.kernels.records import F32, Fields
 from femtowatch.processors.kernels.simd import load, maximum, store, total
 
-FEATURES, FIRST_UNITS, SECOND_UNITS = 46, 32, 16
+FEATURES = 46
+FIRST_UNITS = 32
+SECOND_UNITS = 16
 MOST_LOG_ODDS = 13.0  # one in 440,000, which is past the last bin that is calibrated
 
 
@@ -45,7 +47,8 @@ def prior() -> dict[str, Any]:
 @hot_kernel
 def _layer(weights: np.ndarray, inputs: np.ndarray) -> Any:
     # Two sums, since each addition must wait for the one before.
-    even, odd = load(weights, 0) * inputs[0], load(weights, 1) * inputs[1]
+    even = load(weights, 0) * inputs[0]
+    odd = load(weights, 1) * inputs[1]
     for at in range(2, len(inputs), 2):
         even = even + load(weights, at) * inputs[at]
         odd = odd + load(weights, at + 1) * inputs[at + 1]

@@ -48,7 +48,9 @@ def read_report(report: Report, reports: Columns, new: NewCells, measured: Measu
     """
     for position in range(report.listed):
         report.position[report.cell[position]] = 0
-    report.stamp, report.ts, report.listed = reports.stamp[index], reports.ts[index], 0
+    report.stamp = reports.stamp[index]
+    report.ts = reports.ts[index]
+    report.listed = 0
     begin = reports.start[index]
     end = min(reports.start[index + 1], begin + MAX_CELLS_PER_REPORT)
     report.serving = number_of(reports.numbers, new.free, reports.serving[index])
@@ -111,6 +113,8 @@ def _insert(report: Report, cell: int, level_dbm: float) -> None:
             and (rival == report.serving or rival < cell)
         ):
             break
-        report.cell[at], report.level_dbm[at] = rival, report.level_dbm[at - 1]
+        report.cell[at] = rival
+        report.level_dbm[at] = report.level_dbm[at - 1]
         at -= 1
-    report.cell[at], report.level_dbm[at] = cell, level_dbm
+    report.cell[at] = cell
+    report.level_dbm[at] = level_dbm

@@ -132,10 +132,12 @@ def follow(p: Parameters, phone: Phone, tracks: Records[Track], cell: int) -> in
     """Start a track for a cell that this phone has not heard. Returns its number; -1 if all are in better use."""
     number = phone.tracks
     if number == TRACKS:
-        number, longest = -1, p.current_misses
+        number = -1
+        longest = p.current_misses
         for other in range(TRACKS):
             if tracks[other].listed_at < 0 and tracks[other].run > longest:
-                number, longest = other, tracks[other].run
+                number = other
+                longest = tracks[other].run
         if number < 0:
             return -1
     else:

@@ -101,8 +101,10 @@ def _step(
     noise_var: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Update the state, and give the powers, each transmitter's group, and whether any share one."""
-    params, noise_params = tuning[0], noise_tuning[0]
-    band, innovation = noise[0], product(gains, mean)
+    params = tuning[0]
+    noise_params = noise_tuning[0]
+    band = noise[0]
+    innovation = product(gains, mean)
     weight = weights(noise_params, band, sensors, sensor, power, innovation, noise_var)
     for row in range(len(power)):
         innovation[row] = power[row] - innovation[row]
@@ -158,7 +160,9 @@ def _find_switches(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
     """Marginalise the transmitters that moved, and give an outlier no weight, until the step fits the past."""
     gram, moment = normal_equations(gains, innovation, weight)
-    switches, outlier, drift_tested = 0, _NONE, False
+    switches = 0
+    outlier = _NONE
+    drift_tested = False
     while True:
         covariance = _covariance(information, gram)
         shift = product(covariance, moment)
@@ -179,7 +183,8 @@ def _find_switches(
         elif drift_tested or limit == np.inf or not _marginalise_drifters(params, transmitters, information, score):
             if outlier != _NONE:
                 # So that a sensor that is always far off loses its weight.
-                residual[outlier], freedom[outlier] = np.inf, 1.0
+                residual[outlier] = np.inf
+                freedom[outlier] = 1.0
             return gram, shift, residual, freedom, switches
         else:
             drift_tested = True
@@ -189,7 +194,8 @@ def _find_switches(
 def _covariance(information: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """The inverse of their sum, with zeros for the transmitters that it does not determine."""
     size = len(gram)
-    total, wanted = np.zeros((size, size)), np.zeros(size, np.bool_)
+    total = np.zeros((size, size))
+    wanted = np.zeros(size, np.bool_)
     for first in range(size):
         wanted[first] = True
         for second in range(size):
@@ -218,7 +224,8 @@ def _residuals(
     gains: np.ndarray, innovation: np.ndarray, weight: np.ndarray, covariance: np.ndarray, shift: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's residual in standard deviations, and one minus its leverage."""
-    residual, freedom = np.zeros(len(gains)), np.zeros(len(gains))
+    residual = np.zeros(len(gains))
+    freedom = np.zeros(len(gains))
     for row in range(len(gains)):
         left = 1.0
         for transmitter in range(len(shift)):
@@ -274,7 +281,7 @@ def _marginalise_drifters(
     progress = np.zeros(len(score))
     for transmitter in range(len(score)):
         state = transmitters[transmitter]
-        for test in range(2 * (score[transmitter] != 0)):
+        for test in range(2 if score[transmitter] != 0 else 0):
             state.cusum_up[test] = max(state.cusum_up[test] + score[transmitter] - slack[test], 0.0)
             state.cusum_down[test] = max(state.cusum_down[test] - score[transmitter] - slack[test], 0.0)
             reached = max(state.cusum_up[test], state.cusum_down[test]) / limit[test]
@@ -296,7 +303,9 @@ def _marginalise_all(transmitters: np.ndarray, information: np.ndarray, moved: n
 @kernel
 def _marginalise(transmitters: np.ndarray, information: np.ndarray, moved: int) -> None:
     """Marginalise a transmitter's past power out, which keeps what the past says of the others."""
-    state, line, pivot = transmitters[moved], np.zeros(len(information)), information[moved, moved]
+    state = transmitters[moved]
+    line = np.zeros(len(information))
+    pivot = information[moved, moved]
     state.age_steps = state.cusum_up[0] = state.cusum_up[1] = state.cusum_down[0] = state.cusum_down[1] = 0.0
     if pivot <= 0:
         return

@@ -47,7 +47,9 @@ class AdmmEstimator(Estimator):
 
     def __init__(self, settings: SensingSettings, consensus: Consensus, tolerance: float = 1e-10) -> None:
         super().__init__()
-        self._settings, self._consensus, self._tolerance = settings, consensus, tolerance
+        self._settings = settings
+        self._consensus = consensus
+        self._tolerance = tolerance
 
     def step(self, step: Step) -> Fit:
         settings = self._settings
@@ -140,7 +142,10 @@ def iterate(
     is thus always right, however few the exchanges.
     """
     nodes, size = moment.shape
-    local, own, view, pull = np.zeros((nodes, size)), np.zeros((nodes, size)), np.zeros((nodes, size)), np.zeros(size)
+    local = np.zeros((nodes, size))
+    own = np.zeros((nodes, size))
+    view = np.zeros((nodes, size))
+    pull = np.zeros(size)
     for iteration in range(1, MAX_ITERATIONS + 1):
         for node in range(nodes):
             for place in range(size):
@@ -151,7 +156,8 @@ def iterate(
                 view[node, place] += sent - own[node, place]
                 own[node, place] = sent
         _exchange(view, mixing)
-        unsettled, scale = 0.0, 0.0
+        unsettled = 0.0
+        scale = 0.0
         for node in range(nodes):
             for place in range(size):
                 value = threshold(nodes * view[node, place], sparsity, garotte) / (penalty * nodes)

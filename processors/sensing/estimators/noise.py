@@ -52,7 +52,8 @@ def weights(
         state = sensors[sensor[row]]
         stated_var = stated[row] if stated[row] > 0 else state.stated_var
         if band.scale == 0:
-            band.scale, band.freedom = 1.0, params.stated_freedom * (stated[row] > 0)
+            band.scale = 1.0
+            band.freedom = params.stated_freedom if stated[row] > 0 else 0.0
         square = ((abs(power[row]) + abs(expected[row])) / 2) ** 2
         variance = band.scale * stated_var * np.exp(state.log_factor) + band.gain_var * square
         state.gain_error_share = band.gain_var * square / variance
@@ -76,7 +77,8 @@ def _follow_stated(params: NoiseParameters, sensors: np.ndarray, sensor: np.ndar
         alike &= stated[row] > 0 or sensors[sensor[row]].stated_var == sensors[0].stated_var > 0
     if alike:
         return
-    log_sum, known = 0.0, 0
+    log_sum = 0.0
+    known = 0
     for other in sensors:
         log_sum += np.log(other.stated_var) if other.stated_var > 0 else 0.0
         known += other.stated_var > 0
@@ -110,8 +112,12 @@ def learn(
 
     `level` is the mean squared power, in variances.
     """
-    total, ratio, gain_total, gain_ratio = 0.0, 0.0, 0.0, 0.0
-    noise, chi2 = np.zeros(len(sensor)), 0.0
+    total = 0.0
+    ratio = 0.0
+    gain_total = 0.0
+    gain_ratio = 0.0
+    noise = np.zeros(len(sensor))
+    chi2 = 0.0
     for row in range(len(sensor)):
         state = sensors[sensor[row]]
         noise[row] = (
@@ -119,15 +125,19 @@ def learn(
             if band.freedom > 0
             else residual[row] ** 2
         )
-        share, chi2 = freedom[row] * state.gain_error_share, chi2 + freedom[row] * residual[row] ** 2
-        total, ratio = total + freedom[row] - share, ratio + (freedom[row] - share) * noise[row]
-        gain_total, gain_ratio = gain_total + share, gain_ratio + share * min(residual[row] ** 2, params.clip_z2)
+        share = freedom[row] * state.gain_error_share
+        chi2 = chi2 + freedom[row] * residual[row] ** 2
+        total = total + freedom[row] - share
+        ratio = ratio + (freedom[row] - share) * noise[row]
+        gain_total = gain_total + share
+        gain_ratio = gain_ratio + share * min(residual[row] ** 2, params.clip_z2)
     if total + gain_total + switches < 0.5 or level == 0:
         return 1.0
     if band.freedom > 0 and total > 0:
         _learn_sensors(params, band, sensors, sensor, residual, freedom, noise, ratio / total)
     if switches and persistent_share(params, band) > params.persistent_share:
-        ratio, switches = total, 0  # residuals jumped with the switch, which says nothing of the noise
+        ratio = total
+        switches = 0  # residuals jumped with the switch, which says nothing of the noise
     gain_factor = (
         1
         - params.gain_rate
@@ -137,7 +147,8 @@ def learn(
         min(band.gain_var * gain_factor, params.max_gain_var),
         params.gain_seed_share * persistent_share(params, band) / max(level, 1.0),
     )
-    total, ratio = total + switches + 1e-9, ratio + params.switch_z2 * switches
+    total = total + switches + 1e-9
+    ratio = ratio + params.switch_z2 * switches
     band.freedom = min(band.freedom + total + gain_total, 2 * params.memory_steps * len(sensors))
     rate = total / band.freedom * (2 - total / band.freedom)
     factor = 1 - rate + rate * ratio / total
@@ -180,13 +191,13 @@ def _learn_sensors(
     mean: float,
 ) -> None:
     """Update each sensor's factor, and the correlation between successive residuals."""
-    alike, spread, pairs = 0.0, 0.0, 0
+    alike = 0.0
+    spread = 0.0
+    pairs = 0
     for row in range(len(sensor)):
         if freedom[row] > 0:
-            state, now = (
-                sensors[sensor[row]],
-                min(max(residual[row], -np.sqrt(params.clip_z2)), np.sqrt(params.clip_z2)),
-            )
+            state = sensors[sensor[row]]
+            now = min(max(residual[row], -np.sqrt(params.clip_z2)), np.sqrt(params.clip_z2))
             rate = (
                 freedom[row]
                 * (1 - state.gain_error_share)
@@ -195,7 +206,9 @@ def _learn_sensors(
             )
             state.log_factor = min(max(state.log_factor + rate * (noise[row] - mean), -25.0), 25.0)
             if state.samples > 0:
-                alike, spread, pairs = alike + 2 * now * state.residual, spread + now**2 + state.residual**2, pairs + 1
+                alike = alike + 2 * now * state.residual
+                spread = spread + now**2 + state.residual**2
+                pairs = pairs + 1
             state.samples += 1
             state.residual = now
     if spread > 0:

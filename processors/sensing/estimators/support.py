@@ -40,7 +40,8 @@ def refit(
         sweep(tableau, swept, weakest)
     group = np.zeros(len(mean), np.int64)
     for transmitter in range(len(mean)):
-        group[transmitter], active[transmitter] = transmitter, swept[transmitter]
+        group[transmitter] = transmitter
+        active[transmitter] = swept[transmitter]
     for on in range(len(mean)):
         for off in range(len(mean)):
             if (
@@ -55,12 +56,14 @@ def refit(
 @kernel
 def _weakest(tableau: np.ndarray, swept: np.ndarray, was_active: np.ndarray, needed: np.ndarray) -> int:
     """Newcomers go first, so that the power does not flit between two transmitters that look alike."""
-    weakest, lowest = -1, np.inf
+    weakest = -1
+    lowest = np.inf
     for transmitter in range(len(swept)):
         if swept[transmitter] and significance(tableau, transmitter) < needed[transmitter]:
             rank = significance(tableau, transmitter) / needed[transmitter] + was_active[transmitter]
             if rank < lowest:
-                weakest, lowest = transmitter, rank
+                weakest = transmitter
+                lowest = rank
     return weakest
 
 
@@ -75,7 +78,9 @@ def _could_replace(
     needed: float,
 ) -> bool:
     """Whether the data would fit about as well with `off` transmitting instead of `on`."""
-    rate, unexplained, variance = tableau[on, off], max(tableau[off, off], 0.0), -tableau[on, on]
+    rate = tableau[on, off]
+    unexplained = max(tableau[off, off], 0.0)
+    variance = -tableau[on, on]
     if rate <= 0 or rate**2 * information[on, on] <= np.sqrt(DEPENDENT) * information[off, off]:
         return False
     instead = tableau[on, -1] / rate

@@ -25,7 +25,8 @@ from femtowatch.processors.sensing.arrays import Floats
 from femtowatch.processors.sensing.outage.likelihood import Readings
 from femtowatch.processors.sensing.parameters import AttributionParameters
 
-FALL, RISE = 0, 1
+FALL = 0
+RISE = 1
 
 Transition = tuple[int, int]  # a transmitter, and FALL or RISE
 
@@ -52,7 +53,9 @@ class Attribution:
         self, params: AttributionParameters, change: Readings, prior_nats: Floats, measured: MeasuredGains
     ) -> None:
         self._params = params
-        self._change, self._prior_nats, self._measured = change, prior_nats, measured
+        self._change = change
+        self._prior_nats = prior_nats
+        self._measured = measured
         self._gains = np.where(measured.switches > 0, measured.gains, change.gains)
         self._fits: dict[tuple[Transition, ...], Hypothesis] = {}
         self._candidates = self._possible_transitions()
@@ -63,7 +66,8 @@ class Attribution:
 
     def residuals(self) -> Floats:
         """ln(change / fitted change), at the sensors where both stand clear of the noise."""
-        fitted, change = _columns(self._gains, self.best.transitions) @ self.best.amounts, self._change
+        fitted = _columns(self._gains, self.best.transitions) @ self.best.amounts
+        change = self._change
         clear = (fitted * change.value > 0) & (np.abs(change.value) > self._params.clear_z * change.deviation)
         return np.log(change.value[clear] / fitted[clear])
 
@@ -94,7 +98,8 @@ class Attribution:
 
     def _possible_transitions(self) -> list[Transition]:
         """Those for which some sensor that hears the transmitter moved the same way."""
-        score, heard = self._change.value / self._change.deviation, self._change.gains > 0
+        score = self._change.value / self._change.deviation
+        heard = self._change.gains > 0
         moved = np.stack([heard[score < -1].any(axis=0), heard[score > 1].any(axis=0)], axis=1)
         return [(transmitter, direction) for transmitter, direction in np.argwhere(moved).tolist()]
 
@@ -130,7 +135,8 @@ class Attribution:
         return self._fits[transitions]
 
     def _as_measured(self, transitions: tuple[Transition, ...], prior_nats: float) -> Hypothesis:
-        change, error = self._change, min(self._params.measured_error, float(self._change.gain_error))
+        change = self._change
+        error = min(self._params.measured_error, float(self._change.gain_error))
         nll, amounts = replace(change, gain_error=error).fit(_columns(self._gains, transitions))
         squares = (change.value / change.deviation) ** 2
         sharper = np.log((1 + change.gain_error**2 * squares) / (1 + error**2 * squares)).sum() / 2
@@ -138,7 +144,9 @@ class Attribution:
 
     def measured_gains(self) -> Floats:
         """Those of the best hypothesis's only transmitter, with what this change shows of them."""
-        (transition,), change, amount = self.best.transitions, self._change, self.best.amounts[0]
+        (transition,) = self.best.transitions
+        change = self._change
+        amount = self.best.amounts[0]
         gains = (self._gains if self.best.measured else change.gains)[:, transition[0]]
         doubt = ((self._params.measured_error if self.best.measured else change.gain_error) * gains * amount) ** 2
         shown = change.value / amount * (1 if transition[1] == RISE else -1)

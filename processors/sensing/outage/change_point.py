@@ -65,7 +65,8 @@ class ChangeDetector(BandArrays):
 
     def __init__(self, params: ChangeParameters) -> None:
         super().__init__()
-        self._params, self._tuning = params, as_records(params)
+        self._params = params
+        self._tuning = as_records(params)
 
     def add(self, number: int, ts: float, step: Step, estimate: Floats, steady_since: int) -> int:
         """Take the band's step of that number. Gives the step at which the levels changed, or `steady_since`."""
@@ -124,12 +125,14 @@ def _add(
     estimate: np.ndarray,
 ) -> int:
     params = tuning[0]
-    slot, lagged = number % KEPT_STEPS, (number - params.fading_lag_steps) % KEPT_STEPS
+    slot = number % KEPT_STEPS
+    lagged = (number - params.fading_lag_steps) % KEPT_STEPS
     for index in range(len(sensors)):
         present[index, slot] = False
     for row in range(len(sensor)):
         index = sensor[row]
-        readings[index, slot], present[index, slot] = power[row], True
+        readings[index, slot] = power[row]
+        present[index, slot] = True
         for transmitter in range(len(estimate)):
             if first_gains[index, transmitter] == 0:
                 first_gains[index, transmitter] = abs(gains[row, transmitter])
@@ -193,7 +196,8 @@ def _variance(params: ChangeParameters, sensor: LevelNoise, level: float, before
 def _deviations(
     tuning: np.ndarray, sensors: np.ndarray, level: np.ndarray, before: np.ndarray, after: np.ndarray
 ) -> np.ndarray:
-    params, deviation = tuning[0], np.zeros(len(sensors))
+    params = tuning[0]
+    deviation = np.zeros(len(sensors))
     for index in range(len(sensors)):
         deviation[index] = np.sqrt(_variance(params, sensors[index], level[index], before[index], after[index]))
     return deviation
@@ -206,8 +210,10 @@ def _find_change(
     """The likeliest step after `first` at which the levels changed, or `first` if χ² shows no change."""
     steps = min(end - first, KEPT_STEPS)
     splits = min(steps - 1, params.longest_after_steps)
-    chi2, freedom = np.zeros(splits + 1), np.zeros(splits + 1)
-    total, count = np.zeros(steps + 1), np.zeros(steps + 1)
+    chi2 = np.zeros(splits + 1)
+    freedom = np.zeros(splits + 1)
+    total = np.zeros(steps + 1)
+    count = np.zeros(steps + 1)
     for index in range(len(sensors)):
         for age in range(steps):
             slot = (end - 1 - age) % KEPT_STEPS
@@ -221,20 +227,23 @@ def _find_change(
                 variance = _variance(params, sensors[index], level, before, count[after])
                 chi2[after] += (total[after] / count[after] - level) ** 2 / variance
                 freedom[after] += 1
-    onset, best = first, 0.0
+    onset = first
+    best = 0.0
     for after in range(1, splits + 1):
         # Laurent and Massart's bound on the tail of χ².
         excess = (
             chi2[after] - freedom[after] - 2 * np.sqrt(freedom[after] * params.change_nats) - 2 * params.change_nats
         )
         if excess > best:
-            onset, best = end - after, excess
+            onset = end - after
+            best = excess
     return onset
 
 
 @entry
 def _window(readings: np.ndarray, present: np.ndarray, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-    mean, count = np.zeros(len(readings)), np.zeros(len(readings))
+    mean = np.zeros(len(readings))
+    count = np.zeros(len(readings))
     for index in range(len(readings)):
         for number in range(first, end):
             if present[index, number % KEPT_STEPS]:

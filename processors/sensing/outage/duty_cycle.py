@@ -59,7 +59,8 @@ def end_run(params: DutyCycleParameters, history: np.void, ts: float, fault: boo
     if fault:
         repeated = history["faulted_at"] > 0 and ts - history["faulted_at"] < params.repeat_s
         history["longest_run_s"] = history["run_s"] if repeated else 0
-        history["cycles"], history["faulted_at"] = 0, ts
+        history["cycles"] = 0
+        history["faulted_at"] = ts
     else:
         history["longest_run_s"] = max(history["longest_run_s"], min(history["run_s"], params.repeat_s))
         history["cycles"] += 1

@@ -73,7 +73,8 @@ class Readings:
         """
         powers = self.fit(self.gains)[1]
         parts = self.gains * powers
-        expected, spread = parts.sum(axis=1), np.sqrt((parts**2).sum(axis=1))
+        expected = parts.sum(axis=1)
+        spread = np.sqrt((parts**2).sum(axis=1))
         spare_share = max(1 - np.count_nonzero(powers) / max(len(expected), 1), 0)
         variance = self.deviation**2 + (stated * _ERROR_FACTORS[:, None] * spread) ** 2
         nll = ((self.value - expected) ** 2 / variance + spare_share * np.log(variance)).sum(axis=1) / 2
@@ -113,15 +114,20 @@ def _descend(
     nll, width, target, weight = _linearise(product(columns, powers), known, value, deviation, gain_error)
     for _ in range(_ITERATIONS):
         gram, moment = normal_equations(columns, target, weight)
-        tableau, swept = tableau_of(gram, moment), np.zeros(len(powers), np.bool_)
+        tableau = tableau_of(gram, moment)
+        swept = np.zeros(len(powers), np.bool_)
         make_non_negative(tableau, gram, swept)
-        trial, gained = solution(tableau, swept), 0.0
+        trial = solution(tableau, swept)
+        gained = 0.0
         for _ in range(_HALVINGS):
             tried, tried_width, target, weight = _linearise(
                 product(columns, trial), known, value, deviation, gain_error
             )
             if tried < nll:
-                gained, nll, width, powers = nll - tried, tried, tried_width, trial
+                gained = nll - tried
+                nll = tried
+                width = tried_width
+                powers = trial
                 break
             for column in range(len(trial)):
                 trial[column] = (trial[column] + powers[column]) / 2
@@ -135,12 +141,17 @@ def _linearise(
     fitted: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: np.ndarray
 ) -> tuple[float, float, np.ndarray, np.ndarray]:
     """The nll, Laplace's correction to it, and the targets and weights of the least squares that matches it here."""
-    nll, width, target, weight = 0.0, 0.0, np.zeros(len(value)), np.zeros(len(value))
+    nll = 0.0
+    width = 0.0
+    target = np.zeros(len(value))
+    weight = np.zeros(len(value))
     for row in range(len(value)):
-        read, expected = value[row] / deviation[row], (fitted[row] + known[row]) / deviation[row]
+        read = value[row] / deviation[row]
+        expected = (fitted[row] + known[row]) / deviation[row]
         error = _likeliest_error(read, expected, gain_error[row])
         factor = np.exp(error)
-        noise, spread = read - expected * factor, 1 + (gain_error[row] * expected * factor) ** 2
+        noise = read - expected * factor
+        spread = 1 + (gain_error[row] * expected * factor) ** 2
         nll += (noise**2 + (error / gain_error[row]) ** 2) / 2
         width += np.log(spread / (1 + (gain_error[row] * read) ** 2)) / 2
         target[row] = fitted[row] + deviation[row] * (noise / factor + expected * error)
@@ -153,7 +164,8 @@ def _likeliest_error(read: float, expected: float, gain_error: float) -> float:
     """ε, for a reading and its expected value in standard deviations of the noise."""
     if expected == 0:
         return 0.0
-    read, expected = read if expected > 0 else -read, abs(expected)
+    read = read if expected > 0 else -read
+    expected = abs(expected)
     error = np.log(max(read, 1.0) / expected)
     if (error / gain_error) ** 2 + (1 - min(read, 1.0)) ** 2 > (read - expected) ** 2:
         error = 0.0

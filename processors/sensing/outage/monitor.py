@@ -93,9 +93,12 @@ class OutageMonitor(BandArrays):
         self, settings: SensingSettings, parameters: SensingParameters, changes: ChangeDetector, scanned: ScannedGains
     ) -> None:
         super().__init__()
-        self._params, self._duty = parameters.monitor, parameters.duty_cycle
-        self._gain_params, self._attribution_params = parameters.gain_error, parameters.attribution
-        self._changes, self._steady_after_s = changes, settings.steady_after_s
+        self._params = parameters.monitor
+        self._duty = parameters.duty_cycle
+        self._gain_params = parameters.gain_error
+        self._attribution_params = parameters.attribution
+        self._changes = changes
+        self._steady_after_s = settings.steady_after_s
         self._scanned = scanned
         self._gain_error = settings.gain_error_db * math.log(10) / 10
 
@@ -113,7 +116,9 @@ class OutageMonitor(BandArrays):
 
     def step(self, ts: float, step: Step, estimate: Floats, own_sensor: np.ndarray) -> list[Sensed]:
         """`own_sensor` is the sensor with each transmitter's id, or -1."""
-        band, changes, sensed = self.bands[0], self._changes, []
+        band = self.bands[0]
+        changes = self._changes
+        sensed = []
         number, steady_since, seen_at, _, _, timed_step, due_at, *_ = band.item()
         onset = changes.add(number, ts, step, estimate, steady_since)
         band["steps"] = number + 1
@@ -123,7 +128,9 @@ class OutageMonitor(BandArrays):
             if seen_at:
                 sensed += self._attribute(onset, own_sensor)
             self.before[:] = changes.before(onset, steady_since, number)
-            band["steady_since"], band["seen_at"], band["before_ts"] = onset, ts, changes.ts(onset - 1)
+            band["steady_since"] = onset
+            band["seen_at"] = ts
+            band["before_ts"] = changes.ts(onset - 1)
         elif seen_at:
             if self._seen_enough(ts, onset, number + 1):
                 sensed += self._attribute(number + 1, own_sensor)
@@ -144,7 +151,8 @@ class OutageMonitor(BandArrays):
             return True
         if ts - band["seen_at"] < self._params.hold_s:
             return False
-        before, after = Window(*self.before), self._changes.window(onset, end)
+        before = Window(*self.before)
+        after = self._changes.window(onset, end)
         z = (after.mean - before.mean) / self._changes.deviation(before, after)
         return bool((z**2).sum() > self._params.obvious_chi2)
 
@@ -155,13 +163,17 @@ class OutageMonitor(BandArrays):
             duty_cycle.pass_time(
                 self._duty, self.duty_cycles, heard, ts - band["timed_at"], number - band["timed_step"]
             )
-        band["timed_at"], band["timed_step"] = ts, number
+        band["timed_at"] = ts
+        band["timed_step"] = number
 
     def _attribute(self, end: int, own_sensor: np.ndarray) -> list[Sensed]:
         """Find the cause of the last change, from the steps up to `end`."""
-        band, changes, sensed = self.bands[0], self._changes, []
+        band = self.bands[0]
+        changes = self._changes
+        sensed = []
         onset = int(band["steady_since"])
-        before, after = Window(*self.before), changes.window(onset, end)
+        before = Window(*self.before)
+        after = changes.window(onset, end)
         period_s = changes.ts(onset) - band["before_ts"]
         prior_nats = duty_cycle.prior_nats(self._duty, self.duty_cycles, self._steady_after_s, period_s)
         error, now = self._with_gain_error(self._readings(after))
@@ -175,7 +187,9 @@ class OutageMonitor(BandArrays):
         if self._learn_gain_error(attribution):
             change = replace(change, gain_error=self._pooled(error))
             attribution = Attribution(self._attribution_params, change, hinted_nats, self._measured(known))
-        best, params, hint_nats = attribution.best, self._params, prior_nats - hinted_nats[:, FALL]
+        best = attribution.best
+        params = self._params
+        hint_nats = prior_nats - hinted_nats[:, FALL]
         for (transmitter, direction), amount in zip(best.transitions, best.amounts.tolist(), strict=True):
             state = self.transmitters[transmitter]
             state["verified_power"] = state["verify_due_at"] = 0
@@ -201,13 +215,15 @@ class OutageMonitor(BandArrays):
 
     def _pooled(self, error: float) -> float:
         """The error of one gain, from what the levels suggest and what switches have measured."""
-        band, weight = self.bands[0], self._gain_params.level_links
+        band = self.bands[0]
+        weight = self._gain_params.level_links
         pooled = math.sqrt((band["error_squares"] + weight * error**2) / (band["error_links"] + weight))
         return max(pooled, self._gain_params.finest)
 
     def _learn_gain_error(self, attribution: Attribution) -> bool:
         """A transmitter's first switch shows how wrong its stated gains are. Returns whether this was one."""
-        transitions, residuals = attribution.best.transitions, attribution.residuals()
+        transitions = attribution.best.transitions
+        residuals = attribution.residuals()
         if len(transitions) != 1 or len(residuals) < 2 or self.transmitters["measured_switches"][transitions[0][0]]:
             return False
         band = self.bands[0]
@@ -229,7 +245,8 @@ class OutageMonitor(BandArrays):
 
         `hint_nats` is for its own sensor stopping, which a step down in power would not cause.
         """
-        states, measured = self.transmitters, self._measured(known)
+        states = self.transmitters
+        measured = self._measured(known)
         others = (states["lost_power"] == 0) & (np.arange(len(states)) != transmitter)
         is_measured = measured.switches > 0
         gains = np.where(is_measured, measured.gains, change.gains)[:, others]
@@ -271,8 +288,10 @@ class OutageMonitor(BandArrays):
         is_off: Callable[[], bool],
     ) -> None:
         """Only the `established` sensors have watched for long enough to say that it is a first."""
-        band, state = self.bands[0], self.transmitters[transmitter]
-        history, seen_at = self.duty_cycles[transmitter], float(band["seen_at"])
+        band = self.bands[0]
+        state = self.transmitters[transmitter]
+        history = self.duty_cycles[transmitter]
+        seen_at = float(band["seen_at"])
         if state["lost_power"]:  # the tail of a fall that was already seen, or else it came back unseen
             if (
                 amount > state["lost_power"] * self._params.tail_share
@@ -288,13 +307,17 @@ class OutageMonitor(BandArrays):
         if fault and not is_off():
             return
         if fault and (odds := attribution.log_odds(transmitter)) > 0 and nats + odds >= self._params.least_nats:
-            state["pending_nats"], state["pending_step"] = min(nats + odds, self._params.max_nats), band["steady_since"]
-            state["last_on_ts"], state["off_ts"], band["pending"] = band["before_ts"], seen_at, True
+            state["pending_nats"] = min(nats + odds, self._params.max_nats)
+            state["pending_step"] = band["steady_since"]
+            state["last_on_ts"] = band["before_ts"]
+            state["off_ts"] = seen_at
+            band["pending"] = True
         state["lost_power"] = amount
         duty_cycle.end_run(self._duty, history, seen_at, fault)
 
     def _rise(self, transmitter: int, amount: float, switched: bool, attribution: Attribution) -> list[Sensed]:
-        state, history = self.transmitters[transmitter], self.duty_cycles[transmitter]
+        state = self.transmitters[transmitter]
+        history = self.duty_cycles[transmitter]
         if not state["lost_power"]:
             if switched:  # it was off, though no fall was seen
                 history["run_s"] = 0
@@ -319,22 +342,27 @@ class OutageMonitor(BandArrays):
 
     def _due_falls(self, ts: float, number: int) -> list[Sensed]:
         """A change that is not yet explained may be the return of one that fell only for a moment."""
-        band, sensed = self.bands[0], []
+        band = self.bands[0]
+        sensed = []
         for transmitter in np.flatnonzero(self.transmitters["pending_nats"] > 0).tolist():
             state = self.transmitters[transmitter]
-            due_at, due_step = state["off_ts"] + self._params.hold_s, state["pending_step"] + 1
+            due_at = state["off_ts"] + self._params.hold_s
+            due_step = state["pending_step"] + 1
             in_doubt = band["seen_at"] and (band["seen_at"] < due_at or band["steady_since"] <= due_step)
             if ts >= due_at and number >= due_step and not in_doubt:
-                lost, nats = float(state["lost_power"]), float(state["pending_nats"])
+                lost = float(state["lost_power"])
+                nats = float(state["pending_nats"])
                 sensed.append(Sensed(Kind.SENSED_ON, transmitter, float(state["last_on_ts"]), lost))
                 sensed.append(Sensed(Kind.SENSED_OFF, transmitter, float(state["off_ts"]), lost, nats))
-                state["pending_nats"], state["reported_off"] = 0, True
+                state["pending_nats"] = 0
+                state["reported_off"] = True
         band["pending"] = (self.transmitters["pending_nats"] > 0).any()
         return sensed
 
     def _heartbeats(self, ts: float, number: int) -> list[Sensed]:
         """Report the transmitters that are surely on, as of the first of the steps that show it."""
-        band, states = self.bands[0], self.transmitters
+        band = self.bands[0]
+        states = self.transmitters
         first = max(int(band["steady_since"]), number + 1 - self._params.verify_steps)
         window = self._changes.window(first, number + 1)
         if len(unverified := np.flatnonzero(states["verify_due_at"] <= ts)):
@@ -343,7 +371,8 @@ class OutageMonitor(BandArrays):
         sensed = []
         for transmitter in np.flatnonzero((states["verified_power"] > 0) & (states["heartbeat_due_at"] <= ts)).tolist():
             state = states[transmitter]
-            state["heartbeat_due_at"], sensor = ts + self._params.heartbeat_s, state["reference_sensor"]
+            state["heartbeat_due_at"] = ts + self._params.heartbeat_s
+            sensor = state["reference_sensor"]
             moved = abs(window.mean[sensor] - state["reference_level"])
             if window.readings[sensor] and moved < state["reference_range"]:
                 since = self._changes.ts(first)
@@ -353,7 +382,9 @@ class OutageMonitor(BandArrays):
 
     def _verify(self, transmitter: int, window: Window, ts: float) -> None:
         """Test whether a transmitter is surely on, and if so choose its reference sensor."""
-        params, state, readings = self._params, self.transmitters[transmitter], self._readings(window)
+        params = self._params
+        state = self.transmitters[transmitter]
+        readings = self._readings(window)
         state["verified_power"] = 0
         state["verify_due_at"] = ts + (params.heartbeat_s if state["reported_off"] else params.verify_s)
         nats, powers = readings.evidence_above(transmitter, 0.0)
@@ -362,10 +393,12 @@ class OutageMonitor(BandArrays):
             return
         if nats < params.sure_nats * (self._with_gain_error(readings)[0] / self._gain_error) ** 2:
             return
-        gains, deviation = self._gains(), self._changes.deviation(window)
+        gains = self._gains()
+        deviation = self._changes.deviation(window)
         share = gains[:, transmitter] * power / (gains @ powers + params.reference_deviations * deviation)
         sensor = np.argmax(share)
-        state["verified_power"], state["reference_sensor"] = power, sensor
+        state["verified_power"] = power
+        state["reference_sensor"] = sensor
         state["reference_level"] = window.mean[sensor]
         state["reference_range"] = share[sensor] * window.mean[sensor] * params.reference_share
         if state["lost_power"]:

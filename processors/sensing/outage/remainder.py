@@ -42,15 +42,18 @@ def off_nats(after: Readings, fall: Floats, fall_deviation: Floats, kept: Sequen
 
 
 def _nll(after: Readings, value: Floats, deviation: Floats) -> float:
-    gains, factors = after.gains, np.exp(_normal_draws(after.gains.shape[1]) * after.gain_error)
-    bias, error = np.ones(len(value)), np.full(len(value), max(np.max(after.gain_error, initial=0), _LEAST_ERROR))
+    gains = after.gains
+    factors = np.exp(_normal_draws(after.gains.shape[1]) * after.gain_error)
+    bias = np.ones(len(value))
+    error = np.full(len(value), max(np.max(after.gain_error, initial=0), _LEAST_ERROR))
     for _ in range(3):  # a sum's bias and spread depend on the powers, which depend on them
         nll, powers = Readings(gains, value, deviation, error).fit(gains * bias[:, None])
         nll += float(np.log(deviation**2 + (error * value.clip(min=0)) ** 2).sum() / 2)  # which `fit` leaves out
         parts = gains * powers
         heard = parts.sum(axis=1) > 0
         log_sums = np.log(parts[heard] @ factors.T / parts[heard].sum(axis=1, keepdims=True))
-        bias[heard], error[heard] = np.exp(log_sums.mean(axis=1)), log_sums.std(axis=1).clip(min=_LEAST_ERROR)
+        bias[heard] = np.exp(log_sums.mean(axis=1))
+        error[heard] = log_sums.std(axis=1).clip(min=_LEAST_ERROR)
     return nll
 
 

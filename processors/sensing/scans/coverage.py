@@ -47,7 +47,9 @@ class Coverage:
                 yield cell, notice_s
 
     def _scan_rates(self, now: float, links: Links) -> defaultdict[str, float]:
-        params, rates, hits = self._params, defaultdict[str, float](float), Counter[str]()
+        params = self._params
+        rates = defaultdict[str, float](float)
+        hits = Counter[str]()
         for sensor, schedule in links.schedules.sensors.items():
             if schedule.period_s and not links.schedules.has_stopped(sensor, now):
                 for cell, link in links.of[sensor].items():

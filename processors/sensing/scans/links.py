@@ -27,7 +27,8 @@ class Link(msgspec.Struct, array_like=True, gc=False):
 
 class Links:
     def __init__(self, parameters: SensingParameters, max_sensors: int) -> None:
-        self._params, self._max_sensors = parameters.scans, max_sensors
+        self._params = parameters.scans
+        self._max_sensors = max_sensors
         self.schedules = Schedules(parameters.schedules)
         self.of: dict[str, dict[str, Link]] = {}  # by sensor and cell
         self.heard_by: defaultdict[str, set[str]] = defaultdict(set)  # by cell
@@ -40,7 +41,8 @@ class Links:
             self._forget_newcomers()
         if reason := self.schedules.add(scan.sensor, scan.ts):
             return reason
-        params, links = self._params, self.of.setdefault(scan.sensor, {})
+        params = self._params
+        links = self.of.setdefault(scan.sensor, {})
         self._usual_mw.pop(scan.sensor, None)
         if not scan.rsrp.keys() <= links.keys():
             self._enrol(scan, links)
@@ -50,7 +52,9 @@ class Links:
             link.share += ((level_dbm is not None) - link.share) / min(link.scans, params.share_memory_scans)
             link.run += 1
             if level_dbm is not None:
-                link.hits, link.run, link.heard_ts = link.hits + 1, 0, scan.ts
+                link.hits = link.hits + 1
+                link.run = 0
+                link.heard_ts = scan.ts
                 link.level_dbm += (level_dbm - link.level_dbm) / min(link.hits, params.level_memory_scans)
                 self.schedules.heard(cell, scan.ts)
         return None

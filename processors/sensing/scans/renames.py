@@ -25,7 +25,8 @@ class _Match(msgspec.Struct, array_like=True):
 
 class Renames:
     def __init__(self, params: ScanParameters, links: Links) -> None:
-        self._params, self._links = params, links
+        self._params = params
+        self._links = links
         self._first_heard: dict[str, float] = {}  # of the ids that are new
         self._matches: dict[str, _Match] = {}  # by old id
         self._old_ids: dict[str, str] = {}  # by new id
@@ -60,7 +61,8 @@ class Renames:
     def _match(self, cell: str, sensor: str, scan: Scan) -> None:
         if len(self._first_heard) >= _MAX_NEW_IDS and cell not in self._first_heard:
             del self._first_heard[next(iter(self._first_heard))]
-        params, since = self._params, self._first_heard.setdefault(cell, scan.ts)
+        params = self._params
+        since = self._first_heard.setdefault(cell, scan.ts)
         listed = set(map(self.old_id, scan.rsrp))
         gone = [
             old
@@ -74,11 +76,14 @@ class Renames:
         if len(gone) == 1:
             if earlier := self._matches.get(gone[0]):
                 del self._old_ids[earlier.new_id]
-            self._matches[gone[0]], self._old_ids[cell] = _Match(cell, scan.ts), gone[0]
+            self._matches[gone[0]] = _Match(cell, scan.ts)
+            self._old_ids[cell] = gone[0]
             del self._first_heard[cell]
 
     def _check(self, old: str, sensor: str, level_dbm: float, now: float) -> None:
-        params, match, link = self._params, self._matches[old], self._links.of.get(sensor, {}).get(old)
+        params = self._params
+        match = self._matches[old]
+        link = self._links.of.get(sensor, {}).get(old)
         if match.sightings == params.rename_sightings:
             return
         if link and abs(link.level_dbm - level_dbm) > 2 * params.rename_db:
@@ -102,7 +107,9 @@ class Renames:
         return {"ids": ids} | self.problems.snapshot()
 
     def restore(self, state: State) -> None:
-        self._first_heard, self._matches, self.problems = {}, {}, OpenProblems()
+        self._first_heard = {}
+        self._matches = {}
+        self.problems = OpenProblems()
         if state:
             stored = tuple[dict[str, float], dict[str, _Match]]
             self._first_heard, self._matches = msgspec.msgpack.decode(state["ids"].tobytes(), type=stored)

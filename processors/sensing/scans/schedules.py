@@ -43,7 +43,9 @@ class Schedules:
 
     def add(self, sensor: str, ts: float) -> str | None:
         """Gives the reason if the message is no newer than the last."""
-        params, pool, schedule = self._params, self._pool, self.sensors.get(sensor)
+        params = self._params
+        pool = self._pool
+        schedule = self.sensors.get(sensor)
         if schedule is None:
             self.sensors[sensor] = Schedule(ts)
             return None
@@ -54,10 +56,13 @@ class Schedules:
             del self.late[sensor]
         gap_s = min(ts - schedule.ts, params.stopped_periods * schedule.period_s or math.inf)
         schedule.period_s += (gap_s - schedule.period_s) / min(schedule.messages, params.period_memory_messages)
-        schedule.ts, schedule.messages, schedule.is_counted = ts, schedule.messages + 1, False
+        schedule.ts = ts
+        schedule.messages = schedule.messages + 1
+        schedule.is_counted = False
         pool.messages += 1
         if pool.messages > params.memory_messages:
-            pool.messages, pool.stops = pool.messages / 2, pool.stops / 2
+            pool.messages = pool.messages / 2
+            pool.stops = pool.stops / 2
         heapq.heappush(self._due, (self._late_at(schedule), sensor))
         return None
 
@@ -81,7 +86,8 @@ class Schedules:
 
     def hint_nats(self, sensor: str, now: float) -> float:
         """0 unless it has just stopped, and long enough ago to show whether the others go on."""
-        params, pool = self._params, self._pool
+        params = self._params
+        pool = self._pool
         if sensor not in self.late or (schedule := self.sensors[sensor]).is_counted:
             return 0.0
         if now - schedule.ts < params.sure_periods * schedule.period_s or schedule.messages < params.known_messages:
@@ -106,7 +112,9 @@ class Schedules:
         self._adopt(msgspec.msgpack.decode(state["pool"].tobytes(), type=_Pool) if state else _Pool())
 
     def _adopt(self, pool: _Pool) -> None:
-        self._pool, self.sensors, self.late = pool, pool.sensors, pool.late
+        self._pool = pool
+        self.sensors = pool.sensors
+        self.late = pool.late
         self._due = sorted((self._late_at(each), sensor) for sensor, each in pool.sensors.items() if each.period_s)
 
     def _late_at(self, schedule: Schedule) -> float:
@@ -114,5 +122,6 @@ class Schedules:
 
     def _count(self, schedule: Schedule) -> None:
         if not schedule.is_counted:
-            schedule.is_counted, schedule.stops = True, schedule.stops + 1
+            schedule.is_counted = True
+            schedule.stops = schedule.stops + 1
             self._pool.stops += 1

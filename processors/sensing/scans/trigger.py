@@ -38,7 +38,8 @@ class ScanTrigger:
     """Scans wait in `add` and are processed together, which gives the rows that one at a time would."""
 
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
-        self._settings, self._inventory = settings, inventory
+        self._settings = settings
+        self._inventory = inventory
         self._identity = CellIdentity(inventory)
         self._stage: FirstStage | None = None  # built for the first scan
         self._scans: list[Scan] = []
@@ -83,7 +84,8 @@ class ScanTrigger:
         return nest("identity", self._identity.snapshot()) | nest("stage", stage)
 
     def restore(self, state: State) -> None:
-        self._identity, self._stage = CellIdentity(self._inventory), None
+        self._identity = CellIdentity(self._inventory)
+        self._stage = None
         if identity := unnest("identity", state):
             self._identity.restore(identity)
         if stage := unnest("stage", state):
@@ -93,7 +95,8 @@ class ScanTrigger:
         if not self._stage:
             from femtowatch.processors.calibrated.fap.stage import CalibratedTrigger
 
-            tuning, max_cells = self._settings.tuning | TUNING, min(2 * self._settings.max_cells, 1_000_000)
+            tuning = self._settings.tuning | TUNING
+            max_cells = min(2 * self._settings.max_cells, 1_000_000)
             settings = msgspec.structs.replace(self._settings, tuning=tuning, max_cells=max_cells)
             self._stage = CalibratedTrigger(settings, self._inventory)
         return self._stage
@@ -101,19 +104,23 @@ class ScanTrigger:
     def _process(self) -> None:
         if not self._scans:
             return
-        batch, stamps = batch_of(list(map(_anchored, self._scans))), np.array(self._stamps)
+        batch = batch_of(list(map(_anchored, self._scans)))
+        stamps = np.array(self._stamps)
         batch.phone[:] = [xxhash.xxh3_64_intdigest(scan.sensor.encode()) | 1 for scan in self._scans]
         triggers = self._first_stage().process(batch, stamps)
         is_anchor = np.array([name.endswith(_ANCHOR) for name in triggers.names] + [False])
         triggers = triggers[np.isin(triggers.rows["kind"], _KEPT) & ~is_anchor[triggers.rows["cell"]]]
         places = np.array(self._places)[np.searchsorted(stamps, triggers.rows["stamp"])]
         self._written.append((Triggers([name.removesuffix(_ANCHOR) for name in triggers.names], triggers.rows), places))
-        self._scans, self._stamps, self._places = [], [], []
+        self._scans = []
+        self._stamps = []
+        self._places = []
 
 
 def _anchored(scan: Scan) -> Scan:
     heard = {cell: dbm for cell, dbm in scan.rsrp.items() if cell != scan.sensor}
     if len(heard) >= MAX_CELLS_PER_REPORT:
         del heard[min(heard, key=lambda cell: (heard[cell], cell))]
-    anchor, dither_db = scan.sensor + _ANCHOR, hash(scan.ts) % 101 / 1000 * (len(heard) < _TELLING_LEVELS)
+    anchor = scan.sensor + _ANCHOR
+    dither_db = hash(scan.ts) % 101 / 1000 if len(heard) < _TELLING_LEVELS else 0.0
     return Scan(scan.ts, anchor, {anchor: _ANCHOR_DBM + dither_db} | dict(sorted(heard.items())))

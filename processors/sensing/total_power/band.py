@@ -21,7 +21,8 @@ from femtowatch.topics.messages import Observation, TotalPower
 
 class MeteredBand:
     def __init__(self, parameters: SensingParameters, links: Links) -> None:
-        self._params, self._links = parameters.total_power, links
+        self._params = parameters.total_power
+        self._links = links
         self._memory_scans = parameters.scans.level_memory_scans
         self.schedules = Schedules(parameters.schedules)
         self.meters: dict[str, Meter] = {}
@@ -30,7 +31,8 @@ class MeteredBand:
 
     def levels_mw(self, sensor: str, down: dict[str, float] | None = None) -> dict[str, float]:
         """Of the cells that it usually hears. With `down`, only of those that are thought to be on the air."""
-        links, levels_mw = self._links.of.get(sensor, {}), self._links.usual_mw(sensor)
+        links = self._links.of.get(sensor, {})
+        levels_mw = self._links.usual_mw(sensor)
         if down is None:
             return levels_mw
         return {c: mw for c, mw in levels_mw.items() if c not in down and links[c].run < self._params.gone_scans}
@@ -73,10 +75,12 @@ class MeteredBand:
 
     def observation(self, reading: TotalPower, ts: float, band: str, down: dict[str, float]) -> Observation | None:
         """The reading for the estimator, in which a cell at its usual power is 1. Its noise is relative."""
-        meter, levels_mw = self.meters[reading.sensor], self.levels_mw(reading.sensor)
+        meter = self.meters[reading.sensor]
+        levels_mw = self.levels_mw(reading.sensor)
         if not (levels_mw and self._scale):
             return None
-        total_mw, scanned_ts = 10 ** (reading.power_dbm / 10), self._links.schedules.sensors[reading.sensor].ts
+        total_mw = 10 ** (reading.power_dbm / 10)
+        scanned_ts = self._links.schedules.sensors[reading.sensor].ts
         if meter.fitted_ts < scanned_ts and (on_mw := sum(self.levels_mw(reading.sensor, down).values())):
             links = self._links.of[reading.sensor]
             if not any(links[cell].run for cell in levels_mw if cell not in down) or not meter.scale:

@@ -32,7 +32,8 @@ class Meter(msgspec.Struct, array_like=True):
 
     def add(self, params: TotalPowerParameters, ts: float, level_dbm: float) -> float:
         """Take a reading, and give its z-score against the few before it; 0 while the noise is unknown."""
-        levels, z = self.levels_dbm, 0.0
+        levels = self.levels_dbm
+        z = 0.0
         if levels:
             if self.readings >= params.warm_up_readings:
                 recent = levels[-params.before_readings :]
@@ -55,10 +56,12 @@ class Meter(msgspec.Struct, array_like=True):
     def change(self, params: TotalPowerParameters, onset: float) -> Change | None:
         """From the readings up to `onset` to those after it, if there are some of both."""
         cut = bisect_right(self.times, onset)
-        before, after = self.levels_dbm[max(cut - params.before_readings, 0) : cut], self.levels_dbm[cut:]
+        before = self.levels_dbm[max(cut - params.before_readings, 0) : cut]
+        after = self.levels_dbm[cut:]
         if not (before and after and self.readings >= params.warm_up_readings):
             return None
-        before_dbm, weight = sum(before) / len(before), 1 / len(before) + 1 / len(after)
+        before_dbm = sum(before) / len(before)
+        weight = 1 / len(before) + 1 / len(after)
         # Fading makes even a long mean no surer than a few readings.
         variance = self.noise_db2(params) * (weight + params.fading_share)
         return Change(sum(after) / len(after) - before_dbm, variance, before_dbm, len(after))
@@ -69,10 +72,12 @@ class Meter(msgspec.Struct, array_like=True):
 
     def jumping(self, params: TotalPowerParameters) -> tuple[float, float]:
         """The chance of a jump in one reading, and its usual size in dB."""
-        jumps, readings = self.jumps + params.prior_jumps, min(self.readings, params.jump_memory_readings)
+        jumps = self.jumps + params.prior_jumps
+        readings = min(self.readings, params.jump_memory_readings)
         size_db = (self.jumps * self.jump_db + params.prior_jumps * params.prior_jump_db) / jumps
         return min(jumps / (readings + params.prior_jump_readings), 0.5), size_db
 
     def shift_times(self, by_s: float) -> None:
         self.times = [ts + by_s for ts in self.times]
-        self.stepped_ts, self.fitted_ts = self.stepped_ts + by_s, self.fitted_ts + by_s
+        self.stepped_ts = self.stepped_ts + by_s
+        self.fitted_ts = self.fitted_ts + by_s

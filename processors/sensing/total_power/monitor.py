@@ -51,14 +51,18 @@ class Row(NamedTuple):
 
 class TotalPowerMonitor:
     def __init__(self, parameters: SensingParameters, links: Links, steady_after_s: float, max_meters: int) -> None:
-        self._parameters, self._params, self._links = parameters, parameters.total_power, links
-        self._steady_after_s, self._max_meters = steady_after_s, max_meters
+        self._parameters = parameters
+        self._params = parameters.total_power
+        self._links = links
+        self._steady_after_s = steady_after_s
+        self._max_meters = max_meters
         self._bands: dict[str, MeteredBand] = {}
         self._progress = _Progress()
 
     def add(self, reading: TotalPower) -> str | None:
         """Gives the reason if it is dropped."""
-        band, sensor = self._bands.get(reading.band), reading.sensor
+        band = self._bands.get(reading.band)
+        sensor = reading.sensor
         if band is None or sensor not in band.meters:
             meters = sum(len(each.meters) for each in self._bands.values())
             if meters >= self._max_meters or (band is None and len(self._bands) >= MAX_BANDS):
@@ -93,7 +97,8 @@ class TotalPowerMonitor:
                 band.schedules.heard(cell, scan.ts)
 
     def advance(self, now: float) -> list[Row]:
-        progress, params = self._progress, self._params
+        progress = self._progress
+        params = self._params
         if now < progress.due_at or not self._bands:
             return []
         progress.due_at = (now // params.examine_every_s + 1) * params.examine_every_s
@@ -108,7 +113,9 @@ class TotalPowerMonitor:
 
     def keep_house(self, now: float) -> Iterator[tuple[str, float]]:
         """Learn the bands' scales, and give each cell that a meter would show to fall, with the time that takes."""
-        progress, params, notice_s = self._progress, self._params, dict[str, float]()
+        progress = self._progress
+        params = self._params
+        notice_s = dict[str, float]()
         progress.falls = {cell: fall for cell, fall in progress.falls.items() if now - fall.ts < params.repeat_s}
         progress.down = {cell: ts for cell, ts in progress.down.items() if cell in progress.falls}
         for name, band in list(self._bands.items()):
@@ -148,16 +155,20 @@ class TotalPowerMonitor:
 
     def _examine(self, step: Step, now: float) -> list[Row]:
         """Once for each new reading of its meter."""
-        params, band, down = self._params, self._bands.get(step.band), self._progress.down
+        params = self._params
+        band = self._bands.get(step.band)
+        down = self._progress.down
         meter = band.meters.get(step.sensor) if band else None
         if not (band and meter) or meter.times[-1] == step.examined_ts:
             return []
-        step.examined_ts, change = meter.times[-1], meter.change(params, step.before_ts)
+        step.examined_ts = meter.times[-1]
+        change = meter.change(params, step.before_ts)
         if not change or change.after_readings < params.hold_readings:
             return []
         # A cell whose fall is still being weighed is a suspect of that fall, and of no rise yet.
         fallen_by = step.before_ts - params.examine_s * (not step.is_rise)
-        weighing, rows = Weighing(params, band, step, down), []
+        weighing = Weighing(params, band, step, down)
+        rows = []
         cells = [cell for cell in band.levels_mw(step.sensor) if (down.get(cell, np.inf) < fallen_by) == step.is_rise]
         hints = {cell: weighing.hint_nats(cell, now) for cell in cells}
         for cell in cells:
@@ -202,10 +213,13 @@ class TotalPowerMonitor:
 
     def _fall(self, cell: str, step: Step, nats: float, now: float) -> list[Row]:
         """Evidence is sent as it grows. A cell that keeps falling is going to sleep, and must first stay on."""
-        progress, params, rows = self._progress, self._params, []
+        progress = self._progress
+        params = self._params
+        rows = []
         if nats < params.least_nats:
             return []
-        step.is_explained, fall = True, progress.falls.get(cell)
+        step.is_explained = True
+        fall = progress.falls.get(cell)
         if cell not in progress.down or fall is None:
             repeats = fall.count if fall else 0
             is_routine = fall and repeats > 1 and step.ts - fall.ts < self._steady_after_s * 2 ** min(repeats, 6)
@@ -219,7 +233,8 @@ class TotalPowerMonitor:
 
     def shift_times(self, by_s: float) -> None:
         progress = self._progress
-        progress.steps, progress.due_at = [], progress.due_at + by_s
+        progress.steps = []
+        progress.due_at = progress.due_at + by_s
         progress.down = {cell: ts + by_s for cell, ts in progress.down.items()}
         for fall in progress.falls.values():
             fall.ts += by_s
@@ -233,7 +248,8 @@ class TotalPowerMonitor:
         return state
 
     def restore(self, state: State) -> None:
-        self._progress, names = _Progress(), list[str]()
+        self._progress = _Progress()
+        names = list[str]()
         if state:
             self._progress, names = msgspec.msgpack.decode(
                 state["progress"].tobytes(), type=tuple[_Progress, list[str]]

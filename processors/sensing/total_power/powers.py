@@ -39,8 +39,10 @@ class TotalsBand(Band):
         gains = step.gains * on / unit
         weight = np.divide(1, step.noise_var, out=np.zeros(len(gains)), where=step.noise_var > 0)
         weighted = gains.T * weight
-        information, moment = weighted @ gains, weighted @ (step.power - gains.sum(axis=1))
-        params, change = self._parameters.total_power, np.zeros(len(on))
+        information = weighted @ gains
+        moment = weighted @ (step.power - gains.sum(axis=1))
+        params = self._parameters.total_power
+        change = np.zeros(len(on))
         for _ in range(params.power_iterations):
             change = np.linalg.solve(information + np.diag(1 / (params.power_spread**2 + change**2)), moment)
         return Fit((on + change).clip(min=0) / unit, [])

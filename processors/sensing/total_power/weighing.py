@@ -31,10 +31,14 @@ class Weighing(NamedTuple):
 
     def nats(self, cell: str, sensors: list[str]) -> Floats:
         """For each of POWER_LEFT, the log-likelihood ratio at those sensors, averaged over the onset."""
-        params, band, step = self.params, self.band, self.step
+        params = self.params
+        band = self.band
+        step = self.step
         meters = [band.meters[sensor] for sensor in sensors]
         inside = sorted(ts for meter in meters for ts in meter.times if step.before_ts < ts < step.ts)
-        onsets, rows, places = [step.before_ts, *inside[: params.most_meters]], [], []
+        onsets = [step.before_ts, *inside[: params.most_meters]]
+        rows = []
+        places = []
         for sensor, meter in zip(sensors, meters, strict=True):
             for place, onset in enumerate(onsets):
                 if change := meter.change(params, onset):
@@ -51,7 +55,9 @@ class Weighing(NamedTuple):
 
     def hint_nats(self, cell: str, now: float) -> float:
         """For the cell's own sensor stopping at the step, or starting again."""
-        params, step, schedules = self.params, self.step, self.band.schedules
+        params = self.params
+        step = self.step
+        schedules = self.band.schedules
         if (own := schedules.sensors.get(cell)) is None:
             return 0.0
         since = step.before_ts - own.period_s - params.same_s

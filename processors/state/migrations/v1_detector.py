@@ -63,7 +63,8 @@ def _first_stage(old: State) -> State:
         "bursts": np.zeros(len(old["cells"]), [("silences", "f4")]),
         "cover": np.zeros(len(old["cells"]), [("visits", "i8")]),
     }
-    weights, delayed = new["network"]["first_weights"], new["delayed"]["features"]
+    weights = new["network"]["first_weights"]
+    delayed = new["delayed"]["features"]
     new["delayed"]["chance"][new["delayed"]["chance"] == 0] = 1  # 0 stood for a miss that was all but ruled out
     return new | {
         "network": _with(new["network"], "first_weights", np.delete(weights, _DROPPED_FEATURES, axis=1)),
@@ -84,7 +85,8 @@ def _decider(old: State) -> State:
             suspicion["phones"] = suspicion.pop("witnesses")
             suspicion["window_s"] = min(max(suspicion["window_s"], 1.0), 900.0)  # version 1 did this on each use
     # Short and long silences had a threshold each.
-    totals, tests = renamed(old["docket.courts"], {"wake_at": "next_timer"}), renamed(old["docket.cases"], _TEST)
+    totals = renamed(old["docket.courts"], {"wake_at": "next_timer"})
+    tests = renamed(old["docket.cases"], _TEST)
     totals = _with(totals, "threshold", totals["threshold"].max(axis=1))
     return no_problems | {
         "ledger": pack(ledger),
@@ -99,7 +101,10 @@ def _decider(old: State) -> State:
 def _wider_rows(old: np.ndarray) -> np.ndarray:
     """Cell numbers had 16 bits and now have 20. The highest stands for none."""
     rows = np.zeros(old.shape, [("second", "u4"), ("phone", "u2"), ("cell", "u4", 9), ("level", "u1", 9)])
-    rows["second"], rows["phone"], rows["cell"], rows["level"] = old["second"], old["owner"], old["cell"], old["level"]
+    rows["second"] = old["second"]
+    rows["phone"] = old["owner"]
+    rows["cell"] = old["cell"]
+    rows["level"] = old["level"]
     rows["cell"][old["cell"] == 0xFFFF] = 0xFFFFF
     return rows
 

@@ -64,7 +64,8 @@ def _report_merge(state: State) -> State:
 
 
 def _watermark(gates: np.ndarray, held: State, nothing: State, count: int | None = None) -> State:
-    gate, times = gates[0], ("front", "watermark", "clock")
+    gate = gates[0]
+    times = ("front", "watermark", "clock")
     layout = [*((name, "f8") for name in (*times, "gap_s")), ("ahead", "i8"), ("late", "i8"), ("skipped", "f8", (2, 2))]
     feed = np.zeros(1, layout)
     for name in times:

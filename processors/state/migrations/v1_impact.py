@@ -16,5 +16,6 @@ def _fap(stage: State) -> State:
 
 
 def _mbs(stage: State) -> State:
-    cells, feed = np.zeros(0, [("serves", "?")]), np.zeros(1, [("cell_seconds", "f8")])
+    cells = np.zeros(0, [("serves", "?")])
+    feed = np.zeros(1, [("cell_seconds", "f8")])
     return stage | nest("impact", {"names": pack([]), "cells": cells, "feed": feed, "open": pack({})})

@@ -54,7 +54,8 @@ def compare(seed: int, power_dbm: float, settings: DetectorSettings) -> dict[str
         DISTRIBUTED: run_tests(recording, settings, "own"),
         NO_TRIGGER: run_tests(recording, settings, "range", np.ones_like(dead)),
     }
-    tallies, delays = {}, {}
+    tallies = {}
+    delays = {}
     for scheme, outcome in outcomes.items():
         delays[scheme] = _delays(outcome.verdicts == sprt.OUTAGE, outages, OUTAGE_ROUNDS)
         on_healthy = outcome.verdicts[_COD_LEARNING_ROUNDS:][~dead[_COD_LEARNING_ROUNDS:]]
@@ -120,8 +121,10 @@ def _run_default(
     world: World, settings: DetectorSettings, dead: NDArray[np.bool_]
 ) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
     """The raises (rounds, FAPs), but for those of a wrong kind on a dead FAP; and the rows sent in each round."""
-    stage, decider = CalibratedTrigger(settings, world.inventory), CalibratedDecider(settings, world.inventory)
-    raised, rows = np.zeros_like(dead), np.zeros(len(dead), np.int64)
+    stage = CalibratedTrigger(settings, world.inventory)
+    decider = CalibratedDecider(settings, world.inventory)
+    raised = np.zeros_like(dead)
+    rows = np.zeros(len(dead), np.int64)
     for now, dead_now in enumerate(dead):
         reports = cut(world.next_round(dead_now).reports)
         sent = stage.process(reports, reports.ts)

@@ -36,10 +36,12 @@ class Outcome:
 
 def record(world: World, settings: DetectorSettings, dead: NDArray[np.bool_]) -> Recording:
     """Run a new `world` and COD's trigger stage for a round per row of `dead`."""
-    stage, start = CodTrigger(settings, world.inventory), world.now
+    stage = CodTrigger(settings, world.inventory)
+    start = world.now
     number = {name: index for index, name in enumerate(world.names)}
     triggered_by = np.full(dead.shape, NO_CELL, np.int32)
-    serving, excess = [], []
+    serving = []
+    excess = []
     for dead_now in (*dead, dead[-1]):  # a round's triggers come out with the next round
         drawn = world.next_round(dead_now)
         serving.append(drawn.reports.serving)
@@ -62,7 +64,8 @@ def run_tests(
     count = len(recording.apart_m)
     triggers = recording.triggered_by != NO_CELL if triggers is None else triggers
     members = recording.apart_m <= (settings.cod_range_m if pool == "range" else np.inf)  # (FAP, tested cell)
-    statistic, testing = np.zeros(count), np.zeros(count, np.bool_)
+    statistic = np.zeros(count)
+    testing = np.zeros(count, np.bool_)
     outcome = Outcome(np.zeros(triggers.shape, np.int8), np.zeros(len(triggers)))
     for now, (serving, excess) in enumerate(zip(recording.serving, recording.excess, strict=True)):
         started = triggers[now] & ~testing
@@ -96,7 +99,8 @@ def gaussian_tests(
     settings: DetectorSettings, users_in_range: float, snr: float, runs: int, rng: np.random.Generator
 ) -> tuple[NDArray[np.int8], NDArray[np.int64], NDArray[np.float64]]:
     """The verdict, rounds and final Λ of tests in the model of section VI: a Poisson number of independent readings."""
-    statistic, rounds = np.zeros(runs), np.zeros(runs, np.int64)
+    statistic = np.zeros(runs)
+    rounds = np.zeros(runs, np.int64)
     undecided = np.arange(runs)
     while len(undecided):
         readings = rng.poisson(users_in_range, len(undecided))

@@ -12,7 +12,9 @@ FIG_1 = SensingSettings(sparsity=10, penalty=100, block_steps=10)  # and Fig. 3
 FIG_2 = SensingSettings(sparsity=10, penalty=700, block_steps=20)
 SENSORS = 20
 
-LADMM, GADMM, DEFAULT = "LADMM", "GADMM", "femtowatch's default"
+LADMM = "LADMM"
+GADMM = "GADMM"
+DEFAULT = "femtowatch's default"
 ALONE = "GADMM, one sensor"
 TRUTH = "True power"
 
@@ -58,7 +60,8 @@ def steps_to_follow(seed: int) -> dict[tuple[str, float], float]:
 
 def _schemes(published: SensingSettings) -> list[tuple[tuple[str, float], tuple[SensingSettings, int]]]:
     """A lone sensor gets its share of μ: the whole of it would set all its estimates to zero."""
-    lasso, garotte = replace(published, estimator="ladmm"), replace(published, estimator="gadmm")
+    lasso = replace(published, estimator="ladmm")
+    garotte = replace(published, estimator="gadmm")
     alone = replace(garotte, sparsity=published.sparsity / SENSORS)
     return [
         ((scheme, forgetting), (replace(settings, forgetting=forgetting), sensors))

@@ -80,7 +80,8 @@ def test_slow_drift_is_followed():
 @pytest.mark.parametrize("gap_s", [600, 30 * 86_400])
 def test_a_pause_neither_raises_nor_clears(gap_s):
     outage = dead("fap-3", FAULT[0], END + gap_s + 600)
-    before, after = street(0, END, outage), street(END + gap_s, END + gap_s + 1200, outage)
+    before = street(0, END, outage)
+    after = street(END + gap_s, END + gap_s + 1200, outage)
     events = alarms(before, after)
     assert story(events) == once("outage")
     assert seconds(events[1]) >= END + gap_s + 600
@@ -94,7 +95,8 @@ def test_a_new_cell_is_learning_then_watched():
     def state(detector):
         return {status.cell: status.state for status in detector.cells()}.get("fap-3")
 
-    detector, states = Detector(), []
+    detector = Detector()
+    states = []
     for span in [(0, HOUR), (HOUR, HOUR + 10), (HOUR + 10, FAULT[0]), (FAULT[0], FAULT[1]), (FAULT[1], END)]:
         detector.process(street(*span, installed_then_dead))
         states.append(state(detector))
@@ -115,7 +117,8 @@ def test_a_cell_that_nobody_is_near_is_unobserved_and_forgotten_after_a_month():
 
 @pytest.mark.parametrize("period_s", [0.12, 60])
 def test_any_report_period_will_do(period_s):
-    start, end = 1500 * period_s, 2000 * period_s
+    start = 1500 * period_s
+    end = 2000 * period_s
     feed = street(0, end + 300 * period_s, dead("fap-3", start, end), period_s=period_s, call_s=40 * period_s)
     detector = Detector()
     assert story(alarms(feed, detector=detector) + detector.finish()) == once("outage")

@@ -16,7 +16,9 @@ from femtowatch.topics.triggers import Kind, Triggers
 from tests.support.street import HOUR, START, dead, seconds, story, street
 
 SOURCES = ["old", "new"]
-MOVED_S, MENDED_S, END_S = 1.5 * HOUR, 1.8 * HOUR, 2 * HOUR
+MOVED_S = 1.5 * HOUR
+MENDED_S = 1.8 * HOUR
+END_S = 2 * HOUR
 
 
 def batch(reports):
@@ -39,7 +41,8 @@ def test_a_partition_says_when_it_last_heard_a_cell_that_it_does_not_miss():
 def after_a_move(reports, moves):
     """The alarms, if from MOVED_S on a copy of the partition gets the reports that `moves` picks."""
     faps = [FapStage(DetectorSettings(), Inventory()) for _ in SOURCES]
-    senders, events = [wire.Sender(source) for source in SOURCES], []
+    senders = [wire.Sender(source) for source in SOURCES]
+    events = []
     mbs = MbsStage(DetectorSettings(), Inventory(), SOURCES)
 
     def run(number, own):
@@ -80,10 +83,12 @@ def test_two_copies_of_a_shard_share_its_open_alarms_and_end_its_incident_once()
 
     triggers = FapStage(DetectorSettings(), Inventory()).process(batch(street(0, END_S, power_cut)))
     cut = int(triggers.rows["stamp"].searchsorted(START + MOVED_S))
-    whole, after = MbsStage(DetectorSettings(), Inventory()), wire.Message("old", cut, triggers[cut:])
+    whole = MbsStage(DetectorSettings(), Inventory())
+    after = wire.Message("old", cut, triggers[cut:])
     before = whole.accept(wire.Message("old", 0, triggers[:cut]))
     assert [event["event"] for event in before] == ["raised", "raised", "incident"]
-    events, stored = [], codec.dumps(whole.snapshot())
+    events = []
+    stored = codec.dumps(whole.snapshot())
     for own in ({"fap-3"}, {"fap-4", "fap-5"}):
         shard = MbsStage(DetectorSettings(), Inventory(), owns=own.__contains__)
         shard.restore(codec.loads(stored))

@@ -55,7 +55,10 @@ def rows(*made):
     made = sorted([*made, *((at, Kind.TICK, {}) for at in range(1200))], key=lambda row: row[0])
     array = np.zeros(len(made), ROW)
     for row, (at, kind, fields) in zip(array, made, strict=True):
-        row["stamp"], row["ts"], row["kind"], row["fap"] = START + at, START + at, kind, NO_CELL
+        row["stamp"] = START + at
+        row["ts"] = START + at
+        row["kind"] = kind
+        row["fap"] = NO_CELL
         row["cell"] = NO_CELL if kind == Kind.TICK else 0
         for name, value in fields.items():
             row[name] = value
@@ -181,7 +184,8 @@ def lied_about(from_s):
     return merged(then(600, dead("fap-3", FAULT_S, np.inf)), lies)
 
 
-lied_about_at_once, lied_about_later = feed(lambda: lied_about(0.5)), feed(lambda: lied_about(200))
+lied_about_at_once = feed(lambda: lied_about(0.5))
+lied_about_later = feed(lambda: lied_about(200))
 
 
 @case("leave_one_phone_out")
@@ -236,7 +240,8 @@ def a_planned_step_down_is_not_sensed_as_off(tuning):
 @feed
 def macrocells_reports_lost():
     """The macrocell serves the phones in the road, but for those that a handover margin keeps on a small cell."""
-    rng, road = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    road = []
     for now in range(0, int(2 * HOUR), 2):
         rsrp = {"mbs-a": round(rng.normal(-80, 1)), "fap-0": round(rng.normal(-90, 1))}
         serving = "fap-0" if rng.random() < 0.01 else "mbs-a"

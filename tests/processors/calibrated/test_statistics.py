@@ -23,7 +23,8 @@ def coin_tosses(chance, claimed, seconds, cells=20):
     rows["kind"] = np.where(missed, Kind.MISSED, Kind.HEARD)
     rows["value"] = missed * -np.log1p(-claimed)
     rows["phone"] = missed * rng.integers(1, 60_000, len(rows))
-    rows["kind"][:cells], rows["value"][:cells] = Kind.WATCHED, 10
+    rows["kind"][:cells] = Kind.WATCHED
+    rows["value"][:cells] = 10
     return Triggers([f"cell-{number}" for number in range(cells)], rows)
 
 

@@ -7,7 +7,8 @@ from femtowatch.streams.local import Pipeline
 
 
 def scored(town, seed):
-    run, pipeline = simulate(town, seed), Pipeline()
+    run = simulate(town, seed)
+    pipeline = Pipeline()
     events = [event for stretch in run for event in pipeline.push(stretch.reports)]
     return score(run.truth(), events + pipeline.finish())
 

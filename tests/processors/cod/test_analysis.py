@@ -16,7 +16,8 @@ from femtowatch.topics.errors import InputError
 
 # Unequal rates, so that a swap shows; and small steps, so that a test overshoots by little.
 SETTINGS = CodSettings(cod_samples=500, cod_alpha=0.02, cod_beta=0.05)
-DENSITY, RANGE_M = 1e-4, 80.0
+DENSITY = 1e-4
+RANGE_M = 80.0
 IN_RANGE = DENSITY * math.pi * RANGE_M**2
 
 
@@ -43,7 +44,9 @@ def test_the_delay_for_a_healthy_cell_is_eq_35_plus_the_overshoot():
 
 
 def test_eqs_28_and_31_give_the_moments_of_a_poisson_field_of_phones():
-    rng, channel, rounds = np.random.default_rng(1), analysis.Channel(10.0, 3.0, 3.5, 4.0), 200_000
+    rng = np.random.default_rng(1)
+    channel = analysis.Channel(10.0, 3.0, 3.5, 4.0)
+    rounds = 200_000
     of_round = np.repeat(np.arange(rounds), rng.poisson(IN_RANGE, rounds))
     distance_m = RANGE_M * np.sqrt(rng.random(len(of_round)))
     gain = (10 / distance_m) ** 3.5 * (distance_m > 10)
@@ -74,7 +77,8 @@ def test_theorem_2_bounds_the_error_of_the_factors():
     for _ in range(20):
         clean = 30 + rng.exponential(3, (20, 2)) @ rng.exponential(3, (2, 8))
         levels = np.abs(clean + rng.normal(0, 8, clean.shape)).astype(np.float32)
-        users, faps = np.zeros((20, 3)), np.zeros((8, 3))
+        users = np.zeros((20, 3))
+        faps = np.zeros((8, 3))
         gnmf.refit(levels, np.ones(levels.shape, bool), users, faps, 0.01, 50)
         error = np.abs(clean - users @ faps.T).mean()
         # The published bound is loose by orders of magnitude; eq. 45, on the way to it, is not.
@@ -84,7 +88,8 @@ def test_theorem_2_bounds_the_error_of_the_factors():
 
 def test_the_trigger_compares_the_densities_of_eq_2():
     for observed_db, predicted_db in np.random.default_rng(5).uniform(0, 6, (300, 2)):
-        observed, predicted = 10 ** (observed_db / 10), 10 ** (predicted_db / 10)
+        observed = 10 ** (observed_db / 10)
+        predicted = 10 ** (predicted_db / 10)
         dead, alive = (norm.logpdf(observed, mean, mean / math.sqrt(10)) for mean in (1, predicted))
         assert outage_is_likelier(observed_db, predicted_db, 10) == (dead > alive)
 

@@ -12,7 +12,8 @@ def noisy_low_rank(rng, rows=40, columns=12, rank=3):
 
 
 def factorise(levels, mask, smoothing, sweeps=300, rank=3):
-    users, faps = np.zeros((len(levels), rank)), np.zeros((levels.shape[1], rank))
+    users = np.zeros((len(levels), rank))
+    faps = np.zeros((levels.shape[1], rank))
     gnmf.refit(levels, mask, users, faps, smoothing, sweeps)
     return users, faps
 
@@ -23,7 +24,8 @@ def test_the_objective_never_rises_for_a_fixed_graph(seed, smoothing):
     rng = np.random.default_rng(seed)
     levels = noisy_low_rank(rng)
     mask = rng.random(levels.shape) > 0.1
-    users, faps = rng.random((40, 4)), rng.random((12, 4))
+    users = rng.random((40, 4))
+    faps = rng.random((12, 4))
     graph = gnmf.neighbour_graph(faps, gnmf.NEAREST)
     values = []
     for _ in range(60):
@@ -58,7 +60,8 @@ def test_the_masked_entry_has_no_effect():
     mask = np.ones(levels.shape, bool)
     assert not np.array_equal(factorise(levels, mask, 0.01)[1], factorise(changed, mask, 0.01)[1])
     mask[0, 2] = False
-    (users, faps), (other_users, other_faps) = factorise(levels, mask, 0.01), factorise(changed, mask, 0.01)
+    (users, faps) = factorise(levels, mask, 0.01)
+    (other_users, other_faps) = factorise(changed, mask, 0.01)
     assert np.array_equal(users, other_users) and np.array_equal(faps, other_faps)
     assert gnmf.predict(levels[0].astype(float), faps, 2) == gnmf.predict(changed[0].astype(float), faps, 2)
 

@@ -127,8 +127,10 @@ def test_retirement_clears_an_alarm_and_raises_no_other():
 
 def test_a_change_of_the_inventory_moves_a_fap():
     inventory = planned()
-    stage, decider = CodTrigger(COD, inventory), CodDecider(COD, inventory)
-    before, after = OUTAGE.take(np.arange(20)), OUTAGE.take(np.arange(20, len(OUTAGE)))
+    stage = CodTrigger(COD, inventory)
+    decider = CodDecider(COD, inventory)
+    before = OUTAGE.take(np.arange(20))
+    after = OUTAGE.take(np.arange(20, len(OUTAGE)))
     decider.decide(stage.process(before, before.ts), frozenset())
     inventory.update({"fap1": CellInfo("fap1", x_m=5000.0, y_m=0.0)})
     assert decider.decide(stage.process(after, after.ts), frozenset()) == []
@@ -155,7 +157,10 @@ def restarted(stage):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(cuts=st.lists(st.integers(0, len(OUTAGE)), max_size=6), row_cut=st.integers(0, 30))
 def test_batch_boundaries_and_restarts_change_nothing(cuts, row_cut):
-    stage, decider, events, parts = CodTrigger(COD, NEAR), CodDecider(COD, NEAR), [], []
+    stage = CodTrigger(COD, NEAR)
+    decider = CodDecider(COD, NEAR)
+    events = []
+    parts = []
     for rows in np.split(np.arange(len(OUTAGE)), sorted(cuts)):
         batch = OUTAGE.take(rows)
         parts.append(sent := stage.process(batch, batch.ts))

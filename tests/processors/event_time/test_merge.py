@@ -21,7 +21,9 @@ DAY = 86_400
 
 def ticks(*stamps):
     rows = np.zeros(len(stamps), ROW)
-    rows["stamp"], rows["cell"], rows["fap"] = stamps, NO_CELL, NO_CELL
+    rows["stamp"] = stamps
+    rows["cell"] = NO_CELL
+    rows["fap"] = NO_CELL
     return Triggers([], rows)
 
 
@@ -49,14 +51,17 @@ def test_arrival_order_repeats_and_restarts_change_nothing(seed):
     rng = random.Random(seed)
     sent = {name: random_triggers(seed + n, rng.randint(1, 40)) for n, name in enumerate(SOURCES)}
     expected = [(*row[:-1], n) for n, name in enumerate(SOURCES) for row in plain(rounded(sent[name]))]
-    merge, position, got = merge_of(SOURCES), dict.fromkeys(SOURCES, 0), []
+    merge = merge_of(SOURCES)
+    position = dict.fromkeys(SOURCES, 0)
+    got = []
     while pending := [name for name in SOURCES if position[name] < len(sent[name])]:
         name = rng.choice(pending)
         first = rng.randint(0, position[name]) if rng.random() < 0.2 else position[name]  # after a crash
         position[name] = first + rng.randint(1, 8)
         got += add(merge, Message(name, first, sent[name][first : position[name]]))
         if rng.random() < 0.1:
-            stored, merge = codec.dumps(merge.snapshot()), merge_of()
+            stored = codec.dumps(merge.snapshot())
+            merge = merge_of()
             merge.restore(codec.loads(stored))
     got += merge.finish()
     rows = [(*row[:-1], n) for part in got for row, n in zip(plain(part.rows), part.sources, strict=True)]
@@ -77,7 +82,8 @@ def test_a_source_is_waited_for_until_it_has_passed_a_row():
 
 
 def test_a_senders_clock_releases_the_rows_of_others_before_its_next_tick():
-    merge, sender = merge_of(["a", "b"]), Sender("b")
+    merge = merge_of(["a", "b"])
+    sender = Sender("b")
 
     def hear(triggers, clock):
         return [stamp for _, payload in sender.pack(triggers, clock) for stamp in released(add(merge, unpack(payload)))]

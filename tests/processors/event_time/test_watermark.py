@@ -12,7 +12,9 @@ from femtowatch.processors.event_time.watermark import Watermark
 from femtowatch.processors.state import codec
 from femtowatch.topics.batch import ReportBatch
 
-T0, HOUR, DAY = 1767272400.0, 3600.0, 86400.0
+T0 = 1767272400.0
+HOUR = 3600.0
+DAY = 86400.0
 
 
 class Sent(NamedTuple):
@@ -46,13 +48,16 @@ def batch_of(items):
 
 
 def run(items, size=None, final=True, arrivals=None, restart=False):
-    watermark, releases, notices = Watermark(Reports(), 1000), [], []
+    watermark = Watermark(Reports(), 1000)
+    releases = []
+    notices = []
     for at in range(0, len(items), size := size or len(items)):
         arrival = np.nan if arrivals is None else np.array(arrivals[at : at + size], float)
         releases += watermark.admit(batch_of(items[at : at + size]), arrival)
         notices += watermark.problems.news()
         if restart:
-            stored, watermark = codec.dumps(watermark.snapshot()), Watermark(Reports(), 1000)
+            stored = codec.dumps(watermark.snapshot())
+            watermark = Watermark(Reports(), 1000)
             watermark.restore(codec.loads(stored))
     releases += watermark.finish() if final else []
     passed = [
@@ -176,12 +181,15 @@ def test_a_site_with_a_wrong_clock_is_named_and_the_others_are_untouched(period_
 @pytest.mark.parametrize("periods", [-1, -0.7, 0.7, 1, 2])
 def test_a_site_whose_clock_steps_by_a_period_or_two_is_set_aside_until_it_steps_back(period_s, periods):
     error_s = periods * period_s + 1
-    items, start, length_s = live(14, 20, 2.0), T0 + 6 * HOUR, 5 * HOUR
+    items = live(14, 20, 2.0)
+    start = T0 + 6 * HOUR
+    length_s = 5 * HOUR
     files = off(uploaded(items, period_s), error_s, lambda item: item.site == 7, start, length_s)
     result = run(files, 3000)
     assert [item for item in result.passed if item.site != 7] == [item for item in items if item.site != 7]
     assert begun(result) == [("clock", "site-7")] and ("ahead" in result.notices[0]["summary"]) == (periods > 0)
-    wrong, after = set(files) - set(items), {item for item in items if item.ts > start + length_s}
+    wrong = set(files) - set(items)
+    after = {item for item in items if item.ts > start + length_s}
     used = [item.ts for item in wrong.intersection(result.passed)]
     assert max(used, default=0) < start + 3 * period_s and after <= set(result.passed)
     assert run(files, 4321, restart=True)[:4] == result[:4]
@@ -197,7 +205,8 @@ def test_a_site_that_leads_from_the_start_costs_the_others_nothing(period_s, err
 
 @pytest.mark.parametrize("age", [0, 2])
 def test_a_file_that_is_sent_again_is_no_step_of_a_clock(age):
-    files, at = uploaded(items := live(10, 20, 2.0), 900), 28 * 450
+    files = uploaded(items := live(10, 20, 2.0), 900)
+    at = 28 * 450
     again = [item for item in items[at - (age + 1) * 450 : at - age * 450] if item.site == 7]
     assert set(run(files[: at + 300] + again + files[at + 300 :]).passed) == set(items)
 
@@ -276,7 +285,8 @@ def test_a_lone_phones_sessions_days_apart_are_all_used():
 
 
 def test_a_broken_phone_alone_at_night_is_not_followed_for_good():
-    evening, morning = live(1.5), live(1, start=T0 + 8 * HOUR)
+    evening = live(1.5)
+    morning = live(1, start=T0 + 8 * HOUR)
     night = [Sent(T0 + 365 * DAY + 5 * n, 3, 99) for n in range(500)]
     assert run([*evening, *night, *morning]).passed == [*evening, *morning]
 
@@ -307,7 +317,9 @@ stretches = st.tuples(steps, errors, st.integers(0, 15), st.integers(1, 30), st.
 
 @given(st.lists(stretches, min_size=1, max_size=30), st.integers(7, 90), st.booleans())
 def test_batch_boundaries_and_restarts_change_nothing_and_nothing_goes_uncounted(script, size, timed):
-    items, arrivals, now = [], [], T0
+    items = []
+    arrivals = []
+    now = T0
     for step_s, error_s, site, count, pause_s in script:
         items += [Sent(now + step_s + 4 * n + error_s, site, 1 + n % 3) for n in range(count)]
         arrivals += [pause_s + (arrivals or [0])[-1]] * count

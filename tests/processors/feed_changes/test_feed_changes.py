@@ -17,7 +17,9 @@ from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import ReportDecoder
 from tests.support.street import HOMES, HOUR, START, cell, dead, merged, story, street
 
-CHANGE, DEATH, END = 3 * HOUR, 3.4 * HOUR, 3.7 * HOUR
+CHANGE = 3 * HOUR
+DEATH = 3.4 * HOUR
+END = 3.7 * HOUR
 TOWN = PRESETS["tiny"].but(hours=3.2, learn_hours=2.5, outages=0)
 FOUND = [("raised", "outage", cell(3))]
 
@@ -58,7 +60,8 @@ def changed(edit, for_s=HOUR):
 
 def lists(keep):
     def edit(report):
-        serving, ranked = report["serving"], sorted(report["rsrp"].items(), key=lambda entry: -entry[1])
+        serving = report["serving"]
+        ranked = sorted(report["rsrp"].items(), key=lambda entry: -entry[1])
         kept = [entry for rank, entry in enumerate(ranked) if entry[0] == serving or keep(rank, *entry, serving)]
         return report | {"rsrp": dict(kept)}
 
@@ -163,13 +166,15 @@ def learned_town():
     """The macrocell has the number of a small cell that few phones hear well."""
     stretches = simulate(TOWN, seed=3)
     lines = [line.replace(b"mbs-0", b"mbs-18") for stretch in stretches for line in report_lines(stretch.reports)]
-    change, pipeline = len(lines) * 8 // 10, Pipeline()
+    change = len(lines) * 8 // 10
+    pipeline = Pipeline()
     pipeline.push(ReportDecoder().decode(lines[:change])[0])
     return dumps(pipeline.snapshot()), lines[change:]
 
 
 def renamed_in_town(old, new):
-    (stored, lines), pipeline = learned_town(), Pipeline()
+    (stored, lines) = learned_town()
+    pipeline = Pipeline()
     pipeline.restore(loads(stored))
     return pipeline.push(ReportDecoder().decode([line.replace(old.encode(), new.encode()) for line in lines])[0])
 
@@ -189,7 +194,8 @@ def test_a_number_that_is_kept_helps_though_the_macrocell_has_it_too():
 
 def test_a_cell_that_returns_under_a_new_id_clears_its_alarm():
     rename = names(lambda name: name.replace(cell(3), "fap-3-b"))
-    before, after = street(CHANGE, DEATH, dead(cell(3), CHANGE + 60, DEATH)), map(rename, street(DEATH, END))
+    before = street(CHANGE, DEATH, dead(cell(3), CHANGE + 60, DEATH))
+    after = map(rename, street(DEATH, END))
     assert alarms(events_of([*before, *after])) == [*FOUND, ("cleared", "outage", cell(3))]
 
 
@@ -224,13 +230,17 @@ def troubled():
 
 
 def repaired(cuts):
-    batch, changes, rows, news = troubled(), FeedChanges(32), [], []
+    batch = troubled()
+    changes = FeedChanges(32)
+    rows = []
+    news = []
     for first, end in zip([0, *cuts], [*cuts, len(batch)], strict=True):
         piece = batch.take(np.arange(first, end)).compact()
         for part, _ in changes.process(piece, piece.ts):
             rows += as_rows(part)
         news += changes.problems.news()
-        state, changes = loads(dumps(changes.snapshot())), FeedChanges(32)
+        state = loads(dumps(changes.snapshot()))
+        changes = FeedChanges(32)
         changes.restore(state)
     return rows, news
 

@@ -17,14 +17,17 @@ from femtowatch.topics.triggers import Triggers
 from tests.processors.cod.test_method import AWAY, BY_DEAD_FAP1, BY_FAP1, COD, NEAR, feed
 from tests.support import town
 
-MIDNIGHT, HOUR, DAY = 1_767_225_600.0, 3600, 86_400
+MIDNIGHT = 1_767_225_600.0
+HOUR = 3600
+DAY = 86_400
 
 
 class Learner:
     """Both parts, with no detector between them."""
 
     def __init__(self, max_cells=100, inventory=None):
-        self.counter, self.impact = TrafficCounter(max_cells), Impact(max_cells, inventory or Inventory())
+        self.counter = TrafficCounter(max_cells)
+        self.impact = Impact(max_cells, inventory or Inventory())
         self.parts = Parts(counter=self.counter, impact=self.impact)
 
     def hear(self, *feeds):
@@ -66,7 +69,8 @@ def test_a_phone_that_often_leaves_its_neighbours_out_still_has_cover():
 
 def test_what_is_unknown_is_said_and_is_critical():
     learner = Learner().hear(served("a", 0, HOUR))
-    never_serving, no_lists = learner.alarm("b", HOUR), learner.alarm("a", HOUR)
+    never_serving = learner.alarm("b", HOUR)
+    no_lists = learner.alarm("a", HOUR)
     assert never_serving["impact"]["usual_reports_per_hour"] is no_lists["impact"]["no_cover_share"] is None
     assert "cover is unknown" in no_lists["impact"]["summary"]
     assert never_serving["severity"] == no_lists["severity"] == "critical"
@@ -75,7 +79,9 @@ def test_what_is_unknown_is_said_and_is_critical():
 def test_severity_follows_each_cells_own_hours():
     homes = [served(f"home-{number}", 0, 5 * DAY, 300, macro=-90) for number in range(4)]
     office = [served("office", day * DAY + 9 * HOUR, day * DAY + 17 * HOUR, 30, macro=-90) for day in range(5)]
-    learner, noon, night = Learner().hear(*homes, *office), 5 * DAY + 12 * HOUR, 5 * DAY + 3 * HOUR
+    learner = Learner().hear(*homes, *office)
+    noon = 5 * DAY + 12 * HOUR
+    night = 5 * DAY + 3 * HOUR
     assert learner.alarm("office", noon)["impact"]["usual_reports_per_hour"] == pytest.approx(120, rel=0.05)
     assert learner.alarm("office", noon)["impact"]["unknown"] == []
     cases = [("office", noon), ("office", night), ("home-0", night), ("office", noon, "degraded")]
@@ -102,7 +108,8 @@ def test_a_clock_that_goes_back_loses_nothing():
 
 
 def test_ids_that_keep_changing_leave_state_bounded_and_make_room():
-    learner, sizes = Learner(max_cells=16), []
+    learner = Learner(max_cells=16)
+    sizes = []
     for day in range(12):
         learner.hear(*(served(f"{day}-{n}", day * DAY, day * DAY + HOUR, macro=-90) for n in range(12)))
         sizes.append(sum(array.nbytes for array in learner.parts.snapshot().values()))
@@ -120,9 +127,11 @@ def test_cuts_restarts_and_the_order_of_lists_change_nothing(seed):
         )
         for at in range(1500)
     ]
-    whole, learner = Learner().hear(reports), Learner()
+    whole = Learner().hear(reports)
+    learner = Learner()
     for part in np.split(np.arange(len(reports)), np.sort(rng.choice(np.arange(1, len(reports)), 8, replace=False))):
-        stored, learner = dumps(learner.parts.snapshot()), Learner()
+        stored = dumps(learner.parts.snapshot())
+        learner = Learner()
         learner.parts.restore(loads(stored))
         some = reports[part[0] : part[-1] + 1]
         learner.hear([Report(one.ts, "a", dict(reversed(one.rsrp.items())), one.ue * 2) for one in some])
@@ -154,9 +163,12 @@ def test_impact_matches_the_simulators_truth():
 
 
 def test_a_dead_cell_shows_its_alarms_level_and_no_heard_one():
-    first, reports, pipeline = town.alarms(town.expected())[0], town.reports(), Pipeline()
+    first = town.alarms(town.expected())[0]
+    reports = town.reports()
+    pipeline = Pipeline()
     pipeline.push(reports.take(np.flatnonzero(reports.ts < first["ts"] + 60)))
-    table, row = pipeline.cells(), pipeline.cells().names.index(first["cell"])
+    table = pipeline.cells()
+    row = pipeline.cells().names.index(first["cell"])
     assert first in pipeline.open_alarms()
     assert table.expected_dbm[row] == first["evidence"]["expected_dbm"] and np.isnan(table.heard_dbm[row])
     assert table.reports_per_hour[row] > 0

@@ -10,7 +10,8 @@ from femtowatch.processors.kernels.index import UNKNOWN, Index
 @pytest.mark.parametrize("seed", range(10))
 def test_numbered_names_are_looked_up_like_plain_ones_whatever_either_index_does(seed):
     rng = random.Random(seed)
-    tables, index = [Index(f"cell-{n}" for n in rng.sample(range(60), 30)) for _ in range(8)], Index()
+    tables = [Index(f"cell-{n}" for n in rng.sample(range(60), 30)) for _ in range(8)]
+    index = Index()
     for _ in range(300):
         table = rng.choice(tables[: 1 + seed])
         changed = rng.choice([table, index])

@@ -27,12 +27,17 @@ from tests.support.sensing_band import START, as_array, observe
 
 ROOT = Path(__file__).parents[3]
 SETTINGS = SensingSettings(steady_after_s=200)
-SENSORS, PERIOD_S, FALL, SAVED, BACK = 6, 10, 50, 54, 62
+SENSORS = 6
+PERIOD_S = 10
+FALL = 50
+SAVED = 54
+BACK = 62
 
 
 def feed():
     """Three transmitters, of which the first has an outage."""
-    rng, truth = np.random.default_rng(3), np.ones((75, 3))
+    rng = np.random.default_rng(3)
+    truth = np.ones((75, 3))
     truth[FALL:BACK, 0] = 0
     return observe(rng, 10 ** rng.uniform(-2, 0, (SENSORS, 3)), truth, 0.002, 1, PERIOD_S)
 
@@ -65,10 +70,12 @@ def test_other_parameters_take_effect_without_compiling():
 
 
 def through_a_band(settings, steps):
-    band, observations = Band("b", settings, DEFAULTS, estimator_factory(settings)(), fusion=True), feed()
+    band = Band("b", settings, DEFAULTS, estimator_factory(settings)(), fusion=True)
+    observations = feed()
     for observation in observations[:SENSORS]:
         band.enrol(observation)
-    powers, sensed = [], []
+    powers = []
+    sensed = []
     for first in range(0, steps * SENSORS, SENSORS):
         _, fit, found, _ = band.estimate(observations[first].ts, observations[first : first + SENSORS])
         powers.append(fit.power)
@@ -95,11 +102,14 @@ def test_plain_python_gives_the_same_results():
 
 def test_version_1_state_goes_on_from_the_middle_of_an_outage():
     """The released version stored it after the first `SAVED` steps of `feed`."""
-    before, after = feed()[: SAVED * SENSORS], feed()[SAVED * SENSORS :]
-    unbroken, restored = SensingStage(SETTINGS), SensingStage(SETTINGS)
+    before = feed()[: SAVED * SENSORS]
+    after = feed()[SAVED * SENSORS :]
+    unbroken = SensingStage(SETTINGS)
+    restored = SensingStage(SETTINGS)
     unbroken.process(before)
     restored.restore(unnest("sensing", codec.loads((ROOT / "tests/stored/v1_sensing.state").read_bytes())))
-    (powers, sensed), (restored_powers, restored_sensed) = outputs(unbroken, after), outputs(restored, after)
+    (powers, sensed) = outputs(unbroken, after)
+    (restored_powers, restored_sensed) = outputs(restored, after)
     assert (Kind.SENSED_ON, "t0", BACK) in restored_sensed
     assert restored_sensed == sensed
     assert restored_powers == pytest.approx(powers, abs=1e-9)

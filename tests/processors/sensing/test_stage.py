@@ -47,11 +47,13 @@ def untidy_feed():
 
 def outputs(observations, cuts, restart, estimator):
     chosen = SensingSettings(estimator, steady_after_s=200, penalty=1)
-    stage, parts = SensingStage(chosen), []
+    stage = SensingStage(chosen)
+    parts = []
     for first, end in itertools.pairwise([0, *sorted(cuts), len(observations)]):
         parts.append(stage.process(observations[first:end]))
         if restart:
-            stored, stage = codec.dumps(stage.snapshot()), SensingStage(chosen)
+            stored = codec.dumps(stage.snapshot())
+            stage = SensingStage(chosen)
             stage.restore(codec.loads(stored))
     estimates, triggers = zip(*parts, stage.finish(), strict=True)
     merged = Triggers.concatenate(triggers)
@@ -82,13 +84,15 @@ def test_a_sensor_that_stops_holds_up_only_one_step():
 
 
 def test_a_band_that_falls_silent_is_closed_by_the_others_clock():
-    silent, going = feed(50, band="silent")[:-1], feed(90)
+    silent = feed(50, band="silent")[:-1]
+    going = feed(90)
     estimates, _ = SensingStage(SensingSettings()).process(sorted(silent + going, key=lambda each: each.ts))
     assert sum(estimate.band == "silent" for estimate in estimates) == 50
 
 
 def test_disorder_of_thirty_seconds_changes_no_estimate():
-    ordered, rng = feed(200), np.random.default_rng(0)
+    ordered = feed(200)
+    rng = np.random.default_rng(0)
     stage, estimates = run(sorted(ordered, key=lambda each: each.ts + rng.uniform(0, 30)))
     assert not stage.dropped
     np.testing.assert_allclose(powers(estimates), powers(run(ordered)[1]), atol=1e-9)
@@ -138,7 +142,8 @@ def test_sensors_and_transmitters_come_and_go():
 
 @pytest.mark.parametrize("field", ["band", "sensor", "gains"])
 def test_a_flood_of_ids_is_bounded_and_passes(field):
-    clean, junk = feed(400), itertools.count()
+    clean = feed(400)
+    junk = itertools.count()
     flooded = clean[:60]
     for each in clean[60:1200]:
         name = f"junk-{next(junk)}"
@@ -185,9 +190,11 @@ def test_state_of_another_estimator_is_refused():
 @pytest.mark.parametrize("shifted_at", [40, 71, 73, 90])
 def test_a_clock_that_goes_back_changes_only_the_times(shifted_at):
     """The outage lasts from step 70 to step 100, so the clock goes back before, as and after it is found."""
-    truth, back_s = np.ones((120, 3)), 86_400.0
+    truth = np.ones((120, 3))
+    back_s = 86_400.0
     truth[70:100, 0] = 0
-    observations, cut = feed(truth=truth, period_s=5), 6 * shifted_at
+    observations = feed(truth=truth, period_s=5)
+    cut = 6 * shifted_at
     steady, shifted = (SensingStage(SensingSettings(steady_after_s=200)) for _ in range(2))
     for stage in steady, shifted:
         stage.process(observations[:cut])
@@ -196,7 +203,8 @@ def test_a_clock_that_goes_back_changes_only_the_times(shifted_at):
         for stage, ts in (steady, each.ts), (shifted, each.ts - back_s):
             stage._advance(ts)
             assert stage._add(replace(each, ts=ts)) is None
-    (estimates, triggers), (shifted_estimates, shifted_triggers) = steady.finish(), shifted.finish()
+    (estimates, triggers) = steady.finish()
+    (shifted_estimates, shifted_triggers) = shifted.finish()
     assert [replace(each, ts=each.ts + back_s) for each in shifted_estimates] == estimates
     for time in "stamp", "ts":
         shifted_triggers.rows[time] += back_s

@@ -35,6 +35,7 @@ def test_sense_says_so_and_prints_no_estimate(power, gains):
 
 
 def test_negative_linear_values_pass():
-    rng, stage = np.random.default_rng(0), SensingStage(SensingSettings())
+    rng = np.random.default_rng(0)
+    stage = SensingStage(SensingSettings())
     stage.process(observe(rng, rng.normal(0, 80, (8, 2)), np.ones((50, 2)), 10))
     assert not stage.dropped

@@ -16,7 +16,8 @@ PARTITION = TopicPartition("reports", 0)
 
 def batches(*of_values, codec=0):
     """Record batches as a broker sends them."""
-    stored, offset = bytearray(), 0
+    stored = bytearray()
+    offset = 0
     for values in of_values:
         builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, -1, 1 << 30)
         for number, value in enumerate(values):

@@ -66,7 +66,8 @@ def test_msk_iam_signs_for_the_region(connect, secured_broker, monkeypatch):
         regions.append(region)
         return secured_broker.issuer.token(SUPER_USER, 900), int(1000 * (time.time() + 900))
 
-    regions, signer = [], SimpleNamespace(generate_auth_token=generate_auth_token)
+    regions = []
+    signer = SimpleNamespace(generate_auth_token=generate_auth_token)
     monkeypatch.setitem(sys.modules, "aws_msk_iam_sasl_signer.MSKAuthTokenProvider", signer)
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     assert carries_messages(connect(oauth_provider="msk-iam"))
@@ -130,7 +131,8 @@ def test_a_token_is_renewed_half_way_and_used_to_its_end_if_that_fails(monkeypat
 def test_a_worker_outlives_its_tokens_and_an_outage_of_the_endpoint(connect, secured_broker, endpoint, tmp_path):
     endpoint.life_s = 8
     with Kafka(secured_broker.address, tmp_path) as kafka:
-        feed, secured = Feed(kafka, town_lines()), connect(**through(endpoint))
+        feed = Feed(kafka, town_lines())
+        secured = connect(**through(endpoint))
         secured.configure(prefix=kafka.prefix)
         kafka.processes.append(worker := running(start(secured, "--verbose", "--session-timeout-s", "10")))
         with feed.sending(0.6, over_s=10):

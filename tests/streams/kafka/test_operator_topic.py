@@ -26,7 +26,8 @@ def kcat(kafka, topic, lines, *options):
 
 def oran_message(reports):
     def phone(report):
-        serving, heard = report["serving"], report["rsrp"]
+        serving = report["serving"]
+        heard = report["rsrp"]
         neighbours = [
             {"nbCellIdentity": c, "nbCellRfReport": {"rsrp": dbm}} for c, dbm in heard.items() if c != serving
         ]
@@ -46,7 +47,9 @@ def test_o_ran_messages_with_many_phones_and_other_fields_are_all_taken(kafka):
         stamp = f"2026-01-01T13:00:{step // 2:02}.{step % 2 * 500:03}"
         return orjson.dumps({"ueMeasReport": {"du-id": 7, "measTimeStampRf": stamp, "ueMeasReportList": phones}})
 
-    lines, reports, topic = b"\n".join(map(message, range(100))), 400, f"{kafka.prefix}.theirs"
+    lines = b"\n".join(map(message, range(100)))
+    reports = 400
+    topic = f"{kafka.prefix}.theirs"
     kafka.create(topic)
     kcat(kafka, topic, lines)
     worker = start(kafka, "--source-topic", topic, "--preset=oran")
@@ -65,7 +68,8 @@ def ves_events(broker_address, tmp_path_factory):
         oran_message(reports[at : at + PHONES_PER_MESSAGE]) for at in range(0, len(reports), PHONES_PER_MESSAGE)
     ]
     with Kafka(broker_address, tmp_path_factory.mktemp("oran")) as kafka:
-        topic, ves = f"{kafka.prefix}.theirs", f"{kafka.prefix}.SEC_FAULT_OUTPUT"
+        topic = f"{kafka.prefix}.theirs"
+        ves = f"{kafka.prefix}.SEC_FAULT_OUTPUT"
         kafka.create(topic, partitions=3)
         kcat(kafka, topic, b"\n".join(messages), "-X", "sticky.partitioning.linger.ms=0")
         assert {(record.partition, record.key) for record in kafka.records(topic)} == {(n, None) for n in range(3)}

@@ -17,8 +17,12 @@ class Script:
     url = "the URL"
 
     def __init__(self, known, down_for=0):
-        self.known, self.down_for, self.asked, self.now = set(known), down_for, [], 0.0
-        self.tasks, self.troubles = [], set()
+        self.known = set(known)
+        self.down_for = down_for
+        self.asked = []
+        self.now = 0.0
+        self.tasks = []
+        self.troubles = set()
         self.lookups = Lookups(self, lambda work: self.tasks.append(asyncio.ensure_future(work)), lambda: self.now)
 
     async def schema(self, number):

@@ -42,7 +42,8 @@ def as_avro(registry, reports, topic):
 
 def as_protobuf(registry, reports, topic):
     """Python's client registers a descriptor, and Java's the source: half are of each."""
-    payloads, half = framed.protobuf(registry.url, reports, topic), len(reports) // 2
+    payloads = framed.protobuf(registry.url, reports, topic)
+    half = len(reports) // 2
     source = header(registry.register(f"{topic}-source", PROTO_REPORT, "PROTOBUF"))
     return payloads[:half] + [source + payload[5:] for payload in payloads[half:]]
 
@@ -109,7 +110,8 @@ def test_tls_and_logins_and_that_a_wrong_setting_is_not_taken_for_a_missing_sche
 @pytest.mark.chaos
 @pytest.mark.parametrize("encode", [None, as_avro, as_protobuf])
 def test_one_feed_gives_the_same_alarms_as_json_avro_and_protobuf(kafka, registry, encode):
-    feed, topic = harness.Feed(kafka, harness.town_lines()), f"{kafka.prefix}.theirs"
+    feed = harness.Feed(kafka, harness.town_lines())
+    topic = f"{kafka.prefix}.theirs"
     kafka.produce(topic, encode(registry, list(map(orjson.loads, feed.lines)), topic) if encode else feed.lines)
     harness.start(kafka, "--source-topic", topic, *["--schema-registry-url", registry.url] * bool(encode))
     assert harness.alarms(harness.settled(kafka, topic)) == harness.alarms(feed.undisturbed()) != {}
@@ -118,8 +120,10 @@ def test_one_feed_gives_the_same_alarms_as_json_avro_and_protobuf(kafka, registr
 
 @pytest.mark.chaos
 def test_an_input_waits_for_a_registry_that_is_down_and_loses_nothing(kafka, registry):
-    feed, topic = harness.Feed(kafka, harness.town_lines()), f"{kafka.prefix}.theirs"
-    payloads, half = as_avro(registry, list(map(orjson.loads, feed.lines)), topic), len(feed.lines) // 2
+    feed = harness.Feed(kafka, harness.town_lines())
+    topic = f"{kafka.prefix}.theirs"
+    payloads = as_avro(registry, list(map(orjson.loads, feed.lines)), topic)
+    half = len(feed.lines) // 2
     flags = ("--source-topic", topic, "--schema-registry-url", registry.url, "--stuck-after-s", 4)
     kafka.produce(topic, payloads[:1000])
     worker = harness.start(kafka, *flags)
@@ -140,7 +144,8 @@ def test_an_input_waits_for_a_registry_that_is_down_and_loses_nothing(kafka, reg
 
 @pytest.mark.chaos
 def test_the_rekeying_stage_reads_avro(kafka, registry):
-    reports, topic = list(map(orjson.loads, harness.town_lines()[:3000])), f"{kafka.prefix}.theirs"
+    reports = list(map(orjson.loads, harness.town_lines()[:3000]))
+    topic = f"{kafka.prefix}.theirs"
     kafka.create(topic, partitions=3)
     kafka.produce(topic, as_avro(registry, reports, topic), [report["ue"].encode() for report in reports])
     worker = harness.start(kafka, "--source-topic", topic, "--schema-registry-url", registry.url)

@@ -36,14 +36,18 @@ class Killed(BaseException):
 
 class Rig:
     def __init__(self, tmp_path):
-        self.folder, self.state = tmp_path / "mro", tmp_path / "watch.state"
+        self.folder = tmp_path / "mro"
+        self.state = tmp_path / "watch.state"
         self.folder.mkdir()
-        self.events, self.now, self._began = [], 0.0, time.time()
+        self.events = []
+        self.now = 0.0
+        self._began = time.time()
         self.restart()
 
     def restart(self, **feed):
         """As after `kill -9`: only the state file is left."""
-        self.pipeline, inventory = Pipeline(), Inventory()
+        self.pipeline = Pipeline()
+        inventory = Inventory()
         self.metrics = Metrics(MetricsSettings(), inventory)
         options = {"settings": WatchSettings(), "feed": FeedSettings(**feed), "inventory": inventory}
         sink = self.sink = Detecting(self.pipeline, self.metrics, WatchSettings())
@@ -270,7 +274,8 @@ def test_a_full_ledger_reads_no_old_file_again(rig, caplog):
     for name in list(files())[: 4 * SITES]:
         rig.drop(name)
         rig.wait(70)
-    state, before = rig.watch.ledger.snapshot(), rig.reports
+    state = rig.watch.ledger.snapshot()
+    before = rig.reports
     assert max(len(state["files"]), len(state["contents"])) <= 4
     rig.restart()
     with caplog.at_level("INFO"):

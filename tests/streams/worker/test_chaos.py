@@ -68,7 +68,8 @@ def test_a_kill_at_each_step_of_a_checkpoint(kafka, stage):
 
 @chaos
 def test_kills_at_twenty_random_times(kafka):
-    feed, rng = shared_feed(kafka), random.Random(6)
+    feed = shared_feed(kafka)
+    rng = random.Random(6)
     for number in range(1, 21):
         worker = start(kafka, "--checkpoint-interval-s", rng.choice([0.1, 0.3, 1]), fault="short-chains")
         if number % 4:  # every fourth dies while it starts or recovers
@@ -93,7 +94,8 @@ def test_pauses_in_the_feed_change_no_alarm(kafka):
 
 @chaos
 def test_workers_join_and_leave_under_load(kafka):
-    feed, workers = shared_feed(kafka), [running(start(kafka))]
+    feed = shared_feed(kafka)
+    workers = [running(start(kafka))]
     feed.send(0.3)
     with feed.sending(0.95, over_s=40):
         for leave in ("stop", "kill", "stop"):
@@ -232,7 +234,8 @@ def test_a_partition_with_no_worker_is_left_behind_and_no_alarm_is_lost_or_false
     [own] = map(int, owned(first, "fap"))
     wait_until(lambda: committed(kafka, catalog.REPORTS)[own] == ends(kafka, catalog.REPORTS)[own], "its own partition")
     checkpointed(kafka, catalog.TRIGGERS)
-    back_at, meanwhile = feed.clock, story(kafka.read(catalog.ALARMS))
+    back_at = feed.clock
+    meanwhile = story(kafka.read(catalog.ALARMS))
     second.popen.send_signal(signal.SIGCONT)
     feed.send(1, over_s=2)
 

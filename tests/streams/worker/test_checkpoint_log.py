@@ -56,7 +56,11 @@ def apply(compacted, key, value):
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32))
 def test_a_crash_after_any_record_recovers_the_last_whole_checkpoint(seed):
-    rng, writer, log, state, history = np.random.default_rng(seed), checkpoint_log.ChainWriter(), {}, {}, {}
+    rng = np.random.default_rng(seed)
+    writer = checkpoint_log.ChainWriter()
+    log = {}
+    state = {}
+    history = {}
     for position in range(1, 12):
         history[position] = copy(state := changed(state, rng))
         records = writes(writer, state, position)
@@ -72,17 +76,21 @@ def test_a_crash_after_any_record_recovers_the_last_whole_checkpoint(seed):
 @settings(max_examples=6, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32))
 def test_frozen_writers_that_go_on_never_leave_a_partition_without_state(seed):
-    rng, log, states = np.random.default_rng(seed), {}, [{}]
+    rng = np.random.default_rng(seed)
+    log = {}
+    states = [{}]
     for _ in range(100):
         states.append(changed(copy(states[-1]), rng))
 
     def owner():
-        writer, (_, position) = checkpoint_log.ChainWriter(log), checkpoint_log.recover(log) or (None, 0)
+        writer = checkpoint_log.ChainWriter(log)
+        (_, position) = checkpoint_log.recover(log) or (None, 0)
         while True:
             position += 1
             yield from writes(writer, states[position], position)
 
-    owners, had_state = [owner()], False
+    owners = [owner()]
+    had_state = False
     for _ in range(100):
         if rng.random() < 0.04:
             owners.append(owner())
@@ -94,11 +102,13 @@ def test_frozen_writers_that_go_on_never_leave_a_partition_without_state(seed):
 
 
 def test_scattered_changes_cost_little_and_the_cut_is_safe_from_later_ones():
-    rng, writer = np.random.default_rng(1), checkpoint_log.ChainWriter()
+    rng = np.random.default_rng(1)
+    writer = checkpoint_log.ChainWriter()
     state = {"big": rng.integers(256, size=2_000_000, dtype=np.uint8)}
     full = writer.written(log := writer.capture(state, 1).records())
     state["big"][rng.integers(2_000_000, size=1000)] += 1
-    cut, at_cut = writer.capture(state, 2), copy(state)
+    cut = writer.capture(state, 2)
+    at_cut = copy(state)
     state["big"][:] = 0
     records = cut.records()
     assert writer.written(records) < full / 100

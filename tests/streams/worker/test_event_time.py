@@ -25,7 +25,8 @@ def of_sorted(feed):
 
 
 def test_shuffled_files_with_a_copy_from_the_future_and_a_kill_give_the_sorted_feeds_alarms(kafka):
-    files, rng = {}, random.Random(1)
+    files = {}
+    rng = random.Random(1)
     for report in (feed := reports()):
         files.setdefault((report["ts"] // 40, report["serving"]), []).append(report)
     order = [files[key] for key in sorted(files, key=lambda key: (key[0], rng.random()))]
@@ -44,7 +45,8 @@ def test_shuffled_files_with_a_copy_from_the_future_and_a_kill_give_the_sorted_f
 
 def test_a_few_observations_a_day_ahead_move_no_clock(kafka):
     feed = reports()
-    sent, worker = Feed(kafka, list(map(orjson.dumps, feed))), start(kafka)
+    sent = Feed(kafka, list(map(orjson.dumps, feed)))
+    worker = start(kafka)
     sent.send(0.3)
     wait_until(lambda: metric(worker, "messages_total", stage="fap") == sent.sent, "the first reports")
     wrong = {"ts": feed[sent.sent]["ts"] + 86_400, "band": "b", "power": 1.0, "gains": {"t": 1.0}}

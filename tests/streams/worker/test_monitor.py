@@ -20,16 +20,19 @@ def test_a_heartbeat_needs_a_look_at_the_input_after_the_last_message_was_writte
     sends_while, session_timeout_s, may_heartbeat
 ):
     """Or the MBS agent would pass input that came after the look, and its rows would then be late."""
-    partition, order = Mock(input=TopicPartition("reports", 0), runner=SimpleNamespace(sent=0), moved_at=0), []
+    partition = Mock(input=TopicPartition("reports", 0), runner=SimpleNamespace(sent=0), moved_at=0)
+    order = []
 
     async def step(name):
         order.append(name)
         partition.runner.sent += name == sends_while
         return {partition.input: 7}
 
-    context, health = Mock(), Health(600)
+    context = Mock()
+    health = Health(600)
     context.settings.worker = SimpleNamespace(session_timeout_s=session_timeout_s, stuck_after_s=600)
-    context.outbox.written, health.recovering = lambda _: step("writing"), False
+    context.outbox.written = lambda _: step("writing")
+    health.recovering = False
     probe = Mock(end_offsets=lambda _: step("asking"), leader=lambda _: 1)
     asyncio.run(Monitor(Mock(owned={("fap", 0): partition}), context, health, probe).step())
     assert order == ["writing", "asking"]
@@ -39,7 +42,8 @@ def test_a_heartbeat_needs_a_look_at_the_input_after_the_last_message_was_writte
 def test_every_partition_is_unsettled_for_as_long_as_kafka_did_not_answer(monkeypatch):
     partition = Mock(input=TopicPartition("reports", 0), runner=SimpleNamespace(sent=0))
     answers = [{partition.input: 7}, KafkaError(), {partition.input: 7}, {partition.input: 7}]
-    probe, clock = Mock(end_offsets=AsyncMock(side_effect=answers)), SimpleNamespace()
+    probe = Mock(end_offsets=AsyncMock(side_effect=answers))
+    clock = SimpleNamespace()
     monkeypatch.setattr(monitors, "time", clock)
     context = Mock(outbox=AsyncMock())
     monitor = Monitor(Mock(owned={("fap", 0): partition}, tables={}), context, Mock(recovering=True), probe)
@@ -51,7 +55,8 @@ def test_every_partition_is_unsettled_for_as_long_as_kafka_did_not_answer(monkey
 
 
 def test_after_a_change_of_leader_an_empty_input_is_not_idle_and_an_old_end_is_not_believed(monkeypatch):
-    clock, runner = SimpleNamespace(monotonic=lambda: 0.0), Mock(topic="reports", number=0)
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
+    runner = Mock(topic="reports", number=0)
     monkeypatch.setattr(partitions, "time", clock)
     partition = partitions.Partition(runner, {}, None)
     partition.position = 7

@@ -10,7 +10,8 @@ from femtowatch.topics.refusals import Refusal
 
 def notices(is_bad, cuts=()):
     """With a restart at each cut."""
-    events, state = [], RefusedShare("reports-0").snapshot()
+    events = []
+    state = RefusedShare("reports-0").snapshot()
     for start, end in pairwise([0, *sorted(min(cut, len(is_bad)) for cut in cuts), len(is_bad)]):
         (share := RefusedShare("reports-0")).restore(state)
         records = [SimpleNamespace(timestamp=1000 * n) for n in range(start, end)]

@@ -15,7 +15,10 @@ from tests.support.street import HOUR, START, dead, lowered, street
 
 AREAS = {"a": 0, "b": 4, "c": 9, "d": 6, "e": 11}  # each with its key's hash; `a` stays, and the others move
 FAULTS = {"fap-1": "outage", "fap-4": "degraded", "fap-6": "not_serving"}
-GROWN_S, MENDED_S, LATER_S, END_S = 1.6 * HOUR, 1.7 * HOUR, 1.95 * HOUR, 2.1 * HOUR
+GROWN_S = 1.6 * HOUR
+MENDED_S = 1.7 * HOUR
+LATER_S = 1.95 * HOUR
+END_S = 2.1 * HOUR
 
 
 def faults(seconds, levels):

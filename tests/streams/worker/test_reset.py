@@ -13,7 +13,8 @@ def test_a_reset_ends_all_that_is_open_in_every_format_once(kafka):
         for name in ("fap-3", "fap-4"):
             dead(name, HOUR, 2 * HOUR)(seconds, levels)
 
-    ves, ts28532 = f"{kafka.prefix}.ves", f"{kafka.prefix}.3gpp"
+    ves = f"{kafka.prefix}.ves"
+    ts28532 = f"{kafka.prefix}.3gpp"
     kafka.produce(catalog.REPORTS, list(street(0, 1.2 * HOUR, power_cut)))
     kafka.produce(catalog.OBSERVATIONS, [b"<html>"] * 200)
     worker = start(kafka, "--ves-topic", ves, "--ts28532-topic", ts28532)

@@ -13,7 +13,8 @@ from tests.support.harness import alarms, checkpointed, settled, start
 def test_the_worker_gives_the_alarms_of_detect_across_a_kill(kafka, tmp_path):
     town = PRESETS["tiny"].but(faps=10, hours=2, learn_hours=1, outages=4, fault_s=400, residents_per_fap=0.5)
     stretches = list(simulate(town.but(scan_period_s=60, total_power_period_s=20), seed=1))
-    reports, sensed = [], []
+    reports = []
+    sensed = []
     for part in stretches[:-6], stretches[-6:]:
         reports += (lines := [line for stretch in part for line in report_lines(stretch.reports)])
         kafka.produce(catalog.REPORTS, lines)

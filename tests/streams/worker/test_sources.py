@@ -40,7 +40,8 @@ def test_a_silent_source_times_out_while_another_speaks_whatever_their_clocks_sa
 
 
 def test_a_stop_of_every_worker_times_nothing_out_and_the_clock_survives_a_restart():
-    sources, restored = Sources(["a", "b"], timeout_s=60), Sources(["a", "b"], timeout_s=60)
+    sources = Sources(["a", "b"], timeout_s=60)
+    restored = Sources(["a", "b"], timeout_s=60)
     sources.spoke("a", 1000, stamp=1.0)
     sources.spoke("b", 1000, stamp=1.0)
     restored.restore(sources.snapshot())

@@ -46,7 +46,8 @@ def test_a_replay_gives_the_alarms_of_detect_and_the_matching_counts(kafka, tmp_
 def test_estimates_and_fused_alarms_are_those_from_files_across_a_restart(kafka, tmp_path):
     town = PRESETS["tiny"].but(faps=8, hours=1.5, learn_hours=1, outages=2, fault_s=400, sensing_period_s=20)
     stretches = list(simulate(town, seed=1))
-    observations, reports = [], []
+    observations = []
+    reports = []
 
     def send(part):
         reports.extend(lines := [line for stretch in part for line in report_lines(stretch.reports)])
@@ -55,7 +56,8 @@ def test_estimates_and_fused_alarms_are_those_from_files_across_a_restart(kafka,
         kafka.produce(catalog.OBSERVATIONS, lines)
 
     send(stretches[:-4])
-    worker, before = start(kafka, "--checkpoint-interval-s", "3600"), len(observations)
+    worker = start(kafka, "--checkpoint-interval-s", "3600")
+    before = len(observations)
     wait_until(lambda: metric(worker, "messages_total", stage="sensing") == before, "the first part")
     assert worker.stop() == 0
     assert committed(kafka, catalog.OBSERVATIONS) == {0: before}, "SIGTERM checkpoints"
@@ -65,7 +67,8 @@ def test_estimates_and_fused_alarms_are_those_from_files_across_a_restart(kafka,
     assert metric(worker, "messages_total", stage="sensing") == len(observations) - before
 
     files = write(tmp_path / "observations.jsonl", observations), write(tmp_path / "reports.jsonl", reports)
-    estimates, expected = kafka.read(catalog.ESTIMATES), printed(kafka, "sense", files[0])
+    estimates = kafka.read(catalog.ESTIMATES)
+    expected = printed(kafka, "sense", files[0])
     # A file's end closes the steps that still wait for a sensor; a topic has no end.
     assert estimates == expected[: len(estimates)]
     assert {estimate["ts"] for estimate in expected[len(estimates) :]} <= {expected[-1]["ts"]}
@@ -83,8 +86,10 @@ def test_the_method_of_the_paper(kafka, tmp_path):
 
 
 def test_a_foreign_topic_with_no_key_is_merged_by_time_and_gives_operators_formats(kafka):
-    topic, lines = f"{kafka.prefix}.theirs", town_lines()
-    ves, ts28532 = f"{kafka.prefix}.ves", f"{kafka.prefix}.3gpp"
+    topic = f"{kafka.prefix}.theirs"
+    lines = town_lines()
+    ves = f"{kafka.prefix}.ves"
+    ts28532 = f"{kafka.prefix}.3gpp"
     flags = ("--source-topic", topic, "--preset", "oran", "--ves-topic", ves, "--ts28532-topic", ts28532)
     kafka.create(topic, partitions=3)
     # In runs, as a producer with no key deals them; and all there before the worker starts.
@@ -137,7 +142,8 @@ def test_an_idle_partition_holds_nothing_back_and_a_stalled_feed_gets_one_notice
 
 
 def test_the_inventory_changes_while_it_runs(kafka, tmp_path):
-    cells, lines = tmp_path / "cells.csv", town_lines()[:2000]
+    cells = tmp_path / "cells.csv"
+    lines = town_lines()[:2000]
     one, other, *_ = dict.fromkeys(orjson.loads(line)["serving"] for line in lines)
     cells.write_text(f"cell,name\n{one},Mill Lane\n")
     kafka.produce(catalog.REPORTS, lines)

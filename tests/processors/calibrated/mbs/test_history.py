@@ -16,7 +16,10 @@ from femtowatch.topics.triggers import Triggers
 from femtowatch.topics.wire import Message
 from tests.support.street import dead, story, street
 
-STEP_S, LEFT_S, BACK_S, END_S = 100, 4000, 5500, 6400
+STEP_S = 100
+LEFT_S = 4000
+BACK_S = 5500
+END_S = 6400
 FAULTS = {"fap-1": (4200, 4500), "fap-4": (4300, 4900), "fap-6": (5000, 5800), "fap-3": (5700, 6100)}
 
 
@@ -32,12 +35,10 @@ def messages():
     reports = list(street(0, END_S, faults))
     for source, parts in sent.items():
         own = [report for report in reports if (report["ue"][6] < "4") == (source == "a")]
-        stage, decoder, row, size = (
-            FapStage(DetectorSettings(), Inventory()),
-            ReportDecoder(),
-            0,
-            len(own) * STEP_S // END_S,
-        )
+        stage = FapStage(DetectorSettings(), Inventory())
+        decoder = ReportDecoder()
+        row = 0
+        size = len(own) * STEP_S // END_S
         for at in range(0, len(own), size):
             rows = stage.process(decoder.decode([orjson.dumps(report) for report in own[at : at + size]])[0])
             rows = Triggers.concatenate([rows, stage.idle(math.inf)]) if at == 0 else rows
@@ -50,12 +51,15 @@ def run(absent, restart=False):
     def new_stage():
         return MbsStage(DetectorSettings(), Inventory(), ["a", "b"])
 
-    stage, events, held = new_stage(), [], []
+    stage = new_stage()
+    events = []
+    held = []
     for step, both in enumerate(zip(*messages().values(), strict=True)):
         if absent and step == LEFT_S // STEP_S:
             events += stage.leave_behind(absent)
         if restart and step % 7 == 0:
-            stored, stage = codec.dumps(stage.snapshot()), new_stage()
+            stored = codec.dumps(stage.snapshot())
+            stage = new_stage()
             stage.restore(codec.loads(stored))
         held += both
         away = absent if LEFT_S <= step * STEP_S < BACK_S else None
@@ -66,7 +70,8 @@ def run(absent, restart=False):
 
 @pytest.mark.parametrize("absent", ["a", "b"])
 def test_each_outage_gets_one_alarm_when_the_partition_returns(absent):
-    in_time, events = run(None), run(absent)
+    in_time = run(None)
+    events = run(absent)
     assert sorted(story(in_time)) == sorted(
         (event, "outage", cell) for cell in FAULTS for event in ("raised", "cleared")
     )

@@ -22,7 +22,8 @@ def plain_network(weights, features):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_network_and_its_gradient_equal_plain_numpy(seed):
     rng = np.random.default_rng(seed)
-    record, layers = scratch(network.Network)[0], scratch(network.Activations)[0]
+    record = scratch(network.Network)[0]
+    layers = scratch(network.Activations)[0]
     for name, weights in network.prior().items():
         record[name] = weights
     features = layers["features"] = rng.normal(0, 0.2, network.FEATURES)

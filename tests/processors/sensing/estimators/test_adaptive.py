@@ -58,7 +58,8 @@ def test_gains_that_are_positive_constant_and_nearly_collinear(noise):
 
 def test_gains_that_are_wrong_by_two_db_still_tell_on_from_off():
     rng = np.random.default_rng(1)
-    gains, truth = 10 ** rng.uniform(-2, 0, (20, 4)), switching(rng, 1000, 4, 100)
+    gains = 10 ** rng.uniform(-2, 0, (20, 4))
+    truth = switching(rng, 1000, 4, 100)
     steps = fixed_gain_steps(rng, gains * 10 ** rng.normal(0, 0.2, gains.shape), truth, 0.001)
     track = world.run(AdaptiveEstimator(), truth, [step._replace(gains=gains) for step in steps])
     assert ((track.estimate > 0) == (truth > 0)).mean() > 0.95
@@ -66,7 +67,8 @@ def test_gains_that_are_wrong_by_two_db_still_tell_on_from_off():
 
 def test_it_says_which_transmitters_cannot_be_told_apart():
     rng = np.random.default_rng(2)
-    gains, truth = rng.uniform(0.1, 1, (12, 4)), np.tile([1.0, 0, 1.5, 0], (50, 1))
+    gains = rng.uniform(0.1, 1, (12, 4))
+    truth = np.tile([1.0, 0, 1.5, 0], (50, 1))
     assert last_fit(fixed_gain_steps(rng, gains, truth, 0.05)).ambiguous == []
     for likeness in (0, 1e-4):
         gains[:, 3] = gains[:, 2] * rng.normal(1, likeness, 12)
@@ -77,7 +79,8 @@ def test_it_says_which_transmitters_cannot_be_told_apart():
 
 def test_it_learns_which_sensors_are_noisy():
     rng = np.random.default_rng(3)
-    gains, truth = rng.uniform(0.1, 1, (16, 3)), switching(rng, 1000, 3, 60)
+    gains = rng.uniform(0.1, 1, (16, 3))
+    truth = switching(rng, 1000, 3, 60)
     steps = fixed_gain_steps(rng, gains, truth, np.repeat([0.02, 1.0], 8))
     assert world.run(AdaptiveEstimator(), truth, steps).squared_error[500:].mean() < 1e-3
 

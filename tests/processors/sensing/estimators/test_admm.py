@@ -11,7 +11,8 @@ from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.simulator.papers.rls.world import track
 from femtowatch.topics.errors import InputError
 
-SENSORS, TRANSMITTERS = 9, 4
+SENSORS = 9
+TRANSMITTERS = 4
 POWER = np.array([1.5, 0, 0.9, 0])
 
 
@@ -38,7 +39,8 @@ def build(**settings):
 
 def central_lasso(block, forgetting, sparsity):
     weight = np.concatenate([forgetting**age / step.noise_var for age, step in enumerate(block[::-1])][::-1]) ** 0.5
-    gains, power = np.vstack([step.gains for step in block]), np.concatenate([step.power for step in block])
+    gains = np.vstack([step.gains for step in block])
+    power = np.concatenate([step.power for step in block])
     lasso = Lasso(sparsity / len(power), fit_intercept=False, tol=1e-13, max_iter=100_000)
     return lasso.fit(gains * weight[:, None], power * weight).coef_
 
@@ -56,7 +58,8 @@ def test_ladmm_equals_the_central_lasso_of_its_block(seed, consensus):
 
 
 def test_the_recursive_inverse_equals_the_direct_one():
-    estimator, direct = build(), np.tile(100 / 0.9 * np.eye(TRANSMITTERS), (SENSORS, 1, 1))
+    estimator = build()
+    direct = np.tile(100 / 0.9 * np.eye(TRANSMITTERS), (SENSORS, 1, 1))
     for step in random_steps(np.random.default_rng(0), 10):
         estimator.step(step)
         direct *= 0.9

@@ -10,7 +10,10 @@ from femtowatch.streams.local import Pipeline
 from femtowatch.topics.triggers import Kind
 from tests.support.sensing_band import START, observe, switching
 
-PERIOD_S, FALL, BACK, STEPS = 20, 180, 220, 260
+PERIOD_S = 20
+FALL = 180
+BACK = 220
+STEPS = 260
 
 
 def band(seed=0, steps=STEPS):
@@ -65,7 +68,9 @@ def test_transmitters_that_go_on_and_off_raise_nothing_from_a_cold_start(mean_ru
 def test_switches_in_the_first_steps_are_not_learned_as_noise():
     rng, gains, truth = band()
     truth[:, 4] = np.arange(STEPS) // 7 % 2
-    truth[:6, 4], truth[FALL - 10 :, 4], truth[BACK:, 4] = [0, 1, 0, 1, 0, 1], 1, 0
+    truth[:6, 4] = [0, 1, 0, 1, 0, 1]
+    truth[FALL - 10 :, 4] = 1
+    truth[BACK:, 4] = 0
     gains[:, 4] = np.where(np.arange(10) == 0, 10, 1e-5)
     assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == []
 
@@ -124,7 +129,8 @@ def test_a_transmitter_that_is_surely_on_is_sighted_about_once_a_minute():
 
 def test_fusion_finds_what_phones_miss_in_a_sparse_town():
     town = PRESETS["sparse"].but(faps=24, hours=2.5, learn_hours=1, outages=8, fault_s=300)
-    simulation, pipeline = simulate(town.but(sensing_period_s=20, sensor_share=1), seed=1), Pipeline()
+    simulation = simulate(town.but(sensing_period_s=20, sensor_share=1), seed=1)
+    pipeline = Pipeline()
     events = [event for stretch in simulation for event in pipeline.push(stretch.reports, stretch.observations)]
     result = score(simulation.truth(), events)
     delays_s = [each.delay_s for each in result.outcomes if each.fault.cell in simulation.sensors.in_range]
@@ -136,6 +142,7 @@ def test_fusion_finds_what_phones_miss_in_a_sparse_town():
 @pytest.mark.parametrize("seed", range(4))
 def test_half_power_is_no_outage_where_no_sensor_hears_the_transmitter_above_the_rest(seed):
     rng = np.random.default_rng(seed)
-    gains, truth = 10 ** rng.normal(0, 0.7, (16, 6)), np.ones((FALL + 10, 6))
+    gains = 10 ** rng.normal(0, 0.7, (16, 6))
+    truth = np.ones((FALL + 10, 6))
     truth[FALL:, 0] = 0.5
     assert told(observe(rng, gains, truth, 0.1, gain_error_db=3, period_s=PERIOD_S), Kind.SENSED_OFF) == []

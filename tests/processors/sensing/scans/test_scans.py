@@ -49,7 +49,9 @@ def renamed(scans, since, by_db=0):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_renamed_cell_raises_nothing_and_its_later_outage_has_the_old_id(seed):
-    scans, before, after = renamed(feed(seed=seed), FALL - 1800), Pipeline(), Pipeline()
+    scans = renamed(feed(seed=seed), FALL - 1800)
+    before = Pipeline()
+    after = Pipeline()
     events = before.push(None, [scan for scan in scans if scan.ts < FALL - 900])
     after.restore(before.snapshot())
     events += after.push(None, [scan for scan in scans if scan.ts >= FALL - 900]) + after.finish()
@@ -102,11 +104,15 @@ def rows(triggers):
 def test_batches_and_restarts_change_nothing(seed):
     cuts = np.random.default_rng(seed).integers([0, 0, 2870, 2880, 2890], [100, 3500, 2900, 2920, 3300]).tolist()
     messages = [replace(each, ts=each.ts // 5 * 5) for each in feed(scan_s=60, total_s=20)]  # so that times tie
-    stage, parts, estimates = SensingStage(SensingSettings()), [], []
+    stage = SensingStage(SensingSettings())
+    parts = []
+    estimates = []
     for first, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         made, triggers = stage.process(messages[first:end])
-        estimates, parts = estimates + made, [*parts, triggers]
-        stored, stage = codec.dumps(stage.snapshot()), SensingStage(SensingSettings())
+        estimates = estimates + made
+        parts = [*parts, triggers]
+        stored = codec.dumps(stage.snapshot())
+        stage = SensingStage(SensingSettings())
         stage.restore(codec.loads(stored))
     whole = SensingStage(SensingSettings()).process(messages)
     assert (estimates, rows(Triggers.concatenate(parts))) == (whole[0], rows(whole[1]))
@@ -124,10 +130,13 @@ def test_a_flood_of_ids_is_bounded_and_keeps_the_usual_sensors():
 
 def test_scans_correct_stated_gains():
     def error_db(with_scans):
-        rng, truth, messages = np.random.default_rng(0), np.array([1.0, 0.0, 1.0, 1.0]), []
+        rng = np.random.default_rng(0)
+        truth = np.array([1.0, 0.0, 1.0, 1.0])
+        messages = []
         gains = 10 ** rng.normal(0, 0.7, (10, 4))
         errors = rng.normal(0, 0.6, gains.shape)
-        stated, names = gains * 10 ** (errors - errors.mean(axis=0)), ["t0", "t1", "t2", "t3"]
+        stated = gains * 10 ** (errors - errors.mean(axis=0))
+        names = ["t0", "t1", "t2", "t3"]
         for step in range(80):
             for sensor, row in enumerate(gains):
                 heard = dict(zip(names, (10 * np.log10(row) - 90).tolist(), strict=True))
