@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from femtowatch.api import Detector
-    from femtowatch.cell_status import CellStatus
-    from femtowatch.tidy import CellStates, Events
+    from femtowatch.api.cell_status import CellStatus
+    from femtowatch.api.detector import Detector
+    from femtowatch.api.tidy import CellStates, Events
     from femtowatch.topics.errors import InputError
     from femtowatch.topics.messages import Event, Observation, Report, Scan, TotalPower
     from femtowatch.topics.refusals import Refusal
@@ -29,6 +29,6 @@ def __getattr__(name: str) -> Any:
     """The API loads numpy and numba, which the command's `--help` must not wait for."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from femtowatch import api
+    from femtowatch.api import detector
 
-    return getattr(api, name)
+    return getattr(detector, name)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.feeds.area_column import can_list
+from femtowatch.feeds.sheets.area_column import can_list
 from femtowatch.processors import areas
 from femtowatch.processors.identity.names import CellIdentity
 from femtowatch.streams.kafka import keys

@@ -17,16 +17,17 @@ import orjson
 
 from femtowatch.commands import output
 from femtowatch.feeds import files
-from femtowatch.feeds.byte_streams import Source
-from femtowatch.feeds.json_reports import ScanningDecoder
+from femtowatch.feeds.json.json_reports import ScanningDecoder
+from femtowatch.feeds.storage.byte_streams import Source
 from femtowatch.processors.calibrated.fap import loop
 from femtowatch.processors.calibrated.fap.stage import CalibratedTrigger
 from femtowatch.processors.calibrated.mbs.loop import phone_of
 from femtowatch.processors.impact.stage import Impact
 from femtowatch.processors.kernels.cache import is_missing
 from femtowatch.processors.kernels.compiler import PLAIN_PYTHON
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory

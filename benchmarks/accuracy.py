@@ -15,10 +15,11 @@ from scipy import stats
 
 from benchmarks import wifi_monitors
 from benchmarks.timing import table
-from femtowatch import evaluation, trials
 from femtowatch.commands.evaluate import SWEEP
-from femtowatch.evaluation import Contest, Trial
-from femtowatch.evaluation_plot import plot
+from femtowatch.evaluation import comparison as evaluation
+from femtowatch.evaluation import trials
+from femtowatch.evaluation.comparison import Contest, Trial
+from femtowatch.evaluation.plot import plot
 from femtowatch.feeds import files
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings

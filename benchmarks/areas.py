@@ -11,8 +11,9 @@ import numpy as np
 
 from benchmarks import kafka_rig, timing
 from femtowatch import areas
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.simulator.evaluation.scoring import Score, score
 from femtowatch.simulator.town.simulation import Town, simulate
 from femtowatch.streams.kafka.keys import partition_of

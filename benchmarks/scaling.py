@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.timing import table
-from femtowatch.feeds.json_reports import ScanningDecoder
+from femtowatch.feeds.json.json_reports import ScanningDecoder
 from femtowatch.processors.state import codec
 from femtowatch.simulator.json_lines import report_lines
 from femtowatch.simulator.town import PRESETS, simulate

@@ -9,17 +9,19 @@ from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from femtowatch.feeds import merge, mro, second_pass, sources
 from femtowatch.feeds.ahead import in_other_process, is_worth_forking
-from femtowatch.feeds.byte_streams import Damaged, Source, Stream, Unreadable
 from femtowatch.feeds.formats import HEAD_BYTES, MRO, Opened, Readers
+from femtowatch.feeds.json.scans import as_scans
+from femtowatch.feeds.order import merge, second_pass
+from femtowatch.feeds.order.sorting import Sorter
 from femtowatch.feeds.outgoing import Message, outgoing
 from femtowatch.feeds.piece import Piece
-from femtowatch.feeds.scans import as_scans
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.sorting import Sorter
-from femtowatch.feeds.spool import Spool
+from femtowatch.feeds.storage import sources
+from femtowatch.feeds.storage.byte_streams import Damaged, Source, Stream, Unreadable
+from femtowatch.feeds.storage.spool import Spool
 from femtowatch.feeds.units import UnitCheck
+from femtowatch.feeds.xml import mro
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import UNSTORED_KEY, BadFeedGuard
 from femtowatch.topics.errors import InputError

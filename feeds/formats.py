@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from femtowatch.feeds import csv_table, frames, jsonlines, mro, tr196
-from femtowatch.feeds.byte_streams import Unreadable
-from femtowatch.feeds.header import MAX_TITLE_LINES, Layout, check_columns, layout_of
-from femtowatch.feeds.lines import Lines, line_blocks
-from femtowatch.feeds.mapping import plain_decoder
+from femtowatch.feeds import tr196
+from femtowatch.feeds.json import jsonlines
+from femtowatch.feeds.json.mapping import plain_decoder
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.sources import is_archive
-from femtowatch.feeds.table import Table
+from femtowatch.feeds.storage.byte_streams import Unreadable
+from femtowatch.feeds.storage.lines import Lines, line_blocks
+from femtowatch.feeds.storage.sources import is_archive
+from femtowatch.feeds.tables import csv_table, frames
+from femtowatch.feeds.tables.header import MAX_TITLE_LINES, Layout, check_columns, layout_of
+from femtowatch.feeds.tables.table import Table
+from femtowatch.feeds.xml import mro
 from femtowatch.topics.repeated_hour import RepeatedHour
 
 MRO = "MRO XML"

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from femtowatch.feeds import values
-from femtowatch.feeds.byte_streams import Unreadable
 from femtowatch.feeds.piece import Piece
+from femtowatch.feeds.storage.byte_streams import Unreadable
 from femtowatch.topics.checks import TimeParser, checked_seconds
 from femtowatch.topics.messages import Scan, SensorMessage
 from femtowatch.topics.observations import checked_scan

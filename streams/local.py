@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from femtowatch.processors.method import CellTable
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
+from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state.codec import Parts
 from femtowatch.processors.state.protocol import State, Stateful, pack, unpack
 from femtowatch.topics.batch import ReportBatch
@@ -57,7 +58,7 @@ class Pipeline:
     @property
     def newest(self) -> float:
         """The clock of whichever kind of message is ahead."""
-        return max(self.mbs.clocks().values())
+        return max((source.clock for source in self.mbs.merge.sources if source.clock >= 0), default=-math.inf)
 
     def push(
         self, reports: ReportBatch | None, observations: Sequence[SensorMessage] = (), arrival: float = math.nan
@@ -108,17 +109,19 @@ class Pipeline:
 
     def open_problems(self) -> list[Event]:
         sensed = self.sensing.open_problems() if self.sensing else []
-        return self.fap.open_problems() + sensed + self.mbs.open_problems()
+        return self.fap.open_problems() + sensed + self.mbs.open().problems
 
     def cells(self) -> CellTable:
         return self.mbs.cells()
 
     def open_alarms(self) -> list[Event]:
-        return self.mbs.open_alarms()
+        return self.mbs.open().alarms
 
     def counts(self) -> dict[str, int]:
         dropped = self.sensing.dropped if self.sensing else {}
-        return self.fap.counts() | self.mbs.counts() | {f"observations_{why}": count for why, count in dropped.items()}
+        return (
+            self.fap.counts() | self.mbs.merge.counts | {f"observations_{why}": count for why, count in dropped.items()}
+        )
 
     def snapshot(self) -> State:
         return self._parts().snapshot() | {"unreturned": pack(self.unreturned)}
@@ -156,7 +159,7 @@ class Pipeline:
             return []
         if self.on_triggers:
             self.on_triggers(triggers)
-        return self.mbs.accept(Message(source, self.mbs.next_row(source), triggers))
+        return self.mbs.accept(Message(source, self.mbs.merge.next_row(source), triggers))
 
 
 def _in_order(events: list[Event], notices: list[Event]) -> list[Event]:

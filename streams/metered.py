@@ -41,7 +41,7 @@ class MeteredPipeline:
     def show(self, problems: Sequence[Event] = ()) -> None:
         """Hand over the present cells, alarms and problems, with the caller's own `problems`."""
         pipeline = self.pipeline
-        self.mbs.show_cells(pipeline.cells(), pipeline.open_alarms(), pipeline.mbs.open_incidents())
+        self.mbs.show_cells(pipeline.cells(), pipeline.open_alarms(), pipeline.mbs.open().incidents)
         self.fap.problems([*pipeline.open_problems(), *problems])
         self.fap.ignored(pipeline.fap.dropped())
         self.fap.consumed(0, clock=pipeline.fap.clock)

@@ -26,7 +26,7 @@ from prometheus_client import (
 from prometheus_client.core import Metric
 from prometheus_client.samples import Sample
 
-from femtowatch.processors.method import CellState, CellTable
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.present import WATCHERS, Present, Shard, column
 from femtowatch.streams.present import Stage as Stage

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from femtowatch.processors.method import CellTable
+from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.topics.inventory import CellInfo
 from femtowatch.topics.messages import Event
 

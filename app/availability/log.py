@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from femtowatch.processors.event_time.stalls import STALL_S
-from femtowatch.processors.method import CellState
+from femtowatch.processors.pipeline.method import CellState
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
 from femtowatch.topics.plans import Span

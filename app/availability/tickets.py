@@ -8,7 +8,7 @@ from typing import Any
 
 from femtowatch.availability.log import Fault, Log
 from femtowatch.availability.table import covered_s
-from femtowatch.feeds.tickets import Ticket
+from femtowatch.feeds.sheets.tickets import Ticket
 
 OPENED_WITHIN_S = 3600.0  # a ticket may be opened this long after its fault has ended
 UNCLOSED_S = 86_400.0  # an alarm answers a ticket that is not closed if it comes within this long

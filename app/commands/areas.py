@@ -23,8 +23,9 @@ def command(paths: tuple[str, ...], partitions: int, out: Path, keep: bool, feed
     """
     from femtowatch import areas
     from femtowatch.commands import output
-    from femtowatch.feeds import area_column, cells, files
-    from femtowatch.feeds.byte_streams import INVENTORY_NAME
+    from femtowatch.feeds import files
+    from femtowatch.feeds.sheets import area_column, cells
+    from femtowatch.feeds.storage.byte_streams import INVENTORY_NAME
     from femtowatch.topics.batch import ReportBatch
 
     output.check_writable(out)

@@ -59,7 +59,7 @@ def printer(layout: str | None, inventory: "Inventory") -> Callable[[list[Event]
         return EventTable().write
     if layout == "json":
         return write_lines
-    from femtowatch.feeds import alarm_formats
+    from femtowatch.feeds.events import alarm_formats
 
     convert = {"ves": alarm_formats.ves, "ts28532": alarm_formats.ts28532}[layout]
     return lambda events: write_lines(filter(None, (convert(event, inventory) for event in events)))

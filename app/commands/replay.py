@@ -25,7 +25,9 @@ def command(
     <prefix>.observations. A report's key is its area, from the report or the inventory, or else its serving cell.
     """
     from femtowatch.commands import output
-    from femtowatch.feeds import cells, files, sources
+    from femtowatch.feeds import files
+    from femtowatch.feeds.sheets import cells
+    from femtowatch.feeds.storage import sources
     from femtowatch.streams.kafka.publish import inventory_messages, publish
     from femtowatch.streams.watch.contents import measure
 

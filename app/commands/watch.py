@@ -52,8 +52,8 @@ def command(
     A live page, the API, metrics and health are served on --metrics-port.
     """
     from femtowatch import first_run
-    from femtowatch.feeds import cells
-    from femtowatch.feeds.byte_streams import INVENTORY_NAME
+    from femtowatch.feeds.sheets import cells
+    from femtowatch.feeds.storage.byte_streams import INVENTORY_NAME
     from femtowatch.report import live
     from femtowatch.streams import metrics_server
     from femtowatch.streams.local import Pipeline

@@ -47,7 +47,7 @@ def command(
     """
     import asyncio
 
-    from femtowatch.feeds import cells
+    from femtowatch.feeds.sheets import cells
     from femtowatch.report import live
     from femtowatch.streams.worker import repartition as repartitioning
     from femtowatch.streams.worker import reset as resetting

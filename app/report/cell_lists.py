@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from femtowatch.cell_status import CellStatus, statuses
-from femtowatch.processors.method import CellState, CellTable
+from femtowatch.api.cell_status import CellStatus, statuses
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.topics.inventory import CellInfo
 
 MOST_LISTED = 100

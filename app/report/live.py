@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote
 import msgspec
 import orjson
 
-from femtowatch.cell_status import CellStatus, statuses
+from femtowatch.api.cell_status import CellStatus, statuses
 from femtowatch.report import cell_lists, templates
 from femtowatch.report.model import Alarm, Problem
 from femtowatch.report.overview import Overview

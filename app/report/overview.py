@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from femtowatch.cell_status import CellStatus
-from femtowatch.processors.method import CellState
+from femtowatch.api.cell_status import CellStatus
+from femtowatch.processors.pipeline.method import CellState
 from femtowatch.report import cell_lists
 from femtowatch.report.model import urgency
 from femtowatch.streams.present import Present

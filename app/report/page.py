@@ -9,7 +9,7 @@ import numpy as np
 
 from femtowatch.availability.log import Log
 from femtowatch.availability.table import by_area, by_cell
-from femtowatch.processors.method import CellState, CellTable
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.report import cell_lists, templates
 from femtowatch.report.model import Alarm, InjectedFault, Problem
 from femtowatch.topics.batch import ReportBatch

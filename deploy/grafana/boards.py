@@ -15,7 +15,7 @@ from grafana_foundation_sdk.models import dashboard as model
 
 from deploy.grafana import panels
 from deploy.grafana.panels import cell_link, graph, listing, number, properties, steps
-from femtowatch.processors.method import CellState
+from femtowatch.processors.pipeline.method import CellState
 
 RUNBOOK = Path(__file__).parents[2] / "docs/runbook.md"
 TAG = "femtowatch"

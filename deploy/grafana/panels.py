@@ -17,7 +17,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.geomap import MapCenterID, TooltipMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from femtowatch.processors.method import CellState
+from femtowatch.processors.pipeline.method import CellState
 
 SOURCE = option.DataSourceRef("prometheus", "${datasource}")
 CLOCK_TIME = "dateTimeAsLocalNoDateIfToday"  # of milliseconds

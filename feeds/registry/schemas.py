@@ -44,16 +44,3 @@ def is_framed(payload: bytes | None) -> bool:
 
 def schema_id(header: bytes) -> int:
     return int.from_bytes(header[1:HEADER_BYTES], signed=True)
-
-
-def reader(schema: Schema) -> Reader:
-    """Raises Undecodable for a schema that cannot be used."""
-    from femtowatch.feeds.registry import avro, protobuf  # they need the `registry` extra
-
-    if schema.kind == "AVRO":
-        return avro.reader(schema)
-    if schema.kind == "PROTOBUF":
-        return protobuf.reader(schema)
-    if schema.kind == "JSON":
-        return lambda payload: _json(payload[HEADER_BYTES:])
-    raise Undecodable(f"its type is {schema.kind}")

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from femtowatch.processors import alarms
-from femtowatch.processors.capacity import review_capacity
+from femtowatch.processors.alerting import alarms
 from femtowatch.processors.cod import sprt
 from femtowatch.processors.cod.cells import number_cells
-from femtowatch.processors.feed_problems import OpenProblems
 from femtowatch.processors.kernels.index import Index, grown
-from femtowatch.processors.method import CellState, CellTable
+from femtowatch.processors.notices.capacity import review_capacity
+from femtowatch.processors.notices.feed_problems import OpenProblems
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.inventory import Inventory

@@ -12,7 +12,7 @@ import msgspec
 
 from femtowatch.processors.event_time import wording
 from femtowatch.processors.event_time.clocks import FAR_S, MAX_BATCH_S
-from femtowatch.processors.feed_problems import OpenProblems
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.state.protocol import State, pack, unpack
 
 NO_TIME = -1.0  # before any stamp, and unlike -inf it is JSON

@@ -62,6 +62,9 @@ class Merge(Generic[T]):
             self._held.append(deque())
         return self._numbers[name]
 
+    def next_row(self, name: str) -> int:
+        return self.sources[self.number(name)].next_row
+
     def add(self, name: str, first_row: int, part: Stamped[T], clock: float = 0.0) -> list[Merged[T]]:
         """Take a source's rows from `first_row` on, and its word that no later row has a stamp under `clock`."""
         number = self.number(name)

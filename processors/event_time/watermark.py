@@ -12,9 +12,9 @@ from femtowatch.processors.event_time.clocks import SITE_SOURCES, Feed, Messages
 from femtowatch.processors.event_time.kinds import Origins, Reports, T, Timed
 from femtowatch.processors.event_time.offsets import MAX_OFFSETS, Offset
 from femtowatch.processors.event_time.silence import Habit, Traffic
-from femtowatch.processors.feed_problems import OpenProblems
 from femtowatch.processors.kernels.index import UNKNOWN, Index, grown
 from femtowatch.processors.kernels.records import NEVER, blank, restored, shift_times
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.batch import ReportBatch
 

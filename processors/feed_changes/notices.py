@@ -8,7 +8,7 @@ from femtowatch.processors.feed_changes.phantoms import NAMED_SIGHTINGS, SAME_LE
 from femtowatch.processors.feed_changes.phones import FROZEN_NAMED_S
 from femtowatch.processors.feed_changes.records import NONE, PLACEHOLDER, ZERO
 from femtowatch.processors.feed_changes.scopes import DAY_S
-from femtowatch.processors.feed_problems import Code
+from femtowatch.processors.notices.feed_problems import Code
 
 CODES: tuple[Code, ...] = ("neighbour_lists", "levels", "phone_ids", "renamed")
 Problem = tuple[Code, str | None, str]  # with its source and summary

@@ -13,10 +13,10 @@ from femtowatch.processors.feed_changes.phones import Phones, fill_slots
 from femtowatch.processors.feed_changes.records import GIVEN, NEIGHBOURS, NONE, Cell, Feed, Fingerprint, Report, Source
 from femtowatch.processors.feed_changes.renames import stem_of
 from femtowatch.processors.feed_changes.scopes import DAY_S
-from femtowatch.processors.feed_problems import OpenProblems
 from femtowatch.processors.kernels.columns import columns_of
 from femtowatch.processors.kernels.index import UNKNOWN, Index, grown
 from femtowatch.processors.kernels.records import NEVER, Fields, blank, restored, scratch, shift_times
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.state.protocol import State
 from femtowatch.topics.batch import Measured, ReportBatch
 from femtowatch.topics.messages import Event

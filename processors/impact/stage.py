@@ -9,7 +9,7 @@ import numpy as np
 
 from femtowatch.processors.impact.severity import impact, severity
 from femtowatch.processors.impact.usual import UsualTraffic
-from femtowatch.processors.method import CellTable
+from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event

@@ -4,7 +4,7 @@ A linear `power` or gain may be negative, so one observation proves nothing. A b
 observations all lie where only dBm or dB would is another matter.
 """
 
-from femtowatch.processors.feed_problems import OpenProblems
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.messages import Observation
 from femtowatch.topics.observations import MIN_POWER_DBM

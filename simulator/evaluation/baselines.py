@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from femtowatch.processors import alarms
+from femtowatch.processors.alerting import alarms
 from femtowatch.processors.event_time.watermark import in_order
 from femtowatch.simulator.evaluation.scoring import Score, score
 from femtowatch.simulator.truth import Truth

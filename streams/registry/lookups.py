@@ -92,10 +92,12 @@ class Lookups:
             self.trouble = None
 
     async def _reader(self, number: int) -> schemas.Reader:
+        from femtowatch.feeds.registry import readers  # it needs the `registry` extra
+
         pause_s = FIRST_RETRY_S
         while True:
             try:
-                return await asyncio.to_thread(schemas.reader, await self._client.schema(number))
+                return await asyncio.to_thread(readers.reader, await self._client.schema(number))
             except Unavailable as error:
                 trouble = f"the schema registry at {self._client.url} is unavailable ({error})"
             except (OSError, subprocess.TimeoutExpired) as error:

@@ -14,10 +14,12 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import orjson
 import xxhash
 
-from femtowatch.feeds import files, frames, mro
-from femtowatch.feeds.byte_streams import Source, Stream, Unreadable
-from femtowatch.feeds.header import MAX_TITLE_LINES
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.storage.byte_streams import Source, Stream, Unreadable
+from femtowatch.feeds.tables import frames
+from femtowatch.feeds.tables.header import MAX_TITLE_LINES
+from femtowatch.feeds.xml import mro
 from femtowatch.streams.watch.ledger import Ledger, Used
 from femtowatch.topics import times
 

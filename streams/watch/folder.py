@@ -11,10 +11,10 @@ from pathlib import Path
 
 import xxhash
 
-from femtowatch.feeds import sources
-from femtowatch.feeds.byte_streams import GZIP
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.spool import Spool
+from femtowatch.feeds.storage import sources
+from femtowatch.feeds.storage.byte_streams import GZIP
+from femtowatch.feeds.storage.spool import Spool
 from femtowatch.streams.watch import contents
 from femtowatch.streams.watch.contents import Content
 from femtowatch.streams.watch.ledger import Ledger

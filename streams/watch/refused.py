@@ -2,7 +2,7 @@
 
 import os
 
-from femtowatch.processors.feed_problems import OpenProblems
+from femtowatch.processors.notices.feed_problems import OpenProblems
 
 MAX_NAMED = 20
 LASTS_S = 3600.0

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from femtowatch.feeds import cells, files
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells
 from femtowatch.processors.state.codec import Parts
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.streams.state_file import StateFile

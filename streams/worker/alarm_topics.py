@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from femtowatch.feeds import alarm_formats
+from femtowatch.feeds.events import alarm_formats
 from femtowatch.streams.worker.settings import WorkerSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.inventory import Inventory

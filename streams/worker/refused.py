@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from femtowatch.processors import feed_problems
+from femtowatch.processors.notices import feed_problems
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.streams.kafka.fetch import Record, RefusedBatch
 from femtowatch.topics.messages import Event

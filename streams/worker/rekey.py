@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from femtowatch.feeds import mapping
+from femtowatch.feeds.json import mapping
 from femtowatch.feeds.outgoing import report_keys
 from femtowatch.feeds.piece import Piece
 from femtowatch.processors.event_time.kinds import Origins, Reports, Rows
@@ -159,6 +159,6 @@ class RekeyedFapRunner(FapRunner):
             self._sources.spoke(source, timestamp_ms, clock)
             part = Stamped(_REPORTS.unpack(unnest("reports", parcel)), parcel["stamps"].round(3))
             return merge.add(source, first_row, part) + merge.advance(source, round(clock, 3) - _MS)
-        if first_row >= merge.sources[merge.number(source)].next_row:
+        if first_row >= merge.next_row(source):
             return merge.advance(source, self._sources.idled(source, timestamp_ms))
         return []

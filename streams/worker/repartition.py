@@ -2,7 +2,7 @@
 
 Producers put a key in partition `hash % count`. When the count is multiplied, every key of new
 partition `n` was in `n % old count`, so the new one starts with what that one has learned.
-Old partitions keep their state and position. `processors/handover.py` has the MBS stage's part,
+Old partitions keep their state and position. `processors/pipeline/handover.py` has the MBS stage's part,
 and `shards.py` adds partitions of the triggers.
 """
 
@@ -10,9 +10,10 @@ import logging
 
 import numpy as np
 
-from femtowatch.processors import feed_problems, handover
 from femtowatch.processors.event_time.silence import Habit
 from femtowatch.processors.kernels.records import blank
+from femtowatch.processors.notices import feed_problems
+from femtowatch.processors.pipeline import handover
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 from femtowatch.streams.kafka import client, reader, topic_admin
 from femtowatch.streams.settings import KafkaSettings
@@ -96,7 +97,7 @@ def restore(runner: Runner, state: State) -> None:
         state, ended = _without_habits(state)
     runner.restore(state)
     if isinstance(runner, MbsRunner) and before["mbs"] < topics.count("mbs"):
-        runner.keep_only_owned()
+        runner.keep_own_problems()
     runner.notify(ended)
 
 

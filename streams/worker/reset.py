@@ -7,9 +7,10 @@ from typing import NamedTuple
 import msgspec
 import orjson
 
-from femtowatch.processors import alarms, feed_problems
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.notices import feed_problems
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import MbsStage
 from femtowatch.processors.state.protocol import State, unnest, unpack
 from femtowatch.streams.kafka import client, topic_admin
 from femtowatch.streams.kafka.reader import latest, reading
@@ -111,7 +112,8 @@ class _OpenEvents:
         if stage := unnest("mbs", state):
             mbs = MbsStage(DetectorSettings(method=unpack(stage["method"])), Inventory())
             mbs.restore(stage)
-            events += mbs.open_alarms() + mbs.open_incidents()
+            now = mbs.open()
+            events += now.alarms + now.incidents
             self._clock = max(self._clock, mbs.clock)
         for event in events:
             self._take(event)

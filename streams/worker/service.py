@@ -7,7 +7,7 @@ import logging
 import math
 import signal
 
-from femtowatch.feeds import cells
+from femtowatch.feeds.sheets import cells
 from femtowatch.streams import metrics_server
 from femtowatch.streams.kafka.client import KafkaError
 from femtowatch.streams.kafka.outbox import Outbox

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 
-from femtowatch.feeds.cells import CellsFile
+from femtowatch.feeds.sheets.cells import CellsFile
 from femtowatch.streams.kafka import client, security, topic_admin, topic_checks
 from femtowatch.streams.kafka.reader import Reader, reading
 from femtowatch.streams.settings import KafkaSettings

@@ -11,10 +11,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from femtowatch.feeds import mapping
+from femtowatch.feeds.json import mapping
 from femtowatch.processors.event_time.watermark import Watermark
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.sensing.stage import SensingStage
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state.codec import Parts
 from femtowatch.streams.kafka.fetch import Record
 from femtowatch.streams.metrics import PartitionMetrics
@@ -195,19 +196,18 @@ class MbsRunner(Runner):
             events += self._accept(message, record.timestamp)
             if message.idle:
                 heartbeats += 1
-            for source in self._sources.overdue(self._mbs):
+            for source in self._sources.overdue(self._mbs.merge):
                 events += self._mbs.leave_behind(source)
         self._emit(list(filter(self._tells, events)))
         self.metrics.consumed(len(records) - heartbeats, clock=self._mbs.clock)
-        self.metrics.ignored(self._mbs.counts())
+        self.metrics.ignored(dict(self._mbs.merge.counts))
 
     def tick(self, caught_up: bool) -> None:
         if time.monotonic() - self._shown_at >= SHOW_EVERY_S:
             self._show_cells()
 
-    def keep_only_owned(self) -> None:
+    def keep_own_problems(self) -> None:
         """After restoring the checkpoint of a shard that had more cells."""
-        self._mbs.keep_only_owned()
         self._problems = {name: problem for name, problem in self._problems.items() if self._tells(problem)}
         self._show_problems()
 
@@ -229,7 +229,7 @@ class MbsRunner(Runner):
         if not message.idle:
             self._sources.spoke(source, timestamp_ms, message.clock)
             return mbs.accept(message)
-        if message.first_row < mbs.next_row(source):
+        if message.first_row < mbs.merge.next_row(source):
             return []  # from a worker that has lost the partition, and does not know it yet
         vouched = self._sources.idled(source, timestamp_ms, held_from=message.clock or math.inf)
         unused = source.startswith(OBSERVATIONS) and not message.first_row and self._sources.flowing_s >= UNUSED_AFTER_S
@@ -248,4 +248,5 @@ class MbsRunner(Runner):
             return  # an alarm raised since the checkpoint would look cleared
         mbs = self._mbs
         self._shown_at = time.monotonic()
-        self.metrics.show_cells(mbs.cells(), mbs.open_alarms(), mbs.open_incidents(), len(mbs.left_behind()))
+        now = mbs.open()
+        self.metrics.show_cells(mbs.cells(), now.alarms, now.incidents, len(mbs.merge.left_behind()))

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from femtowatch import areas
 from femtowatch.cli import cli
-from femtowatch.feeds import cells, files
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells
 from femtowatch.processors.areas import AREA_CELLS
 from femtowatch.streams.kafka.keys import area_names, partition_of
 from femtowatch.topics import wire

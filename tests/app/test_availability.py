@@ -12,8 +12,8 @@ import pytest
 from femtowatch.availability.log import Log
 from femtowatch.availability.table import by_area, by_cell
 from femtowatch.availability.tickets import score
-from femtowatch.feeds.tickets import Ticket
-from femtowatch.processors import alarms
+from femtowatch.feeds.sheets.tickets import Ticket
+from femtowatch.processors.alerting import alarms
 from femtowatch.simulator.json_lines import report_lines
 from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.streams.local import Pipeline

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from femtowatch import Detector, InputError, api
+from femtowatch import Detector, InputError
+from femtowatch.api import detector as api
 from tests.support.town import expected, town
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import femtowatch
 from femtowatch import Detector, InputError
-from femtowatch.feeds import frames
+from femtowatch.api.intake import Intake
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.intake import Intake
+from femtowatch.feeds.tables import frames
 from femtowatch.topics.batch import ReportBatch
 from tests.feeds.reading import T, plain, sample, saved
 from tests.support import writers

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from selenium.webdriver.common.by import By
 
 from femtowatch.cli import cli
-from femtowatch.processors import feed_problems
+from femtowatch.processors.notices import feed_problems
 from femtowatch.report import live
 from femtowatch.streams.metrics import Metrics
 from femtowatch.streams.metrics_server import serving

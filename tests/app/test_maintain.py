@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from femtowatch.feeds import cells
-from femtowatch.feeds.cells_edit import Change, edit
+from femtowatch.feeds.sheets import cells
+from femtowatch.feeds.sheets.cells_edit import Change, edit
 from femtowatch.topics import catalog
 from femtowatch.topics.inventory import CellInfo, Inventory
 from tests.feeds.reading import run, saved

@@ -10,7 +10,8 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from femtowatch.cli import cli
-from femtowatch.processors import alarms, feed_problems
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.notices import feed_problems
 from femtowatch.report import page as report
 from femtowatch.report.model import duration, odds, percent
 from femtowatch.report.page import Recorder

@@ -1,7 +1,7 @@
-from femtowatch import evaluation
 from femtowatch.commands.demo.run import _print_outcomes
 from femtowatch.commands.evaluate.run import _print_table
-from femtowatch.processors import alarms
+from femtowatch.evaluation import comparison as evaluation
+from femtowatch.processors.alerting import alarms
 from femtowatch.simulator.evaluation.scoring import score
 from femtowatch.simulator.truth import Fault, Truth
 

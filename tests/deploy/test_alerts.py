@@ -3,8 +3,8 @@ from typing import get_args
 
 import pytest
 
-from femtowatch.feeds.alarm_formats import ves
-from femtowatch.processors.feed_problems import Code, began
+from femtowatch.feeds.events.alarm_formats import ves
+from femtowatch.processors.notices.feed_problems import Code, began
 from tests.deploy.queries import DASHBOARDS
 from tests.support import monitoring as tools
 from tests.support.monitoring import DEPLOY

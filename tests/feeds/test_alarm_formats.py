@@ -1,8 +1,9 @@
 import orjson
 import pytest
 
-from femtowatch.feeds.alarm_formats import ts28532, ves
-from femtowatch.processors import alarms, feed_problems
+from femtowatch.feeds.events.alarm_formats import ts28532, ves
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.notices import feed_problems
 from femtowatch.topics.inventory import CellInfo, Inventory
 from tests.feeds.reading import T, run, saved
 from tests.support import operator_towns, writers

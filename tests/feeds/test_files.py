@@ -11,8 +11,9 @@ import numpy as np
 import orjson
 import pytest
 
-from femtowatch.feeds import byte_streams, files
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.storage import byte_streams
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import CellInfo, Inventory
 from tests.feeds.reading import T, plain, run, sample, saved, whole

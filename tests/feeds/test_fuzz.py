@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from femtowatch.feeds import cells, fields
+from femtowatch.feeds.sheets import cells
+from femtowatch.feeds.tables import fields
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM

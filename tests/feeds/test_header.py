@@ -1,6 +1,7 @@
 import pytest
 
-from femtowatch.feeds import columns, files
+from femtowatch.feeds import files
+from femtowatch.feeds.tables import columns
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import T, saved, whole
 

@@ -7,8 +7,8 @@ import orjson
 import pytest
 from msgspec.structs import replace
 
-from femtowatch.feeds import cells
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import CellInfo, Inventory
 from femtowatch.topics.times import seconds

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from femtowatch.feeds import json_reports
-from femtowatch.feeds.json_reports import ScanningDecoder
+from femtowatch.feeds.json import json_reports
+from femtowatch.feeds.json.json_reports import ScanningDecoder
 from femtowatch.topics.decode import ReportDecoder
 from tests.topics.test_decode import BAD, GOOD, changed, line, mangled, plain
 

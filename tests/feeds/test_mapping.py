@@ -2,7 +2,7 @@ import msgspec
 import orjson
 import pytest
 
-from femtowatch.feeds import mapping
+from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings, Mapping
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import T, plain, sample, saved, whole

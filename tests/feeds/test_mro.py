@@ -1,6 +1,8 @@
 import pytest
 
-from femtowatch.feeds import columns, files, xml_tags
+from femtowatch.feeds import files
+from femtowatch.feeds.tables import columns
+from femtowatch.feeds.xml import xml_tags
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import T, plain, sample, saved, whole
 from tests.support import writers

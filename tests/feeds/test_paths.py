@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jmespath.exceptions import JMESPathError
 
-from femtowatch.feeds import paths
+from femtowatch.feeds.json import paths
 
 EXPRESSIONS = [
     *("a", "a.b", "a[0]", "a[-1].b", "a.b[1][0]", "@", "[0]", '"a\\"b".a', "a.b || b", "!a && b[0]", "a == b"),

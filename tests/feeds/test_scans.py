@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from femtowatch.feeds import mapping, tr196
+from femtowatch.feeds import tr196
+from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings, ScanMapping
 from femtowatch.topics.messages import Scan, TotalPower
 from femtowatch.topics.times import seconds

@@ -5,7 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from femtowatch.feeds import files, frames, sorting
+from femtowatch.feeds import files
+from femtowatch.feeds.order import sorting
+from femtowatch.feeds.tables import frames
 from tests.feeds.reading import T, plain, sample, saved, whole
 from tests.support import writers
 

@@ -4,8 +4,10 @@ import tarfile
 
 import pytest
 
-from femtowatch.feeds import byte_streams, files, mro, spool
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.storage import byte_streams, spool
+from femtowatch.feeds.xml import mro
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import T, plain, sample, saved, whole
 from tests.feeds.test_files import zipped

@@ -1,6 +1,6 @@
 import pytest
 
-from femtowatch.feeds.tickets import TicketsFile
+from femtowatch.feeds.sheets.tickets import TicketsFile
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import saved
 

@@ -3,8 +3,8 @@ from xml.parsers import expat
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from femtowatch.feeds import xml_tags
-from femtowatch.feeds.byte_streams import Unreadable
+from femtowatch.feeds.storage.byte_streams import Unreadable
+from femtowatch.feeds.xml import xml_tags
 
 XML = b'<r>\n<object a="1" b="2">\n<v>1 2</v><v></v></object><object a="3"><v>4</v>\n</object></r>'
 TOKENS = [

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from femtowatch.processors import alarms
-from femtowatch.processors.habits import DAY_S, GRACE_S, Habits
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.alerting.habits import DAY_S, GRACE_S, Habits
 from femtowatch.processors.state.codec import dumps, loads
 from tests.support import street
 

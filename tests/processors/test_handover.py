@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from femtowatch.processors import handover
 from femtowatch.processors.calibrated.mbs.stage import CalibratedDecider
+from femtowatch.processors.pipeline import handover
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.triggers import NO_CELL, ROW, Kind, Triggers

@@ -1,5 +1,5 @@
-from femtowatch.processors import alarms
-from femtowatch.processors.incidents import Incidents
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.alerting.incidents import Incidents
 from femtowatch.topics.inventory import CellInfo, Inventory
 
 STREET = Inventory({f"c{x}": CellInfo(f"c{x}", area="north", x_m=x, y_m=0) for x in range(0, 9000, 100)})

@@ -2,8 +2,8 @@ import numpy as np
 import orjson
 import pytest
 
+from femtowatch.processors.pipeline._me import _method
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import _method
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory
 from tests.support.street import dead, lowered, story, street

@@ -2,8 +2,8 @@ import math
 
 import msgspec
 
-from femtowatch.cell_status import CellStatus, statuses
-from femtowatch.processors.unheard import with_unheard
+from femtowatch.api.cell_status import CellStatus, statuses
+from femtowatch.processors.pipeline.unheard import with_unheard
 from femtowatch.topics.inventory import CellInfo, Inventory
 from tests.support import samples
 

@@ -1,6 +1,6 @@
 import pytest
 
-from femtowatch.processors import alarms
+from femtowatch.processors.alerting import alarms
 from femtowatch.simulator.evaluation.scoring import score, summarise
 from femtowatch.simulator.truth import Fault, Truth
 from femtowatch.topics.errors import InputError

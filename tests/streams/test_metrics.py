@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from femtowatch.processors import alarms, feed_problems
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.notices import feed_problems
 from femtowatch.streams import metrics as declared
 from femtowatch.streams.metrics import Metrics
 from femtowatch.streams.metrics_server import serving

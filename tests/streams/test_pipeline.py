@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state import codec
 from femtowatch.simulator.town.simulation import simulate
 from femtowatch.streams.local import Pipeline

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from femtowatch.processors import alarms
-from femtowatch.processors.method import CellState, CellTable
+from femtowatch.processors.alerting import alarms
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import CellInfo, Inventory
 

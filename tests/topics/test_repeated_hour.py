@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 import orjson
 import pytest
 
-from femtowatch.feeds import files, mapping
+from femtowatch.feeds import files
+from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.topics.inventory import Inventory
 from tests.feeds.reading import saved, whole

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import msgspec
 
+from femtowatch.api.cell_status import as_text
 from femtowatch.availability.log import Log
 from femtowatch.availability.table import Row, by_area, by_cell
-from femtowatch.cell_status import as_text
 from femtowatch.commands import output
-from femtowatch.feeds import cells, files, stored_events
+from femtowatch.feeds import files
+from femtowatch.feeds.events import stored_events
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.sheets import Sheet
+from femtowatch.feeds.sheets import cells
+from femtowatch.feeds.sheets.sheet import Sheet
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report.model import duration, local, printable

@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 import orjson
 
-from femtowatch import cell_status, first_run
+from femtowatch import first_run
+from femtowatch.api import cell_status
 from femtowatch.commands import output
 from femtowatch.commands.detect.summary import Tally, summarise
-from femtowatch.feeds import cells, files
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report.model import printable, utc
@@ -106,7 +108,7 @@ class Run:
     def _await_input(self, interrupts: "_Interrupts") -> None:
         """While a live pipe is quiet, decide on what has been held back long enough."""
         began = time.monotonic()
-        if self._pipeline.mbs.held_rows:
+        if self._pipeline.mbs.merge.held_rows:
             self._held_at.append((began, self._pipeline.newest))
         while not select.select([sys.stdin], [], [], _LIVE_WAIT_S)[0]:
             with interrupts.deferred():

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import get_args
 
-from femtowatch.cell_status import CellStatus, StateName
+from femtowatch.api.cell_status import CellStatus, StateName
 from femtowatch.commands.output import DROP_REASONS, Refusals, note
 from femtowatch.feeds.files import Chunk
 from femtowatch.report.model import duration, utc

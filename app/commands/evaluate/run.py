@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from femtowatch import evaluation, trials
 from femtowatch.commands import output, towns
-from femtowatch.evaluation import Contest, Result, Trial
-from femtowatch.feeds import cells, files
+from femtowatch.evaluation import comparison as evaluation
+from femtowatch.evaluation import trials
+from femtowatch.evaluation.comparison import Contest, Result, Trial
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report.model import utc
@@ -62,7 +64,7 @@ class Run:
             _print_table(evaluation.records(results))
         _summarise(results)
         if self.plot:
-            from femtowatch.evaluation_plot import plot
+            from femtowatch.evaluation.plot import plot
 
             subject = ", ".join(self.paths) or f"The {self.town or 'demo'} town"
             plot(results, self.plot, f"{subject}: {_extent(results)}")

@@ -10,7 +10,7 @@ from femtowatch.availability.tickets import score
 from femtowatch.commands import output
 from femtowatch.commands.availability.run import logged
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.tickets import TicketsFile
+from femtowatch.feeds.sheets.tickets import TicketsFile
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report.model import duration, local, printable

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from femtowatch.cell_status import CellStatus, statuses
+from femtowatch.api.cell_status import CellStatus, statuses
 from femtowatch.commands import output
-from femtowatch.feeds import cells, files
+from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells
 from femtowatch.processors.identity.names import CellIdentity
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings

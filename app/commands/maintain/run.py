@@ -14,9 +14,9 @@ import orjson
 
 from femtowatch.commands import output
 from femtowatch.commands.availability.run import moment
-from femtowatch.feeds import cells, cells_edit
-from femtowatch.feeds.cells_edit import Change
 from femtowatch.feeds.settings import FeedSettings
+from femtowatch.feeds.sheets import cells, cells_edit
+from femtowatch.feeds.sheets.cells_edit import Change
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from femtowatch.processors import alarms
+from femtowatch.processors.alerting import alarms
 from femtowatch.processors.calibrated.calibrate.threshold import PEAK_BINS, peak_bin, threshold
 from femtowatch.processors.calibrated.mbs import explain, guards, loop
 from femtowatch.processors.calibrated.mbs.cells import CellTests
@@ -15,11 +15,11 @@ from femtowatch.processors.calibrated.mbs.statistic import NO_PHONE
 from femtowatch.processors.calibrated.mbs.suspicions import Suspicion
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.plans import due_power_changes, is_changing_power
-from femtowatch.processors.capacity import review_capacity
-from femtowatch.processors.feed_problems import OpenProblems
-from femtowatch.processors.handover import UNFOLLOWED
 from femtowatch.processors.kernels.records import NEVER
-from femtowatch.processors.method import CellTable
+from femtowatch.processors.notices.capacity import review_capacity
+from femtowatch.processors.notices.feed_problems import OpenProblems
+from femtowatch.processors.pipeline.handover import UNFOLLOWED
+from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.inventory import Inventory

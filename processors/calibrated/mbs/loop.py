@@ -8,10 +8,10 @@ from femtowatch.processors.calibrated.calibrate.threshold import PEAK_BINS, peak
 from femtowatch.processors.calibrated.mbs.outage_test import CellTest, add_miss, add_sensed, add_sighting, assess
 from femtowatch.processors.calibrated.mbs.statistic import NO_PHONE
 from femtowatch.processors.calibrated.parameters import Parameters
-from femtowatch.processors.capacity import QUIET_S
 from femtowatch.processors.kernels.compiler import Record, as_int64, hot_entry, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, number_of
 from femtowatch.processors.kernels.records import F64, I64, Fields, Records, Time
+from femtowatch.processors.notices.capacity import QUIET_S
 from femtowatch.topics.triggers import BY_SENSORS, NO_CELL, SEVERAL, Kind
 
 DONE, NEEDS_ROOM, TIMER_DUE, NEEDS_DECISION = range(4)

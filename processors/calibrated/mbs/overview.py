@@ -6,7 +6,7 @@ from femtowatch.processors.calibrated.mbs.cells import CellTests
 from femtowatch.processors.calibrated.mbs.suspicions import Suspicion
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.kernels.records import NEVER
-from femtowatch.processors.method import CellState, CellTable
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.topics.messages import Event, FaultKind
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from itertools import chain
 
-from femtowatch.processors import alarms
+from femtowatch.processors.alerting import alarms
 from femtowatch.topics.messages import Event
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from femtowatch.processors.calibrated.mbs.alarms import Alarms
 from femtowatch.processors.calibrated.mbs.history import History
-from femtowatch.processors.method import CellTable
+from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.inventory import Inventory

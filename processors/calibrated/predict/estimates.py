@@ -29,9 +29,8 @@ def estimate_absent(
     """At a new place, renew the estimates of the cells that the report lacks, and follow any new likely ones."""
     for number in range(phone.tracks):
         track = tracks[number]
-        if track.has_estimate:
-            if track.run > 0:
-                track.expected_hits += track.share
+        if track.has_estimate and track.run > 0:
+            track.expected_hits += track.share
         track.has_estimate = False
         if track.listed_at < 0:
             track.last_miss_nats = max(track.last_miss_nats, p.unscored_nats)

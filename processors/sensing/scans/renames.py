@@ -8,7 +8,7 @@ again or, before it is confirmed, if another sensor hears the new id at the wron
 import msgspec
 import numpy as np
 
-from femtowatch.processors.feed_problems import OpenProblems
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.sensing.parameters import ScanParameters
 from femtowatch.processors.sensing.scans.links import Links
 from femtowatch.processors.state.protocol import State

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from femtowatch.processors.identity.names import CellIdentity
-from femtowatch.processors.method import FirstStage
+from femtowatch.processors.pipeline.method import FirstStage
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.inventory import Inventory

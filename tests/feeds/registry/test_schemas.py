@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from femtowatch.feeds import mapping
-from femtowatch.feeds.registry.schemas import Schema, Schemas, Undecodable, reader
+from femtowatch.feeds.json import mapping
+from femtowatch.feeds.registry.readers import reader
+from femtowatch.feeds.registry.schemas import Schema, Schemas, Undecodable
 from femtowatch.feeds.settings import FeedSettings, Mapping
 from tests.feeds.reading import T
 from tests.support.framed import AVRO_REPORT, array, descriptors, header, message_class, record

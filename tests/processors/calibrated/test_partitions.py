@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from femtowatch.processors import handover
+from femtowatch.processors.pipeline import handover
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state import codec
 from femtowatch.processors.state.protocol import nest
 from femtowatch.topics import wire
@@ -92,8 +93,7 @@ def test_two_copies_of_a_shard_share_its_open_alarms_and_end_its_incident_once()
     for own in ({"fap-3"}, {"fap-4", "fap-5"}):
         shard = MbsStage(DetectorSettings(), Inventory(), owns=own.__contains__)
         shard.restore(codec.loads(stored))
-        shard.keep_only_owned()
-        assert len(shard.open_alarms()) == 1
+        assert len(shard.open().alarms) == 1
         events += shard.accept(after)
         assert set(shard.cells().names) == own
     assert sorted((e["id"], e["event"]) for e in events) == sorted((e["id"], e["event"]) for e in whole.accept(after))

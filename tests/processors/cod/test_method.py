@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from femtowatch.processors.cod.decision import CodDecider
 from femtowatch.processors.cod.trigger import CodTrigger
-from femtowatch.processors.method import CellState
+from femtowatch.processors.pipeline.method import CellState
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state import codec
 from femtowatch.topics.decode import ReportDecoder

@@ -38,7 +38,7 @@ def add(merge, message):
 
 def send(merge, source, *stamps, first_row=None):
     """Returns the stamps that this releases."""
-    first_row = merge.sources[merge.number(source)].next_row if first_row is None else first_row
+    first_row = merge.next_row(source) if first_row is None else first_row
     return released(add(merge, Message(source, first_row, ticks(*stamps))))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.impact import compared
-from femtowatch.processors import alarms
+from femtowatch.processors.alerting import alarms
 from femtowatch.processors.impact.counter import TrafficCounter
 from femtowatch.processors.impact.stage import Impact
 from femtowatch.processors.settings import DetectorSettings

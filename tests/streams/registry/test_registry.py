@@ -8,7 +8,7 @@ import time
 import orjson
 import pytest
 
-from femtowatch.feeds import mapping
+from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.streams.registry import lookups
 from femtowatch.streams.registry.client import Client, Unavailable

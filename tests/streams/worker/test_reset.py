@@ -1,6 +1,6 @@
 import asyncio
 
-from femtowatch.processors import feed_problems
+from femtowatch.processors.notices import feed_problems
 from femtowatch.streams.kafka import topic_admin
 from femtowatch.topics import catalog
 from tests.support.harness import settled, start

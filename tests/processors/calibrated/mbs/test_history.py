@@ -7,8 +7,9 @@ import orjson
 import pytest
 
 from femtowatch.processors.calibrated.mbs import history
+from femtowatch.processors.pipeline.fap import FapStage
+from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.processors.stages import FapStage, MbsStage
 from femtowatch.processors.state import codec
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory

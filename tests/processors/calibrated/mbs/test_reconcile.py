@@ -2,7 +2,7 @@
 
 import pytest
 
-from femtowatch.processors import alarms
+from femtowatch.processors.alerting import alarms
 from femtowatch.processors.calibrated.mbs.reconcile import still_open, untold
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from femtowatch.cell_status import statuses
+from femtowatch.api.cell_status import statuses
 from femtowatch.processors.sensing.parameters import DEFAULTS
 from femtowatch.processors.sensing.scans.links import MAX_LINKS, Links
 from femtowatch.processors.sensing.settings import SensingSettings

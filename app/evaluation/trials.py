@@ -1,0 +1,75 @@
+"""The feeds that `evaluate` takes: a simulation, files with their truth, or files with faults injected."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from femtowatch.evaluation.comparison import Trial, in_stretches
+from femtowatch.processors.event_time.watermark import in_order
+from femtowatch.processors.identity.names import CellIdentity
+from femtowatch.simulator.evaluation import injection
+from femtowatch.simulator.papers.cod import world
+from femtowatch.simulator.town.settings import Town
+from femtowatch.simulator.truth import DAY_S, Scenario, Stretch, Truth
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.inventory import Inventory
+
+INJECTION_SETTINGS = ("learn_hours", "outages", "degraded", "not_serving", "fault_s", "drop_db")
+INJECTED_OUTAGES = 20
+LEARNING_SHARE = 0.4  # of a feed, where neither a setting nor a first fault says when training ends
+
+
+def simulated(scenario: Scenario) -> Trial:
+    stretches = list(scenario)
+    if not isinstance(scenario, world.PaperRun):
+        return labelled(stretches, scenario.inventory, scenario.truth())
+    cut = [replace(stretch, reports=world.cut(stretch.reports)) for stretch in stretches]
+    trial = labelled(cut, scenario.inventory, scenario.truth())
+    return replace(trial, cod_stretches=stretches, cod_settings=world.SETTINGS)
+
+
+def labelled(stretches: Sequence[Stretch], inventory: Inventory, truth: Truth) -> Trial:
+    """The baselines train on all that comes before the first fault."""
+    first, last = _span(_believed(stretches))
+    if not truth.cell_days:
+        raise InputError("the truth has no `cell_days`: the run that wrote it did not finish")
+    if truth.faults and not any(fault.start < last and first < fault.end for fault in truth.faults):
+        raise InputError("no fault of the truth falls within the feed's times, which it must give in Unix seconds")
+    learned_at = min((fault.start for fault in truth.faults), default=first + LEARNING_SHARE * (last - first))
+    return Trial(stretches, inventory, truth, learned_at)
+
+
+def injected(
+    stretches: Sequence[Stretch],
+    inventory: Inventory,
+    changed: dict[str, Any],
+    seed: int,
+    any_cell_serves: bool = False,
+) -> Trial:
+    """A recording taken as healthy, with faults put in. Observations are left out: they would still show the cells."""
+    # Faults and alarms must go by the same names, so reused PCIs are resolved first.
+    batch = CellIdentity(inventory).process(_believed(stretches)).compact()
+    first, last = _span(batch)
+    defaults = {
+        "learn_hours": LEARNING_SHARE * (last - first) / 3600,
+        "outages": INJECTED_OUTAGES,
+        "fault_s": max(1.0, min(Town().fault_s, (last - first) / 4)),
+    }
+    plan = Town().but(**defaults | changed)
+    faults = injection.plan(batch, plan, seed)
+    feed = in_stretches(injection.inject(batch, faults, any_cell_serves))
+    truth = Truth(len(batch.names) * (last - first) / DAY_S, faults)
+    return Trial(feed, inventory, truth, first + 3600 * plan.learn_hours)
+
+
+def _believed(stretches: Sequence[Stretch]) -> ReportBatch:
+    """All reports whose clocks the pipeline would accept."""
+    batch, _ = in_order(ReportBatch.concatenate([stretch.reports for stretch in stretches]))
+    if len(batch) < 2:
+        raise InputError("the feed has too few reports to evaluate on")
+    return batch
+
+
+def _span(batch: ReportBatch) -> tuple[float, float]:
+    return float(batch.ts.min()), float(batch.ts.max())

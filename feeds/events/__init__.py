@@ -1,0 +1,1 @@
+"""Alarms and notices, as other systems take them and as files hold them."""

@@ -1,0 +1,1 @@
+"""JSON, in our own format or through a mapping."""

@@ -1,0 +1,63 @@
+"""Scans from readers that were written for reports. A scan has `sensor` where a report has `serving`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from femtowatch.feeds.json.mapped import MappedDecoder
+from femtowatch.feeds.piece import Piece
+from femtowatch.feeds.settings import FeedSettings, Mapping, ScanMapping
+from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.checks import TimeParser
+from femtowatch.topics.decode import UNSTORED_KEY
+from femtowatch.topics.errors import InputError
+from femtowatch.topics.messages import SensorMessage
+from femtowatch.topics.observations import decode_observations, is_from_sensor
+from femtowatch.topics.refusals import Refusal
+from femtowatch.topics.repeated_hour import RepeatedHour
+from femtowatch.topics.scans import scans_of
+
+
+def as_scans(piece: Piece) -> Piece:
+    """The piece with each report taken as a scan by its serving cell."""
+    if not len(piece.reports):
+        return piece
+    observed = np.ones(len(piece.reports), np.bool_)
+    scans = scans_of(piece.reports)
+    return replace(piece, reports=ReportBatch.empty(), observations=[*scans], observed=observed, lines=())
+
+
+class SensorDecoder:
+    """Reads sensors' messages in our own format, and then any others as scans by the `scan_mapping`."""
+
+    def __init__(self, settings: FeedSettings, parse_time: TimeParser) -> None:
+        self._parse_time = parse_time
+        self._mapped = _mapped(settings.scan_mapping, settings) if settings.scan_mapping else None
+
+    def decode(self, payloads: Sequence[bytes | None], hour: RepeatedHour) -> tuple[list[SensorMessage], list[Refusal]]:
+        """Each payload gives one message or one refusal, in order."""
+        messages, refusals = decode_observations(payloads, self._parse_time, hour)
+        if not (self._mapped and refusals):
+            return messages, refusals
+        self._mapped.repeated_hour = hour
+        piece, unmapped = self._mapped.piece([payloads[refusal.index] for refusal in refusals])
+        left = {}
+        for at, code, reason in unmapped:
+            index = refusals[at].index
+            reason = reason.replace("mapping's `serving`", "mapping's `sensor` or `neighbours`")
+            left[index] = refusals[at] if is_from_sensor(payloads[index] or b"") else Refusal(index, code, reason)
+        foreign = {refusal.index for refusal in refusals}
+        kinds = (iter(messages), iter(scans_of(piece.reports)))
+        return [next(kinds[at in foreign]) for at in range(len(payloads)) if at not in left], list(left.values())
+
+
+def _mapped(scans: ScanMapping, settings: FeedSettings) -> MappedDecoder:
+    # A message with no list at all must not pass for a scan that heard none.
+    sensor = f"({scans.neighbours}) != `null` && ({scans.sensor})"
+    mapping = Mapping(scans.ts, sensor, eci=scans.eci, neighbours=scans.neighbours, cell=scans.cell, rsrp=scans.rsrp)
+    try:
+        return MappedDecoder(mapping, UNSTORED_KEY, msgspec.structs.replace(settings, unit=scans.unit))
+    except InputError as error:
+        raise InputError(f"scan_{error}".replace("mapping.serving", "mapping.sensor or .neighbours")) from None

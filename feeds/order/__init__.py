@@ -1,0 +1,1 @@
+"""Puts the reports of files in order of time."""

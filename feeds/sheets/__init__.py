@@ -1,0 +1,1 @@
+"""What people keep in spreadsheets: the inventory and trouble tickets."""

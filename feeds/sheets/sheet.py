@@ -1,0 +1,86 @@
+"""Small CSV files that people keep in a spreadsheet: the inventory, and trouble tickets."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from femtowatch.feeds.tables.header import MAX_TITLE_LINES, plain_name, splittings
+from femtowatch.topics.errors import InputError
+
+MAX_FILE_BYTES = 256 << 20
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+class Row(NamedTuple):
+    lines: slice  # of `Sheet.lines`; a quoted field may span several
+    known: dict[str, str]  # by our name for the column
+    other: dict[str, str]  # by the file's own
+
+    @property
+    def number(self) -> int:
+        return self.lines.stop
+
+
+class Sheet:
+    """A file with any separator and letter case, a title above its header, and empty rows.
+
+    Each of `choices` gives our names for some columns, by their `plain_name`. The header is the first line in which
+    one of them finds all that are `needed`.
+    """
+
+    def __init__(self, path: Path, choices: Sequence[Mapping[str, str]], needed: tuple[str, ...]) -> None:
+        self.path = path
+        text = _text(path)
+        self.mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+        self.lines = list(io.StringIO(text.removeprefix(self.mark), newline=""))
+        for self.header_line, line in enumerate(self.lines[:MAX_TITLE_LINES], 1):  # noqa: B020
+            for (self.separator, self.written), self._columns in product(splittings(line.rstrip("\r\n")), choices):
+                self.names = [self._columns.get(plain_name(name)) for name in self.written]
+                if set(needed) <= set(self.names):
+                    if doubled := [name for name in self.names if name and self.names.count(name) > 1]:
+                        raise InputError(f"{path}:{self.header_line}: two columns mean `{doubled[0]}`")
+                    return
+        raise InputError(f"{path}: no header with a column {' and a column '.join(f'`{name}`' for name in needed)}")
+
+    def records(self) -> Iterator[tuple[slice, list[str]]]:
+        """The lines and fields of each row from the header on. An empty row, a rule or a Markdown fence is none."""
+        above = start = self.header_line - 1
+        reader = csv.reader(self.lines[above:], delimiter=self.separator, skipinitialspace=True, strict=True)
+        try:
+            for fields in reader:
+                if "".join(fields[len(self.names) :]).strip():
+                    raise csv.Error(f"{len(fields)} fields, where the header has {len(self.names)}")
+                if any(map(str.isalnum, "".join(fields))):
+                    yield slice(start, above + reader.line_num), fields
+                start = above + reader.line_num
+        except csv.Error as error:
+            raise InputError(f"{self.path}:{above + reader.line_num}: {error}") from None
+
+    def rows(self) -> Iterator[Row]:
+        for lines, fields in self.records():
+            if not self.is_header(fields):
+                row = Row(lines, {}, {})
+                for name, written, text in zip(self.names, self.written, fields, strict=False):
+                    (row.known if name else row.other)[name or written.strip()] = text
+                yield row
+
+    def is_header(self, fields: list[str]) -> bool:
+        """Files that were joined have their header again."""
+        pairs = zip_longest(self.names, fields, fillvalue="")
+        return all(self._columns.get(plain_name(text or "")) == name for name, text in pairs if name)
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: a file of more than {MAX_FILE_BYTES >> 20} MB")
+        return data.decode()
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text: save it as CSV UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None

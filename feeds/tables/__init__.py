@@ -1,0 +1,1 @@
+"""Reports in rows and columns: CSV, Parquet and data frames."""

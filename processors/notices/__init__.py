@@ -1,0 +1,1 @@
+"""Notices that something is wrong with the data."""

@@ -1,0 +1,1 @@
+"""The two stages, and the seam between them and a detection method."""

@@ -1,0 +1,146 @@
+"""The MBS stage, as the worker's agents and the plain loop both run it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from femtowatch.processors.alerting.habits import Habits
+from femtowatch.processors.alerting.incidents import Incidents
+from femtowatch.processors.event_time.kinds import TriggerRows
+from femtowatch.processors.event_time.merge import Merge, Merged, Stamped
+from femtowatch.processors.event_time.stalls import Stalls
+from femtowatch.processors.impact.stage import Impact
+from femtowatch.processors.pipeline.handover import Handover
+from femtowatch.processors.pipeline.method import CellTable, check_method, stages_of
+from femtowatch.processors.pipeline.steps import Steps
+from femtowatch.processors.pipeline.unheard import with_outages, with_unheard
+from femtowatch.processors.settings import DetectorSettings
+from femtowatch.processors.state.codec import Parts
+from femtowatch.processors.state.protocol import State, pack
+from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Event
+from femtowatch.topics.triggers import Triggers
+from femtowatch.topics.wire import Message, rounded
+
+
+class Open(NamedTuple):
+    """What has begun and not ended."""
+
+    alarms: list[Event]
+    incidents: list[Event]
+    problems: list[Event]
+
+
+class MbsStage:
+    """The MBS agent: merges its sources' rows, tests each cell, and adds incidents and notices of stalled feeds.
+
+    Name every source at the start. Those not yet heard are waited for, and their order settles ties. One of several
+    shards is told which cells it `owns`. `merge` shows how far each source has come; only this stage adds to it.
+    """
+
+    def __init__(
+        self,
+        settings: DetectorSettings,
+        inventory: Inventory,
+        sources: Sequence[str] = (),
+        owns: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._method = settings.method
+        self._owns = owns
+        self._inventory = inventory
+        self.merge = Merge(TriggerRows(), sources)
+        self._stalls = Stalls()
+        self._decider = stages_of(settings)[1](settings, inventory)
+        self._handover = Handover()
+        self._incidents = Incidents(inventory)
+        self._habits = Habits()
+        self._impact = Impact(settings.max_cells, inventory)
+        self.steps = Steps()
+        self._parts = Parts(
+            merge=self.merge,
+            stalls=self._stalls,
+            decider=self._decider,
+            handover=self._handover,
+            incidents=self._incidents,
+            habits=self._habits,
+            impact=self._impact,
+        )
+
+    @property
+    def clock(self) -> float:
+        """The merged clock, in Unix seconds; -inf before the first row."""
+        return self.merge.clock if self.merge.clock >= 0 else -math.inf
+
+    def accept(self, message: Message) -> list[Event]:
+        """Take a source's next rows. Repeats are dropped, and a gap in the row numbers is counted."""
+        triggers = rounded(message.triggers)
+        part = Stamped(triggers, triggers.rows["stamp"])
+        return self._decide(self.merge.add(message.source, message.first_row, part, message.clock))
+
+    def advance(self, source: str, stamp: float) -> list[Event]:
+        """Take the caller's word that `source` has no row up to and including `stamp`; with inf, until its next."""
+        return self._decide(self.merge.advance(source, stamp))
+
+    def leave_behind(self, source: str) -> list[Event]:
+        """Go on without a silent source. It rejoins with its next rows, or when it is advanced."""
+        return self._decide(self.merge.leave_behind(source))
+
+    def stalled(self, source: str) -> list[Event]:
+        """The notice of a stall that the caller has seen by the wall clock. The source's next rows end it."""
+        return self._stalls.stalled(source, self.clock)
+
+    def finish(self) -> list[Event]:
+        """At the end of the input: decide on every row that is held."""
+        return self._decide(self.merge.finish())
+
+    def cells(self) -> CellTable:
+        """The cells that were heard, and those of the inventory that this stage owns."""
+        table = with_outages(self._decider.cells(), self._decider.open_alarms())
+        return self._impact.shown(with_unheard(table, self._inventory, self.clock, self._owns))
+
+    def open(self) -> Open:
+        alarms = self._impact.as_raised(self._habits.marked(self._decider.open_alarms()))
+        problems = self.merge.leaps.problems.open() + self._decider.open_problems()
+        return Open(alarms, self._incidents.open_incidents(), problems)
+
+    def snapshot(self) -> State:
+        return {"method": pack(self._method)} | self._parts.snapshot()
+
+    def restore(self, state: State) -> None:
+        """Of the state of a shard that had more cells, only the cells that this one owns are kept."""
+        check_method(self._method, state)
+        self._parts.restore(state)
+        if owns := self._owns:
+            for part in (self._decider, self._incidents, self._impact):
+                part.keep_only(owns)
+            self._habits.keep_only(owns, {alarm["id"] for alarm in self._decider.open_alarms()})
+
+    def _decide(self, releases: list[Merged[Triggers]]) -> list[Event]:
+        return [event for merged in releases for event in self._events(merged)] + self.merge.leaps.problems.news()
+
+    def _events(self, release: Merged[Triggers]) -> list[Event]:
+        merged = release.rows
+        merged.rows["stamp"] = release.stamps
+        merged.rows["source"] = release.sources
+        if release.shift_s:
+            for part in (self._decider, self._handover, self._incidents, self._habits, self._impact, self._stalls):
+                part.shift_times(release.shift_s)
+        runs = (rows for step in self.steps.cut(self._owned(merged)) for rows in self._impact.learn_from(step))
+        events = [event for rows in runs for event in self._impact.describe(self._alarms(rows))]
+        notices = self._stalls.watch(merged, [source.name for source in self.merge.sources])
+        # A feed's notice goes before the alarms that its first new rows decide.
+        return sorted(notices + events, key=lambda event: event["ts"]) if notices else events
+
+    def _owned(self, merged: Triggers) -> Triggers:
+        """Rows that were on their way when shards were added are also of cells that have left."""
+        if self._owns is None:
+            return merged
+        kept = np.array([*map(self._owns, merged.names), True])[merged.rows["cell"]]
+        return merged if kept.all() else merged[kept]
+
+    def _alarms(self, rows: Triggers) -> list[Event]:
+        sources = [source.name for source in self.merge.sources]
+        events = self._handover.decide(self._decider, rows, self.merge.left_behind(), sources)
+        return self._habits.process(self._incidents.process(events), rows.rows["stamp"])
