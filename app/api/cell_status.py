@@ -12,7 +12,7 @@ import msgspec
 from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.streams.present import WATCHERS, WatchedBy, column
 
-StateName = Literal["learning", "healthy", "suspect", "faulty", "unobserved"]
+StateName = Literal["learning", "healthy", "suspect", "faulty", "unobserved", "silent", "planned"]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _STATES = {state: cast(StateName, state.name.lower()) for state in CellState}

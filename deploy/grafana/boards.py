@@ -27,6 +27,8 @@ STATE_MEANINGS = {
     CellState.SUSPECT: "Evidence of a fault is growing, and is short of the threshold.",
     CellState.HEALTHY: "Watched, with no sign of a fault.",
     CellState.LEARNING: "Too new to be judged.",
+    CellState.SILENT: "Usually reports at this time and has stopped, with no open alarm.",
+    CellState.PLANNED: "In maintenance or asleep, by plan.",
     CellState.UNOBSERVED: "Too few phones or sensors hear it for an outage to be noticed. That is not a fault.",
 }
 
@@ -92,7 +94,8 @@ def _open_alarms(selector: str) -> table.Panel:
 def _state_count(state: CellState) -> Any:
     name = state.name.lower()
     expr = f'sum(max by (partition) (femtowatch_cells{{state="{name}"}}))'
-    count = number(name.capitalize(), STATE_MEANINGS[state], expr).span(3)
+    count = number(name.capitalize(), STATE_MEANINGS[state], expr)
+    count = count.span(3 if state == CellState.FAULTY else 2)
     return count.thresholds(steps("text", (1, panels.STATE_COLOURS[state])))
 
 

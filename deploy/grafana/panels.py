@@ -27,6 +27,8 @@ STATE_COLOURS = {
     CellState.HEALTHY: "green",
     CellState.LEARNING: "blue",
     CellState.UNOBSERVED: "#8e99a6",
+    CellState.SILENT: "orange",
+    CellState.PLANNED: "purple",
 }
 
 

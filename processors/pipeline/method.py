@@ -22,6 +22,8 @@ class CellState(IntEnum):
     SUSPECT = 2
     FAULTY = 3
     UNOBSERVED = 4
+    SILENT = 5
+    PLANNED = 6
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@ import numpy as np
 import orjson
 import pytest
 
-from femtowatch.processors.pipeline._me import _method
+from femtowatch.processors.pipeline.method import stages_of
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory
@@ -21,7 +21,7 @@ def faults(now, levels):
 @pytest.mark.parametrize("settings", [DetectorSettings(), COD], ids=["calibrated", "cod"])
 def test_shifting_the_state_and_the_rest_of_the_feed_alike_shifts_the_alarms(settings):
     def events_after(by_s):
-        first_stage, decider = (stage(settings, Inventory()) for stage in _method(settings))
+        first_stage, decider = (stage(settings, Inventory()) for stage in stages_of(settings))
         decoder = ReportDecoder()
 
         def run(start_s, end_s, by_s):

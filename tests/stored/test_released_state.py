@@ -16,7 +16,7 @@ SAVED_AT = 1.1 * HOUR
 
 
 def before_saving():
-    """The detector that `v1.state` and `v2.state` hold: it has an open alarm, and a band of sensors."""
+    """The detector that each `v<version>.state` holds: it has an open alarm, and a band of sensors."""
     detector = Detector()
     observations = [
         {"ts": START + step, "sensor": f"s{n}", "band": "b", "power": n + 0.01 * (step % 3), "gains": {"t": n}}
@@ -24,6 +24,7 @@ def before_saving():
         for n in (1, 2)
     ]
     detector.process(street(0, SAVED_AT, OUTAGE), observations)
+    detector.finish()
     assert detector.open_alarms()
     return detector
 

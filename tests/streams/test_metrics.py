@@ -88,6 +88,8 @@ def test_counts():
         "learning": 0,
         "suspect": 0,
         "unobserved": 0,
+        "silent": 0,
+        "planned": 0,
     }
     assert values(metrics, "detection_delay_seconds_sum", "stage") == {"mbs": 12}
     events = {(s.labels["event"], s.labels["kind"]): s.value for s in scrape(metrics) if "alarms_total" in s.name}

@@ -7,12 +7,32 @@ type from a processor, because those go on changing. Fields that are merely new 
 
 from collections.abc import Callable
 
-from femtowatch.processors.state.migrations import v1_detector, v1_event_time, v1_impact, v1_sensing, v1_worker
+from femtowatch.processors.state.migrations import (
+    v1_detector,
+    v1_event_time,
+    v1_impact,
+    v1_sensing,
+    v1_worker,
+    v2_alerting,
+    v2_detector,
+    v2_event_time,
+    v2_history,
+    v2_sensing,
+    v2_worker,
+)
 from femtowatch.processors.state.protocol import State
 
 # For each version, what makes the next one of it.
 _STEPS: dict[int, tuple[Callable[[State], State], ...]] = {
     1: (v1_event_time.migrate, v1_detector.migrate, v1_sensing.migrate, v1_worker.migrate, v1_impact.migrate),
+    2: (
+        v2_event_time.migrate,
+        v2_detector.migrate,
+        v2_sensing.migrate,
+        v2_alerting.migrate,
+        v2_worker.migrate,
+        v2_history.migrate,
+    ),
 }
 VERSION = max(_STEPS) + 1
 

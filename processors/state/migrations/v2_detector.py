@@ -1,0 +1,7 @@
+"""From format 2 to 3: detector."""
+
+from femtowatch.processors.state.protocol import State
+
+
+def migrate(state: State) -> State:
+    return state
