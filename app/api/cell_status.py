@@ -2,10 +2,10 @@
 
 import csv
 import math
-from itertools import starmap
+from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,7 +15,13 @@ from femtowatch.streams.present import WATCHERS, WatchedBy, column
 StateName = Literal["learning", "healthy", "suspect", "faulty", "unobserved", "silent", "planned"]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_STATES = {state: cast(StateName, state.name.lower()) for state in CellState}
+# How the columns that are no figures are shown. One that the method does not fill in is NaN.
+_SHOWN: dict[str, Callable[[Any], Any]] = {
+    "state": {state: state.name.lower() for state in CellState}.get,
+    "watched_by": WATCHERS.get,
+    "reason": lambda reason: reason if isinstance(reason, str) else None,
+    "neighbours": lambda row: tuple(filter(None, row)) if isinstance(row, list) else (),
+}
 
 
 class CellStatus(msgspec.Struct, frozen=True):
@@ -24,23 +30,28 @@ class CellStatus(msgspec.Struct, frozen=True):
     cell: str
     state: StateName
     last_heard: float | None  # Unix seconds
-    notice_within_s: float | None  # how soon an outage would be noticed; inf at a blind spot
+    notice_within_s: float | None  # in which nine in ten outages that begin now are raised; inf at a blind spot
     evidence: float | None  # log-likelihood ratio of the likeliest fault
     threshold: float | None
     expected_dbm: float | None
     heard_dbm: float | None
     reports_per_hour: float | None = None  # that it usually serves, over the whole day
     watched_by: WatchedBy | None = None
+    reason: str | None = None  # for the state, as a sentence
+    neighbours: tuple[str, ...] = ()  # the cells that its phones hear best, the commonest first
+    # Each kind's evidence, and the evidence at which its alarm is raised, in nats.
+    outage_evidence: float | None = None
+    outage_threshold: float | None = None
+    degraded_evidence: float | None = None
+    degraded_threshold: float | None = None
+    not_serving_evidence: float | None = None
+    not_serving_threshold: float | None = None
 
 
 def statuses(table: CellTable) -> list[CellStatus]:
     """In order of cell id."""
-    figures = [list(map(_known, column(table, name).tolist())) for name in CellStatus.__struct_fields__[2:-1]]
-    states = [_STATES[state] for state in table.state.tolist()]
-    watchers = [WATCHERS.get(bits) for bits in column(table, "watched_by").tolist()]
-    return sorted(
-        starmap(CellStatus, zip(table.names, states, *figures, watchers, strict=True)), key=attrgetter("cell")
-    )
+    columns = [map(_SHOWN.get(name, _known), column(table, name).tolist()) for name in CellStatus.__struct_fields__[1:]]
+    return sorted(map(CellStatus, table.names, *columns), key=attrgetter("cell"))
 
 
 def write_csv(path: Path, cells: list[CellStatus]) -> None:
@@ -48,8 +59,8 @@ def write_csv(path: Path, cells: list[CellStatus]) -> None:
         writer = csv.writer(file)
         writer.writerow(CellStatus.__struct_fields__)
         for status in cells:
-            cell, *others = msgspec.structs.astuple(status)
-            writer.writerow([as_text(cell), *others])
+            texts = {"cell": as_text(status.cell), "neighbours": as_text("; ".join(status.neighbours))}
+            writer.writerow((msgspec.structs.asdict(status) | texts).values())
 
 
 def as_text(text: str) -> str:

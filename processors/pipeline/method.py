@@ -37,9 +37,18 @@ class CellTable:
     threshold: NDArray[np.float64]
     expected_dbm: NDArray[np.float64]
     heard_dbm: NDArray[np.float64]
-    notice_within_s: NDArray[np.float64]  # how soon an outage would be noticed; inf at a blind spot
+    notice_within_s: NDArray[np.float64]  # for nine in ten outages that begin now; inf at a blind spot
     watched_by: NDArray[np.uint8] | None = None  # 1 for phones, plus 2 for sensors
     reports_per_hour: NDArray[np.float64] | None = None  # that it usually serves; from `processors.impact`
+    reason: NDArray[np.object_] | None = None  # for the state, as a sentence
+    neighbours: NDArray[np.object_] | None = None  # a row of ids for each cell, filled up with None
+    # Each kind's evidence, and the evidence at which its alarm is raised, in nats.
+    outage_evidence: NDArray[np.float64] | None = None
+    outage_threshold: NDArray[np.float64] | None = None
+    degraded_evidence: NDArray[np.float64] | None = None
+    degraded_threshold: NDArray[np.float64] | None = None
+    not_serving_evidence: NDArray[np.float64] | None = None
+    not_serving_threshold: NDArray[np.float64] | None = None
 
 
 class FirstStage(Stateful, Protocol):

@@ -10,7 +10,12 @@ from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
 
 # No outage of such a cell would be noticed. Everything else about it is unknown.
-_KNOWN = {"state": CellState.UNOBSERVED, "notice_within_s": np.inf, "watched_by": 0}
+_KNOWN = {
+    "state": CellState.UNOBSERVED,
+    "notice_within_s": np.inf,
+    "watched_by": 0,
+    "reason": "It is in the inventory, and no report or scan has named it.",
+}
 
 
 def with_outages(table: CellTable, open_alarms: list[Event]) -> CellTable:

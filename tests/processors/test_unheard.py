@@ -15,7 +15,8 @@ def test_a_listed_cell_that_is_never_heard_is_unobserved_until_it_is_retired():
     table = samples.table(["heard"])
     heard, retiring, unheard = statuses(with_unheard(table, INVENTORY, now=1.5e9))
     assert [heard] == statuses(table)
-    assert unheard == CellStatus("unheard", "unobserved", None, math.inf, None, None, None, None, watched_by="none")
+    figures = None, math.inf, None, None, None, None
+    assert unheard == CellStatus("unheard", "unobserved", *figures, watched_by="none")
     assert retiring == msgspec.structs.replace(unheard, cell="retiring")
 
 

@@ -1,5 +1,7 @@
 """Each cell's state, and how soon an outage of it would be noticed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from femtowatch.processors.calibrated.mbs.cells import CellTests
@@ -26,11 +28,18 @@ def overview(
     expected_dbm, heard_dbm = (
         np.where(tests[f] < 0, tests[f], np.nan).astype(float) for f in ("expected_dbm", "heard_dbm")
     )
+    by_kind = {"outage_evidence": nats.copy(), "outage_threshold": needed.copy()}
     for kind, of_kind in suspicions.items():
+        kind_nats = by_kind[f"{kind}_evidence"] = np.zeros(len(tests))
+        kind_needed = by_kind[f"{kind}_threshold"] = np.full(len(tests), thresholds[kind])
         for cell, suspicion in of_kind.items():
             number = numbers.get(cell)
             limit = thresholds[kind] - (suspicion.score - suspicion.nats)
-            if number is not None and suspicion.nats - limit > nats[number] - needed[number]:
+            if number is None:
+                continue
+            kind_nats[number] = suspicion.nats
+            kind_needed[number] = limit
+            if suspicion.nats - limit > nats[number] - needed[number]:
                 nats[number] = suspicion.nats
                 needed[number] = limit
                 expected_dbm[number] = suspicion.expected_dbm
@@ -59,4 +68,15 @@ def overview(
     last_heard = np.where(tests["last_heard"] > NEVER, tests["last_heard"], np.nan)
     names = cells.index.named(shown)
     figures = (column[shown] for column in (last_heard, nats, needed, expected_dbm, heard_dbm, notice_s, watched_by))
-    return CellTable(names, state[shown], *figures)
+    reasons = np.array(
+        [
+            "It is too new to be judged.",
+            "It was heard in time.",
+            "Evidence of a fault is growing.",
+            "It has an open alarm.",
+            "Too few hear it.",
+        ],
+        object,
+    )
+    more: dict = {name: column[shown] for name, column in by_kind.items()}
+    return replace(CellTable(names, state[shown], *figures), reason=reasons[state[shown]], **more)
