@@ -58,7 +58,8 @@ class Impact:
         return list(map(self._as_raised, open_alarms))
 
     def shown(self, table: CellTable) -> CellTable:
-        return replace(table, reports_per_hour=self._usual.mean_reports_per_hour(table.names))
+        rates = self._usual.mean_reports_per_hour(table.names)
+        return replace(table, reports_per_hour=rates, neighbours=self._usual.neighbours(table.names))
 
     def keep_only(self, owns: Callable[[str], bool]) -> None:
         """The other cells may be fallbacks of these, so their traffic goes only once no row names them."""

@@ -136,6 +136,13 @@ class UsualTraffic:
         rates = reports * HOUR_S / np.where(seconds >= _LEAST_WATCHED_S, seconds, np.nan)
         return np.append(rates, np.nan)[self._index.look_up(names, len(names))]
 
+    def neighbours(self, names: list[str]) -> NDArray[np.object_]:
+        """For each cell a row of the cells that its phones hear best, the commonest first, and then None."""
+        cells = np.append(self._cells[["counts", "fallbacks"]], blank(Usual, 1)[["counts", "fallbacks"]])
+        cells = cells[self._index.look_up(names, len(names))]
+        numbers = np.where(cells["counts"] > 0, cells["fallbacks"], UNKNOWN)
+        return np.array([*self._index.names, None])[np.take_along_axis(numbers, np.argsort(-cells["counts"]), 1)]
+
     def shift_times(self, by_s: float) -> None:
         """What was learned of each hour of the day stays with that hour."""
         shift_times(self._cells, Usual, by_s)
