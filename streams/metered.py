@@ -15,7 +15,9 @@ class MeteredPipeline:
         self.pipeline = pipeline
         self.fap, self.sensing, self.mbs = self.stages = [metrics.own(stage, 0) for stage in ("fap", "sensing", "mbs")]
         pipeline.on_triggers = self._triggered
+        pipeline.history.follow()
         for stage in self.stages:
+            stage.history = pipeline.history
             stage.lagging(0)
 
     def push(

@@ -27,6 +27,7 @@ from prometheus_client.core import Metric
 from prometheus_client.samples import Sample
 
 from femtowatch.processors.pipeline.method import CellState, CellTable
+from femtowatch.streams.history import History, Past
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.present import WATCHERS, Present, Shard, column
 from femtowatch.streams.present import Stage as Stage
@@ -100,7 +101,7 @@ class PartitionMetrics:
         self.powers: dict[str, dict[str, float]] = {}
         self.problem_series: Series = []
         self.open_problems: list[Event] = []
-        self.stalls: dict[str, Event] = {}
+        self.history = History()
         self.clock: float | None = None
         self.consumed(0)
         for code in REFUSAL_CODES if stage != "mbs" else ():
@@ -142,13 +143,10 @@ class PartitionMetrics:
         self._add("estimates_total", len(estimates))
         self.powers = self.powers | {estimate.band: estimate.power for estimate in estimates}
 
-    def emitted(self, events: Iterable[Event]) -> None:
-        """Count alarms and notices."""
+    def emitted(self, events: Sequence[Event]) -> None:
+        """Count alarms and notices, and keep them in the history."""
+        self.history.add(events)
         for event in events:
-            if event["event"] == "feed_stalled":
-                self.stalls = self.stalls | {event["source"]: event}
-            elif event["event"] == "feed_resumed":
-                self.stalls = {source: stall for source, stall in self.stalls.items() if source != event["source"]}
             if event["event"] not in ("raised", "cleared"):
                 self._add("notices_total", 1, event=event["event"])
                 continue
@@ -232,12 +230,18 @@ class Metrics:
         """Remove every series of a partition, its cells and alarms too. Feeding the old handle brings none back."""
         self._owned.pop((stage, partition), None)
 
+    def histories(self) -> list[History]:
+        """Each once: the stages of a plain loop share theirs."""
+        return list(dict.fromkeys(partition.history for partition in self._owned.copy().values()))
+
     def present(self) -> Present:
         """What the page and the API show. Any thread may call it."""
         owned = self._owned.copy()
         shards = {key: shard for key, partition in sorted(owned.items()) if (shard := partition.shard)}
         shown = sorted(key for key in owned if key[0] != "mbs" or key in shards)
         by_time = partial(sorted, key=itemgetter("ts"))
+        past = Past.of(*self.histories())
+        stalls = [episode.event for episode in past.episodes if episode.kind == "stalled" and episode.state == "open"]
         return Present(
             self.status(),
             max((clock for key in shards if (clock := owned[key].clock) is not None), default=None),
@@ -246,7 +250,7 @@ class Metrics:
             [shard.table for shard in shards.values()],
             by_time(alarm for shard in shards.values() for alarm in shard.alarms),
             by_time(incident for shard in shards.values() for incident in shard.incidents),
-            by_time(problem for one in owned.values() for problem in (*one.open_problems, *one.stalls.values())),
+            by_time([problem for one in owned.values() for problem in one.open_problems] + stalls),
             next((shard.places for shard in shards.values()), {}),
             self._inventory.zone,
             max((shard.left_behind for shard in shards.values()), default=0),

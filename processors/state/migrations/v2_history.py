@@ -1,7 +1,15 @@
-"""From format 2 to 3: history."""
+"""From format 2 to 3: the open stalls that `watch` stored become the first events of its history."""
 
-from femtowatch.processors.state.protocol import State
+import numpy as np
+import orjson
+
+from femtowatch.processors.state.protocol import State, unpack
 
 
 def migrate(state: State) -> State:
-    return state
+    if "stalls" not in state:
+        return state
+    lines = b"\n".join(map(orjson.dumps, unpack(state["stalls"]).values()))
+    return {name: array for name, array in state.items() if name != "stalls"} | {
+        "log.events": np.frombuffer(lines, np.uint8)
+    }
