@@ -13,6 +13,7 @@ from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.codec import Parts
 from femtowatch.processors.state.protocol import State, Stateful, pack, unpack
+from femtowatch.streams.history import History
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Estimate, Event, SensorMessage
@@ -46,6 +47,7 @@ class Pipeline:
         self.sensing: SensingStage | None = None  # built for the first observation: most feeds have none
         self.mbs = MbsStage(settings, inventory, [REPORTS, OBSERVATIONS])
         self.mbs.advance(OBSERVATIONS, math.inf)
+        self.history = History(self.mbs)  # stored with the state; whoever publishes the events adds them
         self.estimates: list[Estimate] = []  # of the last push
         self.unreturned: list[Event] = []  # decided where the caller could not be given them; stored with the state
         self.on_triggers: Callable[[Triggers], object] | None = None
@@ -135,7 +137,7 @@ class Pipeline:
 
     def _parts(self) -> Parts:
         optional: dict[str, Stateful] = {"sensing": self.sensing} if self.sensing else {}
-        return Parts(fap=self.fap, mbs=self.mbs, **optional)
+        return Parts(fap=self.fap, mbs=self.mbs, log=self.history, **optional)
 
     def _sensing(self) -> "SensingStage":
         if not self.sensing:

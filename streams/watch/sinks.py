@@ -6,7 +6,7 @@ from typing import Protocol
 
 from femtowatch.feeds import files
 from femtowatch.feeds.outgoing import Message
-from femtowatch.processors.state.protocol import State, Stateful, nest, pack, unnest, unpack
+from femtowatch.processors.state.protocol import State, Stateful, nest, unnest
 from femtowatch.streams.local import OBSERVATIONS, REPORTS, Pipeline
 from femtowatch.streams.metered import MeteredPipeline
 from femtowatch.streams.metrics import Metrics, PartitionMetrics
@@ -78,14 +78,12 @@ class Detecting:
         self._metered.show(problems)
 
     def snapshot(self) -> State:
-        own = nest("overlap", self.overlap.snapshot()) | {"stalls": pack(self._metered.mbs.stalls)}
-        return self._pipeline.snapshot() | own
+        return self._pipeline.snapshot() | nest("overlap", self.overlap.snapshot())
 
     def restore(self, state: State) -> None:
         if "mbs.method" not in state:
             raise InputError("the state of `watch --publish`: name another file")
         self._pipeline.restore(state)
-        self._metered.mbs.stalls = unpack(state["stalls"]) if "stalls" in state else {}
         self.overlap.restore(unnest("overlap", state))
 
     def _release(self) -> list[Event]:
@@ -130,8 +128,9 @@ class Publishing:
         self.stages[0].problems(problems)
 
     def snapshot(self) -> State:
-        return {}
+        return nest("log", self.stages[0].history.snapshot())
 
     def restore(self, state: State) -> None:
         if "mbs.method" in state:
             raise InputError("a detector's state, which `--publish` would overwrite: name another file")
+        self.stages[0].history.restore(unnest("log", state))

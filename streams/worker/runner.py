@@ -108,6 +108,7 @@ class Runner(ABC):
         settings = self.context.settings.worker
         formats = {"ves_topic": settings.ves_topic, "ts28532_topic": settings.ts28532_topic}  # for `--reset`
         own = {"problems": pack(self._problems), "alarm_topics": pack(formats)}
+        own |= nest("log", self.metrics.history.snapshot())
         return own | nest("refused", self._refused.snapshot()) | self.parts.snapshot()
 
     def restore(self, state: State) -> None:
@@ -115,6 +116,7 @@ class Runner(ABC):
         self._problems = unpack(state["problems"])
         self._show_problems()
         self.parts.restore(state)
+        self.metrics.history.restore(unnest("log", state))
 
     def notify(self, events: Sequence[Event]) -> None:
         """Write alarms and notices in every format, count them, and keep the open feed problems in the metrics."""

@@ -17,6 +17,7 @@ from femtowatch.processors.pipeline.fap import FapStage
 from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.sensing.stage import SensingStage
 from femtowatch.processors.state.codec import Parts
+from femtowatch.streams.history import History
 from femtowatch.streams.kafka.fetch import Record
 from femtowatch.streams.metrics import PartitionMetrics
 from femtowatch.streams.worker.layout import START_OVER
@@ -182,6 +183,8 @@ class MbsRunner(Runner):
         self._mbs = MbsStage(
             settings.detector, context.inventory, names, self._owns if layout.count("mbs") > 1 else None
         )
+        metrics.history = History(self._mbs)
+        metrics.history.follow()
         self._shown_at = -math.inf
         self.parts = Parts(mbs=self._mbs, sources=self._sources)
 
@@ -209,6 +212,7 @@ class MbsRunner(Runner):
     def keep_own_problems(self) -> None:
         """After restoring the checkpoint of a shard that had more cells."""
         self._problems = {name: problem for name, problem in self._problems.items() if self._tells(problem)}
+        self.metrics.history.trim(lambda cell: self._owns(cell) if cell else self.number == 0)
         self._show_problems()
 
     def _tells(self, event: Event) -> bool:
