@@ -15,5 +15,8 @@ class DetectorSettings(CodSettings, frozen=True):
         float, Meta(gt=0, le=10, description="Ceiling on false alarms; every threshold follows from it.")
     ] = 0.001
     max_cells: Annotated[int, Meta(ge=16, le=1_000_000, description="Most cells tracked in one partition.")] = 50_000
+    only_listed: Annotated[bool, Meta(description="Make every alarm a warning if the inventory lacks its cell.")] = (
+        False
+    )
     # Changes to `calibrated.parameters.Parameters`, for experiments.
     tuning: dict[str, bool | float] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import MAX_ID_CHARS, MAX_MESSAGE_BYTES
-from femtowatch.topics.plans import Silence, Span, silence
+from femtowatch.topics.plans import Silence, Span, duration_s, silence
 from femtowatch.topics.times import seconds
 
 # After a PCI, these mark a second cell that uses it: one found with no inventory, and one that the inventory lacks.
@@ -22,7 +22,7 @@ UNLISTED_MARK = "~"
 
 METRES_PER_DEGREE = 111_195.0  # of latitude, on a sphere of the mean radius of the Earth
 
-PLAN_FIELDS = ("maintenance", "sleep", "power_change", "retired")
+PLAN_FIELDS = ("maintenance", "sleep", "power_change", "retired", "tolerate")
 MAX_OTHER_COLUMNS = 32
 _MISSPELT_SIMILARITY = 0.8  # one wrong letter in five
 
@@ -47,6 +47,7 @@ class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     sleep: tuple[str, ...] = ()
     power_change: tuple[float | str, ...] = ()
     retired: float | str | None = None
+    tolerate: Text | None = None  # for how long a fault is only a warning
     added_maintenance: tuple[str, ...] = ()  # on the topic, where `maintenance` would hide the file's windows
     other: Annotated[dict[Text, Text], Meta(max_length=MAX_OTHER_COLUMNS)] = {}  # the operator's own columns
 
@@ -56,6 +57,8 @@ class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if (self.x_m is None) != (self.y_m is None) or (self.lat is None) != (self.lon is None):
             raise ValueError("half a location: give both `x_m` and `y_m`, or both `lat` and `lon`")
+        if self.tolerate:
+            duration_s(self.tolerate)
 
     def described(self) -> dict[str, str | float]:
         """What an alarm tells of the cell: its name and place, and the operator's own columns."""

@@ -16,6 +16,10 @@ _HOUR = r"([01]?\d|2[0-4]):([0-5]\d)(?::00)?"
 _RECURRING = re.compile(rf"(?:({_DAY}(?: ?[-,] ?{_DAY})*) +)?{_HOUR} *(?:[-–/]|to) *{_HOUR}(?: +(\S+))?", re.IGNORECASE)
 _BETWEEN = re.compile(r" to | [-–] |--|(?<!^\d{4})/(?=\d{4})", re.IGNORECASE)
 
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_PART = r"(\d{1,4}(?:[.,]\d{1,2})?) *(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) *"
+REASON_MARK = " # "  # between a plan and its reason
+
 Span = tuple[float, float]  # start and end, in Unix seconds
 
 
@@ -85,6 +89,16 @@ def silence(text: str, zone: tzinfo) -> Silence:
     if window.end <= window.start:
         raise ValueError(f"{text!r} does not end after it starts")
     return window
+
+
+def duration_s(text: str) -> float:
+    """
+    >>> duration_s("1h 30min"), duration_s("0")
+    (5400.0, 0)
+    """
+    if not re.fullmatch(f"0|(?:{_PART})+", plain := text.strip().lower()):
+        raise ValueError(f"{text!r}: write a duration like 90m, 4h or 2d")
+    return sum(float(number.replace(",", ".")) * _UNITS_S[unit[0]] for number, unit in re.findall(_PART, plain))
 
 
 def _weekdays(text: str) -> frozenset[int]:

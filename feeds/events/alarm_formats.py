@@ -13,6 +13,8 @@ from femtowatch.topics.messages import Event
 _SYSTEM = "femtowatch"
 _ENDS = ("cleared", "feed_problem_over", "feed_resumed")
 _PRIORITIES = {"CRITICAL": "High", "MAJOR": "Medium"}
+_COPIED = ("cell", "incident", "recurring", "foreign", "code", "source", "summary")
+_TIMES = ("last_heard", "expected_back", "tolerated_until")
 _PROCESSING = "PROCESSING_ERROR_ALARM"
 
 
@@ -49,6 +51,7 @@ _FAULTS = {
     "levels": _Fault("LevelsChanged", "Levels have shifted or are wrong", _PROCESSING, "CORRUPT_DATA", "warning"),
     "phone_ids": _Fault("PhoneIdsUnusable", "Ids do not identify phones", _PROCESSING, "CORRUPT_DATA", "warning"),
     "renamed": _Fault("CellsRenamed", "Cells have changed their ids", _PROCESSING, "CORRUPT_DATA", "warning"),
+    "moved": _Fault("CellMoved", "A cell is among other neighbours", _PROCESSING, "CORRUPT_DATA", "warning"),
     "refused": _Fault("InputRefused", "Many messages cannot be used", _PROCESSING, "CORRUPT_DATA", "critical"),
     "capacity": _Fault(
         "CapacityReached", "A limit is reached", _PROCESSING, "RESOURCE_AT_OR_NEARING_CAPACITY", "critical"
@@ -71,7 +74,7 @@ def ves(event: Event, inventory: Inventory | None = None) -> dict[str, Any] | No
         "domain": "fault",
         "eventName": f"Fault_{_SYSTEM}_{fault.condition}",
         "eventId": event["id"],
-        "sequence": ends + bool(event.get("overdue")),
+        "sequence": event.get("revision", 0) + ends,
         "priority": _PRIORITIES.get(severity, "Normal"),
         "reportingEntityName": _SYSTEM,
         "sourceName": event.get("cell") or event.get("source") or _SYSTEM,
@@ -95,13 +98,14 @@ def ts28532(event: Event, inventory: Inventory | None = None) -> dict[str, Any] 
     if not (fault := _fault(event)):
         return None
     ends = event["event"] in _ENDS
-    step = "Cleared" if ends else "Changed" if event.get("overdue") else "New"
+    step = "Cleared" if ends else "Changed" if event["event"] == "changed" else "New"
     # A feed problem is no fault of the cell that it may name.
     element = f"/ManagedElement={quote(event['cell'], safe='')}" if "cell" in event else ""
+    revision = event["revision"] if step == "Changed" else 0
     notification = {
         "href": f"/SubNetwork={_SYSTEM}{element}",
         # The same again on a replay, and within the integers that every JSON reader keeps exactly.
-        "notificationId": 2 * (xxhash.xxh3_64_intdigest(event["id"].encode(), seed=step == "Changed") >> 12) + ends,
+        "notificationId": 2 * (xxhash.xxh3_64_intdigest(event["id"].encode(), seed=revision) >> 12) + ends,
         "notificationType": f"notify{step}Alarm",
         "eventTime": _iso(event["ts"]),
         "systemDN": f"SubNetwork={_SYSTEM}",
@@ -126,10 +130,8 @@ def _details(event: Event, inventory: Inventory | None) -> dict[str, str]:
     info = inventory.cells.get(event.get("cell", "")) if inventory else None
     details = (info.described() if info else {}) | event.get("inventory", {}) | event.get("evidence", {})
     details |= {f"impact_{name}": value for name, value in event.get("impact", {}).items()}
-    details |= {
-        name: event[name] for name in ("cell", "incident", "recurring", "code", "source", "summary") if name in event
-    }
-    details |= {name: _iso(event[name]) for name in ("last_heard", "expected_back") if event.get(name) is not None}
+    details |= {name: event[name] for name in _COPIED if name in event}
+    details |= {name: _iso(event[name]) for name in _TIMES if event.get(name) is not None}
     return {
         name: value if isinstance(value, str) else orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
         for name, value in details.items()

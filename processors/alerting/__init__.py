@@ -1,1 +1,1 @@
-"""Alarm events, and what is added to them: incidents and habits."""
+"""Alarm events, and what is added to them: incidents, impact and severity."""

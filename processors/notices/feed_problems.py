@@ -8,7 +8,9 @@ import xxhash
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.messages import Event
 
-Code = Literal["clock", "silent_source", "neighbour_lists", "levels", "phone_ids", "renamed", "refused", "capacity"]
+Code = Literal[
+    "clock", "silent_source", "neighbour_lists", "levels", "phone_ids", "renamed", "moved", "refused", "capacity"
+]
 
 
 def began(code: Code, source: str | None, ts: float, summary: str) -> Event:

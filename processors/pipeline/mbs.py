@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.alerting.habits import Habits
 from femtowatch.processors.alerting.incidents import Incidents
+from femtowatch.processors.alerting.open_alarms import OpenAlarms
 from femtowatch.processors.event_time.kinds import TriggerRows
 from femtowatch.processors.event_time.merge import Merge, Merged, Stamped
 from femtowatch.processors.event_time.stalls import Stalls
@@ -55,8 +55,8 @@ class MbsStage:
         self._decider = stages_of(settings)[1](settings, inventory)
         self._handover = Handover()
         self._incidents = Incidents(inventory)
-        self._habits = Habits()
         self._impact = Impact(settings.max_cells, inventory)
+        self._alarms = OpenAlarms(self._impact, inventory, settings.only_listed)
         self.steps = Steps()
         self._parts = Parts(
             merge=self.merge,
@@ -64,7 +64,7 @@ class MbsStage:
             decider=self._decider,
             handover=self._handover,
             incidents=self._incidents,
-            habits=self._habits,
+            alarms=self._alarms,
             impact=self._impact,
         )
 
@@ -101,9 +101,8 @@ class MbsStage:
         return self._impact.shown(with_unheard(table, self._inventory, self.clock, self._owns))
 
     def open(self) -> Open:
-        alarms = self._impact.as_raised(self._habits.marked(self._decider.open_alarms()))
         problems = self.merge.leaps.problems.open() + self._decider.open_problems()
-        return Open(alarms, self._incidents.open_incidents(), problems)
+        return Open(self._alarms.open(), self._incidents.open_incidents(), problems)
 
     def snapshot(self) -> State:
         return {"method": pack(self._method)} | self._parts.snapshot()
@@ -112,10 +111,10 @@ class MbsStage:
         """Of the state of a shard that had more cells, only the cells that this one owns are kept."""
         check_method(self._method, state)
         self._parts.restore(state)
-        if owns := self._owns:
-            for part in (self._decider, self._incidents, self._impact):
-                part.keep_only(owns)
-            self._habits.keep_only(owns, {alarm["id"] for alarm in self._decider.open_alarms()})
+        if self._owns:
+            self._decider.keep_only(self._owns)
+            self._incidents.keep_only(self._owns)
+        self._alarms.adopt(self._decider.open_alarms())
 
     def _decide(self, releases: list[Merged[Triggers]]) -> list[Event]:
         return [event for merged in releases for event in self._events(merged)] + self.merge.leaps.problems.news()
@@ -125,10 +124,10 @@ class MbsStage:
         merged.rows["stamp"] = release.stamps
         merged.rows["source"] = release.sources
         if release.shift_s:
-            for part in (self._decider, self._handover, self._incidents, self._habits, self._impact, self._stalls):
+            for part in (self._decider, self._handover, self._incidents, self._alarms, self._impact, self._stalls):
                 part.shift_times(release.shift_s)
         runs = (rows for step in self.steps.cut(self._owned(merged)) for rows in self._impact.learn_from(step))
-        events = [event for rows in runs for event in self._impact.describe(self._alarms(rows))]
+        events = [event for rows in runs for event in self._decided(rows)]
         notices = self._stalls.watch(merged, [source.name for source in self.merge.sources])
         # A feed's notice goes before the alarms that its first new rows decide.
         return sorted(notices + events, key=lambda event: event["ts"]) if notices else events
@@ -140,7 +139,7 @@ class MbsStage:
         kept = np.array([*map(self._owns, merged.names), True])[merged.rows["cell"]]
         return merged if kept.all() else merged[kept]
 
-    def _alarms(self, rows: Triggers) -> list[Event]:
+    def _decided(self, rows: Triggers) -> list[Event]:
         sources = [source.name for source in self.merge.sources]
         events = self._handover.decide(self._decider, rows, self.merge.left_behind(), sources)
-        return self._habits.process(self._incidents.process(events), rows.rows["stamp"])
+        return self._alarms.process(self._incidents.process(events), rows.rows["stamp"])

@@ -59,14 +59,19 @@ def test_severity_impact_and_the_inventory_are_the_alarms_own():
         assert (details["impact_summary"], details["vendor"], details["cell"]) == ("Idle.", "Acme", "c1/B2")
 
 
-def test_an_overdue_alarm_updates_the_first():
+def test_each_change_updates_the_first_event():
     first, clear = pair()
-    events = first, first | {"overdue": True, "raised_at": first["ts"], "ts": T + 30}, clear | {"overdue": True}
-    headers = [ves(event)["event"]["commonEventHeader"] for event in events]
-    assert [header["sequence"] for header in headers] == [0, 1, 2]
-    assert len({header["startEpochMicrosec"] for header in headers}) == 1
-    assert ts28532(events[1])["notificationType"] == "notifyChangedAlarm"
-    assert len({ts28532(event)["notificationId"] for event in events}) == 3
+    changes = [
+        first | {"event": "changed", "raised_at": first["ts"], "ts": T + revision, "revision": revision, "severity": to}
+        for revision, to in ((1, "major"), (2, "minor"))
+    ]
+    events = first, *changes, clear | {"revision": 2}
+    converted = [ves(event)["event"] for event in events]
+    assert [one["commonEventHeader"]["sequence"] for one in converted] == [0, 1, 2, 3]
+    assert [one["faultFields"]["eventSeverity"] for one in converted[1:]] == ["MAJOR", "MINOR", "NORMAL"]
+    assert len({one["commonEventHeader"]["startEpochMicrosec"] for one in converted}) == 1
+    assert [ts28532(change)["notificationType"] for change in changes] == ["notifyChangedAlarm"] * 2
+    assert len({ts28532(event)["notificationId"] for event in events}) == 4
 
 
 def test_feed_problems_and_stalls_begin_and_end():

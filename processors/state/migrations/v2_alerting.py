@@ -1,7 +1,36 @@
-"""From format 2 to 3: alerting."""
+"""From format 2 to 3: what is added to open alarms is kept in one place, and weekends are learned apart."""
 
-from femtowatch.processors.state.protocol import State
+import numpy as np
+
+from femtowatch.processors.state.migrations.edits import each_part
+from femtowatch.processors.state.protocol import State, pack, unpack
 
 
 def migrate(state: State) -> State:
-    return state
+    return each_part(state, "mbs", _mbs)
+
+
+def _mbs(stage: State) -> State:
+    habits = unpack(stage.pop("habits.ledger", pack({})))
+    still_open = {}
+    for of_cell in unpack(stage.pop("impact.open")).values():
+        for name, added in of_cell.items():
+            marks = habits.get("marks", {}).get(name, {})
+            if marks.pop("raised_at", None):  # it was raised a second time, as overdue
+                marks["revision"] = 1
+                del marks["ts"]
+            spell = [*habits["open"][name][:3], marks.get("expected_back", 0)]
+            still_open[name] = {"spell": spell, "added": added | marks}
+    stage["alarms.ledger"] = pack({"past": habits.get("past", {}), "open": still_open})
+    return stage | {name: _with_weekends(stage[name]) for name in ("impact.cells", "impact.feed")}
+
+
+def _with_weekends(records: np.ndarray) -> np.ndarray:
+    """What was learned of all days is taken for working days, and weekends follow that until they are learned."""
+    columns = {name: records[name] for name in records.dtype.names or ()}
+    for name in columns.keys() & {"reports", "seconds"}:
+        columns[name] = np.pad(columns[name], ((0, 0), (0, 24)))
+    longer = np.zeros(len(records), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
+    for name, column in columns.items():
+        longer[name] = column
+    return longer

@@ -3,6 +3,7 @@ import pytest
 
 from benchmarks.impact import compared
 from femtowatch.processors.alerting import alarms
+from femtowatch.processors.alerting.open_alarms import OpenAlarms
 from femtowatch.processors.impact.counter import TrafficCounter
 from femtowatch.processors.impact.stage import Impact
 from femtowatch.processors.settings import DetectorSettings
@@ -13,11 +14,12 @@ from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import CellInfo, Inventory
 from femtowatch.topics.messages import Report
+from femtowatch.topics.times import zone_named
 from femtowatch.topics.triggers import Triggers
 from tests.processors.cod.test_method import AWAY, BY_DEAD_FAP1, BY_FAP1, COD, NEAR, feed
 from tests.support import town
 
-MIDNIGHT = 1_767_225_600.0
+MIDNIGHT = 1_767_571_200.0  # before a Monday
 HOUR = 3600
 DAY = 86_400
 
@@ -28,6 +30,7 @@ class Learner:
     def __init__(self, max_cells=100, inventory=None):
         self.counter = TrafficCounter(max_cells)
         self.impact = Impact(max_cells, inventory or Inventory())
+        self.alarms = OpenAlarms(self.impact, inventory or Inventory())
         self.parts = Parts(counter=self.counter, impact=self.impact)
 
     def hear(self, *feeds):
@@ -36,8 +39,12 @@ class Learner:
         assert not any(map(len, self.impact.learn_from(rows)))
         return self
 
-    def alarm(self, cell, at_s, kind="outage", **more):
-        return self.impact.describe([alarms.raised(cell, kind, MIDNIGHT + at_s, None, {}) | more])[0]
+    def alarm(self, cell, at_s, kind="outage"):
+        return self.alarms.process([alarms.raised(cell, kind, MIDNIGHT + at_s, None, {})], np.empty(0))[0]
+
+    def changes(self, start_s, end_s):
+        events = self.alarms.process([], MIDNIGHT + np.arange(start_s, end_s, 60.0))
+        return [(event["cell"], event["severity"], (event["ts"] - MIDNIGHT) // HOUR) for event in events]
 
 
 def served(cell, start_s, end_s, every_s=60, ue="phone", **others):
@@ -68,7 +75,7 @@ def test_a_phone_that_often_leaves_its_neighbours_out_still_has_cover():
 
 
 def test_what_is_unknown_is_said_and_is_critical():
-    learner = Learner().hear(served("a", 0, HOUR))
+    learner = Learner(inventory=Inventory({"b": CellInfo("b")})).hear(served("a", 0, HOUR))
     never_serving = learner.alarm("b", HOUR)
     no_lists = learner.alarm("a", HOUR)
     assert never_serving["impact"]["usual_reports_per_hour"] is no_lists["impact"]["no_cover_share"] is None
@@ -76,17 +83,55 @@ def test_what_is_unknown_is_said_and_is_critical():
     assert never_serving["severity"] == no_lists["severity"] == "critical"
 
 
-def test_severity_follows_each_cells_own_hours():
-    homes = [served(f"home-{number}", 0, 5 * DAY, 300, macro=-90) for number in range(4)]
-    office = [served("office", day * DAY + 9 * HOUR, day * DAY + 17 * HOUR, 30, macro=-90) for day in range(5)]
-    learner = Learner().hear(*homes, *office)
-    noon = 5 * DAY + 12 * HOUR
-    night = 5 * DAY + 3 * HOUR
-    assert learner.alarm("office", noon)["impact"]["usual_reports_per_hour"] == pytest.approx(120, rel=0.05)
-    assert learner.alarm("office", noon)["impact"]["unknown"] == []
-    cases = [("office", noon), ("office", night), ("home-0", night), ("office", noon, "degraded")]
-    assert [learner.alarm(*case)["severity"] for case in cases] == ["critical", "minor", "major", "major"]
-    assert learner.alarm("office", noon, recurring=True)["severity"] == "warning"
+def test_a_cell_that_never_served_is_someone_elses_until_it_does():
+    learner = Learner().hear(served("a", 0, HOUR, b=-90))
+    alarm = learner.alarm("b", HOUR)
+    assert (alarm["severity"], alarm["foreign"]) == ("warning", True)
+    learner.hear(served("b", HOUR, 2 * HOUR))
+    assert learner.changes(2 * HOUR, 3 * HOUR) == [("b", "critical", 2)]
+
+
+def test_no_cell_is_someone_elses_before_any_is_known_or_when_there_is_no_room():
+    assert Learner().alarm("a", 0)["severity"] == "critical"
+    crowded = Learner(max_cells=2).hear(*(served(cell, 0, HOUR) for cell in "abc"))
+    assert crowded.alarm("c", HOUR)["severity"] == "critical"
+
+
+def week(days, inventory=None):
+    homes = [served(f"home-{number}", 0, days * DAY, 300, macro=-90) for number in range(4)]
+    office = [served("office", day * DAY + 9 * HOUR, day * DAY + 17 * HOUR, 20) for day in range(5)]
+    return Learner(inventory=inventory).hear(*homes, *office)
+
+
+def test_severity_follows_the_hours_of_working_days():
+    learner = week(7)
+    assert learner.alarm("office", 7 * DAY + 5 * HOUR)["severity"] == "minor"
+    assert learner.changes(7 * DAY + 5 * HOUR, 8 * DAY) == [("office", "critical", 177), ("office", "minor", 185)]
+    noon = learner.alarm("office", 8 * DAY + 12 * HOUR, "degraded")
+    assert noon["impact"]["usual_reports_per_hour"] == pytest.approx(180, rel=0.05)
+    assert (noon["severity"], noon["impact"]["unknown"]) == ("major", [])
+
+
+@pytest.mark.parametrize(("zone", "severity"), [("UTC", "minor"), ("+14:00", "critical")])
+def test_one_saturday_shows_that_an_office_is_empty_on_sunday(zone, severity):
+    learner = week(6, Inventory(zone=zone_named(zone)))
+    assert learner.alarm("office", 6 * DAY + 12 * HOUR)["severity"] == severity
+    assert learner.alarm("home-0", 6 * DAY + 12 * HOUR)["severity"] == "major"
+
+
+def test_a_covering_cell_counts_only_while_it_is_up():
+    learner = Learner().hear(served("a", 0, HOUR, b=-90), served("b", 0, HOUR, macro=-90))
+    assert learner.alarm("a", HOUR)["severity"] == "major"
+    other = learner.alarm("b", HOUR)
+    assert learner.changes(HOUR, HOUR + 120) == [("a", "critical", 1)]
+    assert learner.alarms.open()[0]["impact"]["covering_cells"] == []
+    learner.alarms.process([alarms.cleared(other, MIDNIGHT + HOUR + 120, None, "")], np.empty(0))
+    assert learner.changes(HOUR + 120, HOUR + 240) == [("a", "major", 1)]
+
+
+def test_a_covering_cell_in_maintenance_does_not_count():
+    inventory = Inventory({"b": CellInfo("b", maintenance=("00:30-02:00",))})
+    assert Learner(inventory=inventory).hear(served("a", 0, HOUR, b=-90)).alarm("a", HOUR)["severity"] == "critical"
 
 
 def test_neither_a_stall_nor_an_outage_lowers_the_usual_traffic():
@@ -94,9 +139,9 @@ def test_neither_a_stall_nor_an_outage_lowers_the_usual_traffic():
     learner.hear(served("a", 9 * HOUR, 10 * HOUR), served("b", 9 * HOUR, 10 * HOUR))
     alarm = learner.alarm("a", 10 * HOUR)
     learner.hear(served("b", 10 * HOUR, 20 * HOUR))
-    assert learner.impact._usual.mean_reports_per_hour(["a", "b"]) == pytest.approx([60, 60], rel=0.05)
-    (clear,) = learner.impact.describe([alarms.cleared(alarms.raised("a", "outage", alarm["ts"], None, {}), 0, 0, "")])
+    (clear,) = learner.alarms.process([alarms.cleared(alarm, MIDNIGHT + 20 * HOUR, 0, "")], np.empty(0))
     assert (clear["severity"], clear["impact"]) == (alarm["severity"], alarm["impact"])
+    assert learner.impact.of("a", MIDNIGHT + 9 * HOUR)["usual_reports_per_hour"] == pytest.approx(60, rel=0.1)
 
 
 def test_a_clock_that_goes_back_loses_nothing():
