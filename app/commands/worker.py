@@ -13,6 +13,7 @@ from femtowatch.processors.settings import DetectorSettings
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.streams.worker.settings import WorkerSettings
+from femtowatch.topics.errors import InputError
 
 # Faust logs under the name of the module that subclasses it.
 _LIBRARIES = ("aiokafka", "asyncio", "faust", "mode", "femtowatch.streams.kafka.transport")
@@ -49,6 +50,7 @@ def command(
 
     from femtowatch.feeds.sheets import cells
     from femtowatch.report import live
+    from femtowatch.streams.kafka.client import KafkaError
     from femtowatch.streams.worker import repartition as repartitioning
     from femtowatch.streams.worker import reset as resetting
     from femtowatch.streams.worker import service
@@ -57,18 +59,18 @@ def command(
     _log_to_stderr(verbose)
     if reset and repartition:
         raise click.UsageError("--reset and --repartition do not go together")
-    if repartition:
-        click.echo(
-            f"The partitions are now: {asyncio.run(repartitioning.add_partitions(kafka, worker)).summary()}.", err=True
-        )
-        return
-    if reset:
-        ended, deleted = asyncio.run(resetting.reset(kafka, worker, cells.load(feed)))
-        click.echo(f"Ended {len(ended)} open alarms and notices.", err=True)
-        click.echo(f"Deleted {', '.join(deleted) or 'nothing'}. The next worker starts afresh.", err=True)
-        return
     try:
-        service.run(kafka, metrics, Settings(worker, detector, sensing, feed), live.answer)
+        if repartition:
+            topics = asyncio.run(repartitioning.add_partitions(kafka, worker))
+            click.echo(f"The partitions are now: {topics.summary()}.", err=True)
+        elif reset:
+            ended, deleted = asyncio.run(resetting.reset(kafka, worker, cells.load(feed)))
+            click.echo(f"Ended {len(ended)} open alarms and notices.", err=True)
+            click.echo(f"Deleted {', '.join(deleted) or 'nothing'}. The next worker starts afresh.", err=True)
+        else:
+            service.run(kafka, metrics, Settings(worker, detector, sensing, feed), live.answer)
+    except KafkaError as error:
+        raise InputError(f"Kafka at {kafka.bootstrap_servers}: {error}") from None
     except repartitioning.Repartitioned:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])  # a Faust app cannot be started twice
     except service.Stuck as error:

@@ -1,6 +1,7 @@
 """State as bytes, for checkpoints and state files. It holds no code, so reading it runs none."""
 
 import io
+from typing import BinaryIO
 
 import numpy as np
 import zstandard
@@ -10,6 +11,7 @@ from femtowatch.processors.state.protocol import State, Stateful, nest, unnest
 from femtowatch.topics.errors import InputError
 
 _MAGIC = b"femtowatch state "
+_CHECKED_AT_ONCE = 1 << 14  # compressed bytes
 
 
 class Parts:
@@ -44,17 +46,21 @@ def loads(stored: bytes) -> State:
 
 def as_stored(stored: bytes) -> tuple[State, int]:
     """The state as it was written, and its version."""
-    title, _, frame = stored.partition(b"\n")
-    version = title.removeprefix(_MAGIC)
+    source = io.BytesIO(stored)
+    title = source.readline(100)
+    version = title.removeprefix(_MAGIC).removesuffix(b"\n")
     if not title.startswith(_MAGIC) or not version.isdigit():
         raise InputError("not femtowatch's state")
     if not 1 <= int(version) <= VERSION:
         raise InputError(f"state of version {version.decode()}; this program reads versions 1 to {VERSION}")
     try:
-        stream = zstandard.ZstdDecompressor().decompressobj()
-        records = io.BytesIO(stream.decompress(frame))
-        if not stream.eof:
+        # One pass for the checksum, and one into the arrays, so that the state is never in memory twice.
+        check = zstandard.ZstdDecompressor().decompressobj()
+        for at in range(len(title), len(stored), _CHECKED_AT_ONCE):
+            check.decompress(stored[at : at + _CHECKED_AT_ONCE])
+        if not check.eof:
             raise ValueError("it is cut short")
+        records = zstandard.ZstdDecompressor().stream_reader(source)
         names = _read(records).tolist()
         aligned = _read(records).tolist()
         return {name: _read(records, align) for name, align in zip(names, aligned, strict=True)}, int(version)
@@ -62,7 +68,7 @@ def as_stored(stored: bytes) -> tuple[State, int]:
         raise InputError(f"damaged state: {error}") from None
 
 
-def _read(records: io.BytesIO, align: bool = False) -> np.ndarray:
+def _read(records: BinaryIO, align: bool = False) -> np.ndarray:
     array = np.lib.format.read_array(records, allow_pickle=False)
     return array.view(_aligned(array.dtype)) if align else array
 

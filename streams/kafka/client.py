@@ -1,4 +1,4 @@
-"""Connections to Kafka: their arguments for aiokafka and Faust, and what to say when one fails."""
+"""Connections to Kafka: our consumers and admin clients, and what to say when one fails."""
 
 import asyncio
 import contextlib
@@ -6,15 +6,18 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.protocol.metadata import MetadataRequest
 
 from femtowatch.streams.kafka import failover, oauth, security
+from femtowatch.streams.kafka.fetch import WholeFetches
+from femtowatch.streams.kafka.producer import Producer
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics.errors import InputError
 
@@ -23,48 +26,50 @@ KafkaError = errors.KafkaError
 CLIENT_ID = "femtowatch"
 DEFAULT_PORT = 9092
 CONNECT_TIMEOUT_S = 10
-MAX_IDLE_S = 180  # Azure drops a connection that is idle for 240 s, without a word
+REQUEST_TIMEOUT_MS = 40_000
+MAX_IDLE_MS = 180_000  # Azure drops a connection that is idle for 240 s, without a word
 
 # Where no logging is set up, Python would print each of aiokafka's retries beside our one line.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
-failover.install()
 
 
 def connection_arguments(settings: KafkaSettings) -> dict[str, Any]:
     """For any aiokafka consumer, producer or admin client."""
-    own = {"client_id": CLIENT_ID, "connections_max_idle_ms": MAX_IDLE_S * 1000}
-    return {"bootstrap_servers": _addresses(settings), **own, **_security_arguments(settings)}
+    addresses = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in _servers(settings)]
+    return {"bootstrap_servers": addresses, **_login(settings)}
 
 
-def faust_arguments(settings: KafkaSettings) -> dict[str, Any]:
-    """For `faust.App`."""
-    from faust.auth import OAuthCredentials, SASLCredentials
+class Consumer(AIOKafkaConsumer):
+    """It reads only committed data, and each record of `whole_topics` is to be made a `Fetch`."""
 
-    given = _security_arguments(settings)
-    credentials = context = given["ssl_context"]
-    if tokens := given.get("sasl_oauth_token_provider"):
-        credentials = OAuthCredentials(oauth_cb=tokens, ssl_context=context)
-    elif password := given.get("sasl_plain_password"):
-        credentials = SASLCredentials(
-            username=settings.sasl_username, password=password, mechanism=settings.sasl_mechanism, ssl_context=context
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        whole_topics: Collection[str] = (),
+        timeout_ms: int = REQUEST_TIMEOUT_MS,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            **connection_arguments(settings),
+            request_timeout_ms=timeout_ms,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            **options,
         )
-    return {
-        "broker": [f"kafka://{address}" for address in _addresses(settings)],
-        "broker_client_id": CLIENT_ID,
-        "broker_credentials": credentials,
-        "consumer_connections_max_idle_ms": MAX_IDLE_S * 1000,
-    }
+        self.connections = WholeFetches.adopt(self._client, _connector(settings, timeout_ms))
+        self.connections.whole_topics = whole_topics
 
 
-def producer(settings: KafkaSettings, **options: Any) -> AIOKafkaProducer:
-    """Not yet started. Idempotent, so it waits for all replicas, and a retry neither repeats nor reorders."""
-    return AIOKafkaProducer(**connection_arguments(settings), enable_idempotence=True, **options)
+def producer(settings: KafkaSettings, enable_idempotence: bool = True, **options: Any) -> Producer:
+    """Not yet started. It waits for all replicas, and with idempotence a retry neither repeats nor reorders."""
+    arguments = connection_arguments(settings)
+    return Producer(_connector(settings), **arguments, acks="all", enable_idempotence=enable_idempotence, **options)
 
 
 async def check_connection(settings: KafkaSettings) -> None:
     """Raise the cause if no bootstrap server lets us in. aiokafka's own clients only log it."""
-    arguments = _security_arguments(settings)
-    attempts = [asyncio.ensure_future(_why_not(server, arguments)) for server in _servers(settings)]
+    attempts = [asyncio.ensure_future(_why_not(server, settings)) for server in _servers(settings)]
     try:
         for attempt in asyncio.as_completed(attempts):
             if await attempt is None:
@@ -80,11 +85,12 @@ async def check_connection(settings: KafkaSettings) -> None:
 async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
     await check_connection(settings)
     client = AIOKafkaAdminClient(**connection_arguments(settings))
+    connections = failover.Client.adopt(client._client, _connector(settings))
     try:
         await client.start()
         yield client
     except errors.NodeNotReadyError:
-        advertised = ", ".join(f"{broker.host}:{broker.port}" for broker in client._client.cluster.brokers())
+        advertised = ", ".join(f"{broker.host}:{broker.port}" for broker in connections.cluster.brokers())
         raise InputError(
             f"Kafka at {settings.bootstrap_servers} answers, but not at the address that it advertises: {advertised}"
         ) from None
@@ -94,37 +100,32 @@ async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
         await client.close()
 
 
-async def check_group(settings: KafkaSettings) -> None:
-    """Raise if we are denied the workers' consumer group, which Faust would try to join for ever."""
+async def running_workers(settings: KafkaSettings) -> str | None:
+    """The protocol of the workers' group. None if it has no members, and empty while Kafka cannot tell."""
     async with admin(settings) as client:
         try:
-            await client.find_coordinator(settings.prefix)
-        except errors.GroupAuthorizationFailedError:
+            [described] = await client.describe_consumer_groups([settings.prefix])
+        except errors.GroupAuthorizationFailedError:  # Faust would try to join for ever
             raise InputError(f"Kafka denies us group {settings.prefix}: it needs the Read permission") from None
         except errors.CoordinatorNotAvailableError:
-            pass  # a new cluster makes its coordinator when first asked, after it has checked the permission
+            return None  # a new cluster makes its coordinator when first asked, after it has checked the permission
+        except errors.KafkaError:
+            return ""
+    [group] = described.to_object()["groups"]
+    return group["protocol"] if group["members"] else None
 
 
-async def check_no_members(settings: KafkaSettings) -> None:
-    """Raise if a worker is in the group."""
-    await check_group(settings)
-    async with admin(settings) as client:
-        [described] = await client.describe_consumer_groups([settings.prefix])
-    if any(group["members"] for group in described.to_object()["groups"]):
+async def check_no_workers(settings: KafkaSettings) -> None:
+    if await running_workers(settings) is not None:
         raise InputError(f"workers of {settings.prefix} are running: stop them first")
 
 
 async def rewind_group(settings: KafkaSettings, partitions: Mapping[str, int]) -> None:
     """Commit offset 0 on these topics for the workers' group. Kafka refuses this while the group has members."""
-    if not (starts := {TopicPartition(topic, n): 0 for topic, count in partitions.items() for n in range(count)}):
-        return
-    arguments = connection_arguments(settings)
-    async with AIOKafkaConsumer(**arguments, group_id=settings.prefix, enable_auto_commit=False) as consumer:
-        consumer.assign(list(starts))
-        try:
+    if starts := {TopicPartition(topic, n): 0 for topic, count in partitions.items() for n in range(count)}:
+        async with Consumer(settings, group_id=settings.prefix) as consumer:
+            consumer.assign(list(starts))
             await consumer.commit(starts)
-        except errors.CommitFailedError:
-            raise InputError(f"workers of {settings.prefix} are running: stop them first") from None
 
 
 async def send(
@@ -142,13 +143,21 @@ async def partition_counts(client: AIOKafkaAdminClient) -> dict[str, int]:
     return {topic["topic"]: len(topic["partitions"]) for topic in topics if topic["partitions"]}
 
 
-async def _why_not(server: tuple[str, int], arguments: dict[str, Any]) -> str | None:
+async def existing_topics(settings: KafkaSettings) -> dict[str, int]:
+    """With their partition counts."""
+    async with admin(settings) as client:
+        return await partition_counts(client)
+
+
+def _connector(settings: KafkaSettings, timeout_ms: float = REQUEST_TIMEOUT_MS) -> failover.Connect:
+    return partial(failover.connect, **_login(settings), request_timeout_ms=timeout_ms, max_idle_ms=MAX_IDLE_MS)
+
+
+async def _why_not(server: tuple[str, int], settings: KafkaSettings) -> str | None:
     try:
-        connection = await failover.connect(
-            *server, client_id=CLIENT_ID, request_timeout_ms=CONNECT_TIMEOUT_S * 1000, **arguments
-        )
+        connection = await _connector(settings, CONNECT_TIMEOUT_S * 1000)(*server)
     except (OSError, errors.KafkaError) as error:
-        return _cause(error, arguments)
+        return _cause(error, settings)
     try:
         await connection.send(MetadataRequest([]))
     except (OSError, errors.KafkaError):
@@ -158,19 +167,18 @@ async def _why_not(server: tuple[str, int], arguments: dict[str, Any]) -> str | 
     return None
 
 
-def _cause(error: Exception, arguments: dict[str, Any]) -> str:
-    tls = arguments["ssl_context"] is not None
+def _cause(error: Exception, settings: KafkaSettings) -> str:
     match error:
         case ssl.SSLCertVerificationError():
             return f"its certificate is not trusted ({error.verify_message}); see tls_ca_file"
         case oauth.NoTokenError():
             return f"no token: {error.args[0]}"
         case errors.AuthenticationFailedError() | errors.SaslAuthenticationFailed():
-            if "sasl_oauth_token_provider" in arguments:
+            if settings.sasl_mechanism == "OAUTHBEARER":
                 return "it rejects the token; check its issuer, audience and scope, and oauth_extensions"
-            return f"wrong user name or password for {arguments['sasl_plain_username']!r}"
+            return f"wrong user name or password for {settings.sasl_username!r}"
         case errors.UnsupportedSaslMechanismError():
-            return f"it does not offer the SASL mechanism {arguments['sasl_mechanism']}"
+            return f"it does not offer the SASL mechanism {settings.sasl_mechanism}"
         case errors.IllegalSaslStateError():
             return "it does not use SASL on this port"
         case TimeoutError():
@@ -178,32 +186,26 @@ def _cause(error: Exception, arguments: dict[str, Any]) -> str:
         case socket.gaierror():
             return "unknown host"
         case ssl.SSLError() | ConnectionResetError() | errors.KafkaConnectionError():
-            hint = "may not use TLS, or may want another client certificate" if tls else "may need TLS, or is not Kafka"
-            return f"it hung up; this port {hint}"
+            if settings.uses_tls:
+                return "it hung up; this port may not use TLS, or may want another client certificate"
+            return "it hung up; this port may need TLS, or is not Kafka"
         case OSError(errno=int(number)):
             return os.strerror(number).lower()
     return str(error)
 
 
-def _security_arguments(settings: KafkaSettings) -> dict[str, Any]:
-    context = security.tls_context(settings)
-    login = dict[str, Any]()
-    if tokens := oauth.tokens(settings):
-        login = {"sasl_oauth_token_provider": tokens}
-    elif password := security.sasl_password(settings):
-        login = {"sasl_plain_username": settings.sasl_username, "sasl_plain_password": password}
-    transport = "SSL" if context else "PLAINTEXT"
-    if not login:
-        return {"security_protocol": transport, "ssl_context": context}
+def _login(settings: KafkaSettings) -> dict[str, Any]:
+    tokens = oauth.tokens(settings)
+    transport = "SSL" if settings.uses_tls else "PLAINTEXT"
     return {
-        "security_protocol": f"SASL_{transport}",
-        "ssl_context": context,
+        "client_id": CLIENT_ID,
+        "security_protocol": f"SASL_{transport}" if settings.sasl_mechanism else transport,
+        "ssl_context": security.tls_context(settings),
         "sasl_mechanism": settings.sasl_mechanism,
-    } | login
-
-
-def _addresses(settings: KafkaSettings) -> list[str]:
-    return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in _servers(settings)]
+        "sasl_oauth_token_provider": tokens,
+        "sasl_plain_username": settings.sasl_username,
+        "sasl_plain_password": None if tokens else security.sasl_password(settings),
+    }
 
 
 def _servers(settings: KafkaSettings) -> list[tuple[str, int]]:

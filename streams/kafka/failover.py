@@ -9,41 +9,30 @@ ask the other brokers, and it is given up as soon as they no longer list its bro
 
 import asyncio
 import contextlib
-import importlib
 import random
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
-from aiokafka.conn import AIOKafkaConnection, CloseReason, create_conn
-from aiokafka.errors import AuthenticationFailedError, KafkaConnectionError, KafkaError
+from aiokafka.conn import AIOKafkaConnection, create_conn
+from aiokafka.errors import (
+    AuthenticationFailedError,
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    RequestTimedOutError,
+)
 from aiokafka.protocol.metadata import MetadataRequest
 
 SLOW_S = 1.0
 RETRY_S = 0.1
-USERS = ("aiokafka.admin.client", "aiokafka.consumer.consumer", "aiokafka.producer.producer")
+
+Connect = Callable[[str, int], Awaitable[AIOKafkaConnection]]
 
 # A broker answers a connection's requests in turn, so metadata must not queue behind a write that waits.
 _METADATA_GROUP = len(ConnectionGroup)
 _FAILURES = (OSError, KafkaError)
-_CONNECTION_OPTIONS = (
-    "client_id",
-    "request_timeout_ms",
-    "ssl_context",
-    "security_protocol",
-    "sasl_mechanism",
-    "sasl_plain_username",
-    "sasl_plain_password",
-    "sasl_oauth_token_provider",
-)
-
-
-def install() -> None:
-    """For every consumer, producer and admin client made from now on, Faust's included."""
-    for module in USERS:
-        vars(importlib.import_module(module))["AIOKafkaClient"] = Client
 
 
 async def connect(host: str, port: int, **options: Any) -> AIOKafkaConnection:
@@ -62,40 +51,64 @@ async def connect(host: str, port: int, **options: Any) -> AIOKafkaConnection:
 
 
 class Client(AIOKafkaClient):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        given = {name: options[name] for name in _CONNECTION_OPTIONS if name in options}
-        self._open: Callable[..., Awaitable[AIOKafkaConnection]] = partial(
-            connect, **given, max_idle_ms=options.get("connections_max_idle_ms")
-        )
-        self._connecting: dict[int, dict[int, asyncio.Task[None]]] = defaultdict(dict)  # by broker and group
-        self._answered: tuple[str, int] | None = None  # the address that last gave metadata
+    _open: Connect
+    _connections: dict[tuple[int, int], AIOKafkaConnection]  # by broker and group
+    _connecting: dict[tuple[int, int], asyncio.Task[None]]
+    _answered: tuple[str, int] | None = None  # the address that last gave metadata
+
+    @classmethod
+    def adopt(cls, client: Any, connect: Connect) -> Self:
+        """Change this one client, before it starts. aiokafka's consumers and producers take none from outside."""
+        client.__class__ = cls
+        client._open = connect
+        client._connections = {}
+        client._connecting = {}
+        return client
+
+    @property
+    def hosts(self) -> list[Any]:
+        return sorted(super().hosts, key=lambda address: address[:2] != self._answered)
 
     async def bootstrap(self) -> None:
-        if not (metadata := await _first_answer(self._bootstrap_questions(MetadataRequest([])))):
+        """aiokafka asks `hosts` in turn, so one that answers is found first."""
+        if not await _first_answer(self._bootstrap_questions(MetadataRequest([]))):
             raise KafkaConnectionError(f"Unable to bootstrap from {self.hosts}")
-        self.cluster.update_metadata(metadata)
-        self._sync_task: asyncio.Task[None] = self._sync_task or asyncio.create_task(self._md_synchronizer())
+        await super().bootstrap()
 
     async def close(self) -> None:
-        for node in list(self._connecting):
-            self._stop_connecting(node)
         await super().close()
+        self._leave_all_but(())
 
     def get_random_node(self) -> int | None:
         """One that is known to answer, where there is one."""
         answering = (broker.nodeId for broker in self.cluster.brokers() if (broker.host, broker.port) == self._answered)
         return next(answering, super().get_random_node())
 
+    async def ready(self, node_id: int, *, group: int = ConnectionGroup.DEFAULT) -> bool:
+        key = node_id, group
+        if not self._is_connected(key):
+            if key not in self._connecting or self._connecting[key].done():
+                self._connecting[key] = asyncio.create_task(self._connect(key))
+            with WhileSlow(self.force_metadata_update, SLOW_S):
+                await asyncio.wait([self._connecting[key]])
+        return self._is_connected(key)
+
     async def send(self, node_id: int, request: Any, *, group: int = ConnectionGroup.DEFAULT) -> Any:
-        with _WhileSlow(self.force_metadata_update):
-            return await super().send(node_id, request, group=group)
+        if not await self.ready(node_id, group=group):
+            raise NodeNotReadyError(f"no connection to broker {node_id}")
+        connection = self._connections[node_id, group]
+        try:
+            with WhileSlow(self.force_metadata_update, SLOW_S):
+                return await connection.send(request)
+        except TimeoutError:
+            connection.close()
+            raise RequestTimedOutError from None
 
     async def _metadata_update(self, cluster_metadata: Any, topics: Iterable[str] | None) -> bool:
         request = MetadataRequest(list(topics) if topics else None)
         brokers = random.sample(listed := list(self.cluster.brokers()), len(listed))
         questions = [partial(self._ask_broker, broker, request) for broker in brokers]
-        if not (metadata := await _first_answer([*questions, *self._bootstrap_questions(request)])):
+        if not (metadata := await _first_answer(questions + self._bootstrap_questions(request))):
             cluster_metadata.failed_update(None)
             await asyncio.sleep(RETRY_S)
             return False
@@ -103,75 +116,50 @@ class Client(AIOKafkaClient):
         self._leave_all_but({broker[0] for broker in metadata.brokers})
         return True
 
-    async def _get_conn(
-        self, node_id: int, *, group: int = ConnectionGroup.DEFAULT, no_hint: bool = False
-    ) -> AIOKafkaConnection | None:
-        if not self._connected(node_id, group):
-            attempts = self._connecting[node_id]
-            if group not in attempts or attempts[group].done():
-                attempts[group] = asyncio.create_task(self._connect(node_id, group))
-            with _WhileSlow(self.force_metadata_update):
-                await asyncio.wait([attempts[group]])
-        return self._connected(node_id, group)
+    def _is_connected(self, key: tuple[int, int]) -> bool:
+        return key in self._connections and self._connections[key].connected()
 
-    def _connected(self, node: int, group: int) -> AIOKafkaConnection | None:
-        connection = self._conns.get((node, group))
-        return connection if connection and connection.connected() else None
+    async def _connect(self, key: tuple[int, int]) -> None:
+        with contextlib.suppress(*_FAILURES):
+            if broker := self.cluster.broker_metadata(key[0]):
+                self._connections[key] = await self._open(broker.host, broker.port)
+                return
+        self.force_metadata_update()
 
-    async def _connect(self, node: int, group: int) -> None:
-        try:
-            if not (broker := self.cluster.broker_metadata(node)):
-                raise KafkaConnectionError(f"broker {node} is not listed")
-            self._conns[node, group] = await self._open(broker.host, broker.port, on_close=self._on_connection_closed)
-        except _FAILURES:
-            self.force_metadata_update()
-
-    def _leave_all_but(self, listed: set[int]) -> None:
+    def _leave_all_but(self, listed: Collection[int]) -> None:
         """Closing a connection fails its requests, which are then sent to the new leader."""
-        for node in self._connecting.keys() - listed:
-            self._stop_connecting(node)
-        for (node, _), connection in self._conns.items():
-            if node not in listed:
-                connection.close(reason=CloseReason.SHUTDOWN)
+        for key, attempt in self._connecting.items():
+            if key[0] not in listed:
+                attempt.cancel()
+                if key in self._connections:
+                    self._connections.pop(key).close()
 
-    def _stop_connecting(self, node: int) -> None:
-        for attempt in self._connecting.pop(node).values():
-            attempt.cancel()
-
-    def _bootstrap_questions(self, request: MetadataRequest) -> list[Callable[[], Awaitable[Any]]]:
+    def _bootstrap_questions(self, request: MetadataRequest) -> list[Any]:
         return [partial(self._ask_address, host, port, request) for host, port, _ in self.hosts]
 
     async def _ask_broker(self, broker: Any, request: MetadataRequest) -> Any:
-        connection = await self._get_conn(broker.nodeId, group=_METADATA_GROUP)
-        return connection and await self._ask(connection, request)
+        return self._believed(await self.send(broker.nodeId, request, group=_METADATA_GROUP), broker)
 
     async def _ask_address(self, host: str, port: int, request: MetadataRequest) -> Any:
-        connection = await self._open(host, port)
-        try:
-            return await self._ask(connection, request)
-        finally:
-            connection.close()
+        with contextlib.closing(await self._open(host, port)) as connection:
+            return self._believed(await connection.send(request), connection)
 
-    async def _ask(self, connection: AIOKafkaConnection, request: MetadataRequest) -> Any:
-        try:
-            metadata = await connection.send(request)
-        except TimeoutError:
-            connection.close()
-            raise
+    def _believed(self, metadata: Any, sender: Any) -> Any:
         if not metadata.brokers:  # it is still starting
             return None
-        self._answered = connection.host, connection.port
+        self._answered = sender.host, sender.port
         return metadata
 
 
-class _WhileSlow:
-    """Calls `action` every SLOW_S until the block ends."""
+class WhileSlow:
+    """Calls `action` every so often until the block ends."""
 
-    def __init__(self, action: Callable[[], object]) -> None:
+    def __init__(self, action: Callable[[], object], every_s: float) -> None:
         self._action = action
+        self._every_s = every_s
 
     def __enter__(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(SLOW_S, self._act)
+        self._timer = asyncio.get_running_loop().call_later(self._every_s, self._act)
 
     def __exit__(self, *_: object) -> None:
         self._timer.cancel()
@@ -181,7 +169,7 @@ class _WhileSlow:
         self._action()
 
 
-async def _first_answer(questions: list[Callable[[], Awaitable[Any]]]) -> Any:
+async def _first_answer(questions: list[Any]) -> Any:
     """Ask in turn, and go on to the next whenever one fails or is slow. None if all fail."""
     asked: set[asyncio.Future[Any]] = set()
     try:
@@ -189,8 +177,9 @@ async def _first_answer(questions: list[Callable[[], Awaitable[Any]]]) -> Any:
             if questions:
                 asked.add(asyncio.ensure_future(_or_none(questions.pop(0))))
             done, asked = await asyncio.wait(asked, timeout=SLOW_S, return_when=asyncio.FIRST_COMPLETED)
-            if answer := next(filter(None, (each.result() for each in done)), None):
-                return answer
+            for each in done:
+                if answer := each.result():
+                    return answer
         return None
     finally:
         for each in asked:
@@ -198,7 +187,5 @@ async def _first_answer(questions: list[Callable[[], Awaitable[Any]]]) -> Any:
 
 
 async def _or_none(question: Callable[[], Awaitable[Any]]) -> Any:
-    try:
+    with contextlib.suppress(*_FAILURES):
         return await question()
-    except _FAILURES:
-        return None

@@ -4,21 +4,28 @@ aiokafka spends about 2 µs on wrapping a record, and Faust 55 µs on an event. 
 the records are unpacked, in C, only when an agent is ready for them.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.consumer.fetcher import FetchResult
+from aiokafka import ConsumerRecord
 from aiokafka.errors import CorruptRecordException
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from femtowatch.streams.kafka import compression
+from femtowatch.streams.kafka import compression, failover
 
 # A compressed fetch may hold far more than one run, and is unpacked a run at a time.
 RUN_RECORDS = 16_384
 RUN_BYTES = 8 << 20
 MAX_BATCH_RECORDS = 200_000
+
+# A record batch begins with its offset and the length of the rest. The lowest three bits of one byte give its codec.
+_OFFSET_BYTES = 8
+_PREFIX_BYTES = 12
+_CODEC_AT = 22
+_HEADER_BYTES = 61
 
 
 class Record(Protocol):
@@ -43,87 +50,96 @@ class Run(NamedTuple):
     position: int  # after both
 
 
-@dataclass(frozen=True, slots=True)
 class Fetch:
-    """All that a partition holds from offset `start` up to `end`. It can be read once."""
+    """All that a partition holds from offset `start` up to `end`, from a record of `WholeFetches`. It is read once."""
 
-    partition: int
-    start: int
-    end: int
-    batches: deque[Any]
+    def __init__(self, whole: ConsumerRecord) -> None:
+        self.partition: int = whole.partition
+        self.start = int(whole.key)
+        self.end: int = whole.offset + 1
+        self._batches = deque(_batches(whole.value))
 
     def runs(self, position: int) -> Iterator[Run]:
         """The records from `position` on. Each batch is let go as it is read, whoever still holds the fetch."""
         records: list[Record] = []
-        full_at = compression.Decoder.total_bytes + RUN_BYTES
-        while self.batches:
-            if (batch := self.batches.popleft()).next_offset <= position:
+        size_bytes = 0
+        while self._batches:
+            stored = self._batches.popleft()
+            batch = DefaultRecordBatch(stored)
+            refused = None
+            if batch.next_offset <= position:
                 continue
-            refused = _unpack(batch, position, records)
-            if refused or len(records) >= RUN_RECORDS or compression.Decoder.total_bytes >= full_at:
+            try:
+                plain = _uncompressed(batch, stored)
+                size_bytes += len(plain)
+                found = DefaultRecordBatch(plain)
+                records += found if batch.base_offset >= position else (r for r in found if r.offset >= position)
+            except compression.TooLargeError as error:
+                refused = RefusedBatch(batch.base_offset, batch.last_offset_delta + 1, batch.max_timestamp, str(error))
+            if refused or len(records) >= RUN_RECORDS or size_bytes >= RUN_BYTES:
                 yield Run(records, refused, batch.next_offset)
                 records = []
-                full_at = compression.Decoder.total_bytes + RUN_BYTES
+                size_bytes = 0
         yield Run(records, None, max(position, self.end))
 
 
-def _unpack(batch: Any, position: int, records: list[Record]) -> RefusedBatch | None:
-    """Add the batch's records from `position` on, or say why not."""
-    messages = batch.next_offset - batch.base_offset
-    try:
-        if messages > MAX_BATCH_RECORDS:
-            raise compression.TooLargeError(f"its batch has more than {MAX_BATCH_RECORDS:,} messages")
-        records += batch if batch.base_offset >= position else (r for r in batch if r.offset >= position)
-    except compression.TooLargeError as error:
-        return RefusedBatch(batch.base_offset, messages, batch.max_timestamp, str(error))
-    return None
+class WholeFetches(failover.Client):
+    """Rewrites a broker's answer, so that aiokafka finds one record for each partition of `whole_topics`."""
+
+    whole_topics: Collection[str]
+
+    async def send(self, node_id: int, request: Any, **options: Any) -> Any:
+        response = await super().send(node_id, request, **options)
+        if isinstance(request, FetchRequest):
+            starts = {(topic, number): start for topic, asked in request.topics for number, start, _ in asked}
+            for topic, answers in response.topics:
+                if topic in self.whole_topics:
+                    answers[:] = [as_one_record(answer, starts[topic, answer[0]]) for answer in answers]
+        return response
 
 
-class WholeFetches(OrderedDict[TopicPartition, Any]):
-    """Takes the place of aiokafka's buffer of fetch results, and makes those of `topics` yield one record each."""
+def as_one_record(answer: tuple[Any, ...], start: int) -> tuple[Any, ...]:
+    """A partition's answer, in any version: batches come last, and its one list is of aborted transactions.
 
-    def __init__(self, topics: Collection[str]) -> None:
-        super().__init__()
-        self._topics = topics
-
-    def install(self, consumer: AIOKafkaConsumer) -> None:
-        """In a consumer that has started, and has not fetched yet."""
-        compression.install()
-        consumer._fetcher._records = self
-
-    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
-        if partition.topic in self._topics and isinstance(result, FetchResult):
-            result._partition_records = _OneRecord(partition, result._partition_records)
-        super().__setitem__(partition, result)
-
-
-class _OneRecord:
-    """Stands in for aiokafka's `PartitionRecords`, and keeps its rules for checksums and transactions."""
-
-    def __init__(self, partition: TopicPartition, fetched: Any) -> None:
-        self._partition = partition
-        self._fetched = fetched
-        # Its own generator refers back to it. Never run to its end, that cycle would keep the whole fetch in memory.
-        fetched._records_iterator = None
-        self.next_fetch_offset: int = fetched.next_fetch_offset
-
-    def __iter__(self) -> Iterator[ConsumerRecord]:
-        start = self.next_fetch_offset
-        batches = deque[Any]()
-        while (batch := self._fetched._records.next_batch()) is not None:
-            if not batch.validate_crc():
-                raise CorruptRecordException(f"bad checksum in {self._partition}")
-            if not batch.is_transactional or self._is_committed_data(batch):
-                batches.append(batch)
-            self.next_fetch_offset = batch.next_offset
-        fetch = Fetch(self._partition.partition, start, self.next_fetch_offset, batches)
-        # Faust drops a message whose offset is below the last one's, which would undo a seek back: so all are at 0.
-        yield ConsumerRecord(*self._partition, 0, 0, 0, None, fetch, None, 0, 0, ())
-
-    def _is_committed_data(self, batch: Any) -> bool:
-        self._fetched._consume_aborted_up_to(batch.base_offset)
-        aborted = self._fetched._aborted_producers
+    The record has the fetch's last offset. Its key is `start`, and its value is the batches of committed data.
+    """
+    *fields, stored = answer
+    aborted = deque(sorted(next((field for field in fields if isinstance(field, list)), []), key=itemgetter(1)))
+    aborted_producers = set()
+    committed = []
+    batch = None
+    for one in _batches(stored or b""):
+        batch = DefaultRecordBatch(one)
+        while aborted and aborted[0][1] <= batch.base_offset:
+            aborted_producers.add(aborted.popleft()[0])
         if batch.is_control_batch:
-            aborted.discard(batch.producer_id)
-            return False
-        return batch.producer_id not in aborted
+            aborted_producers.discard(batch.producer_id)
+        elif not (batch.is_transactional and batch.producer_id in aborted_producers):
+            committed.append(one)
+    if batch is None:
+        return answer
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 0)
+    builder.append(0, 0, b"%d" % start, b"".join(committed), [])
+    whole = builder.build()
+    whole[:_OFFSET_BYTES] = (batch.next_offset - 1).to_bytes(_OFFSET_BYTES)
+    return *fields, bytes(whole)
+
+
+def _batches(stored: bytes) -> Iterator[memoryview]:
+    """A broker may cut the last one short."""
+    left = memoryview(stored)
+    while len(left) >= (size := _PREFIX_BYTES + int.from_bytes(left[_OFFSET_BYTES:_PREFIX_BYTES])):
+        yield left[:size]
+        left = left[size:]
+
+
+def _uncompressed(batch: Any, stored: memoryview) -> memoryview | bytearray:
+    if not batch.validate_crc():
+        raise CorruptRecordException(f"bad checksum at offset {batch.base_offset}")
+    if batch.last_offset_delta >= MAX_BATCH_RECORDS:
+        raise compression.TooLargeError(f"its batch has more than {MAX_BATCH_RECORDS:,} messages")
+    if not batch.compression_type:
+        return stored
+    plain = bytearray(stored[:_HEADER_BYTES])
+    plain[_CODEC_AT] -= batch.compression_type
+    return plain + compression.unpacked(batch.compression_type, bytes(stored[_HEADER_BYTES:]))

@@ -9,9 +9,9 @@ from aiokafka.partitioner import DefaultPartitioner
 from femtowatch.topics import wire
 
 
-def partition_of(key: bytes, partitions: int) -> int:
+def partition_of(key: bytes | None, partitions: int) -> int:
     """By murmur2, as our producers and Java's choose it."""
-    numbers = list(range(partitions))
+    numbers = range(partitions)
     return DefaultPartitioner()(key, numbers, numbers)
 
 

@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
-from aiokafka.partitioner import DefaultPartitioner
-from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka import TopicPartition
+from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError
 
-from femtowatch.streams.kafka import client, topic_admin
+from femtowatch.streams.kafka import client, keys, topic_admin
+from femtowatch.streams.kafka.producer import Producer
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
@@ -88,25 +87,22 @@ def paced(
 
 
 class _Publisher:
-    def __init__(self, settings: KafkaSettings, producer: AIOKafkaProducer, on_acknowledged: Acknowledged) -> None:
+    def __init__(self, settings: KafkaSettings, producer: Producer, on_acknowledged: Acknowledged) -> None:
         self._settings = settings
         self._producer = producer
         self._on_acknowledged = on_acknowledged
         self._sending: list[asyncio.Task[None]] = []
-        self._partitions: dict[str, list[int]] = {}
+        self._partitions: dict[str, int] = {}
         self._partition_of = functools.lru_cache(maxsize=1 << 20)(self._hash)
 
     async def send(self, chunk: Sequence[Message]) -> None:
         for suffix in {message[1] for message in chunk} - self._partitions.keys():
             plan = topic_admin.plan(_TOPICS[suffix], self._settings)
-            self._partitions[suffix] = list(range((await topic_admin.ensure(self._settings, [plan]))[plan.name]))
+            self._partitions[suffix] = (await topic_admin.ensure(self._settings, [plan]))[plan.name]
         by_partition = defaultdict(list)
-        partition_of = self._partition_of
-        for message in chunk:
-            by_partition[partition_of(message[1], message[2])].append(message)
-        self._sending = [
-            asyncio.create_task(self._send_to_partition(*target, messages)) for target, messages in by_partition.items()
-        ]
+        for _, suffix, key, value in chunk:
+            by_partition[self._partition_of(suffix, key)].append((key, value))
+        self._sending = [asyncio.create_task(self._send_to_partition(*share)) for share in by_partition.items()]
         await asyncio.shield(asyncio.gather(*self._sending))
 
     async def stop(self) -> None:
@@ -116,39 +112,24 @@ class _Publisher:
                 await self._producer.stop()
         await self._producer.client.close()
 
-    def _hash(self, suffix: str, key: bytes) -> tuple[str, int]:
-        """Murmur2, as Java's producer has it, so that ours and theirs can share a topic."""
-        partitions = self._partitions[suffix]
-        return _TOPICS[suffix].name(self._settings.prefix), DefaultPartitioner()(key, partitions, partitions)
+    def _hash(self, suffix: str, key: bytes) -> TopicPartition:
+        topic = _TOPICS[suffix].name(self._settings.prefix)
+        return TopicPartition(topic, keys.partition_of(key, self._partitions[suffix]))
 
-    async def _send_to_partition(self, topic: str, partition: int, messages: list[Message]) -> None:
-        # Records carry the time of sending. With a recording's own times, retention would delete them at once.
-        sent_ms = time.time_ns() // 1_000_000
-        batch = self._producer.create_batch()
-        for _, _, key, value in messages:
-            if batch.append(timestamp=sent_ms, key=key, value=value) is None:
-                await self._deliver(batch, topic, partition)
-                batch = self._producer.create_batch()
-                batch.append(timestamp=sent_ms, key=key, value=value)
-        await self._deliver(batch, topic, partition)
-
-    async def _deliver(self, batch: BatchBuilder, topic: str, partition: int) -> None:
-        try:
-            async with asyncio.timeout(DELIVERY_TIMEOUT_S):
-                await (await self._producer.send_batch(batch, topic, partition=partition))
-        except TimeoutError:
-            raise InputError(f"cannot write to topic {topic}: no answer in {DELIVERY_TIMEOUT_S} s") from None
-        except TopicAuthorizationFailedError:
-            raise InputError(f"cannot write to topic {topic}: it needs the Write permission") from None
-        except KafkaError as error:
-            raise InputError(f"cannot write to topic {topic}: {error}") from None
-        self._on_acknowledged(topic, batch.record_count())
+    async def _send_to_partition(self, target: TopicPartition, messages: list[tuple[bytes, bytes]]) -> None:
+        while messages:
+            try:
+                count, _ = await asyncio.wait_for(self._producer.write(target, messages), DELIVERY_TIMEOUT_S)
+            except TimeoutError:
+                cause = self._producer.connections.failure
+                raise InputError(f"cannot write to topic {target.topic} in {DELIVERY_TIMEOUT_S} s: {cause}") from None
+            del messages[:count]
+            self._on_acknowledged(target.topic, count)
 
 
-async def _started_producer(settings: KafkaSettings) -> AIOKafkaProducer:
+async def _started_producer(settings: KafkaSettings) -> Producer:
     # Before the producer starts, because it waits without end for a cluster that it cannot use.
-    async with client.admin(settings) as admin:
-        await admin.describe_cluster()
+    await client.existing_topics(settings)
     producer = client.producer(settings, max_batch_size=BATCH_BYTES)
     try:
         await producer.start()

@@ -2,25 +2,25 @@
 
 import asyncio
 import contextlib
-import logging
 from collections import defaultdict
-from collections.abc import Collection, Coroutine, Iterable, Mapping
+from collections.abc import Collection, Coroutine, Iterable
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import faust
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 from faust.app import base
+from faust.assignor import PartitionAssignor
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode.threads import WorkerThread
 
+from femtowatch.processors.state.migrations import VERSION
 from femtowatch.streams.kafka import client
-from femtowatch.streams.kafka.fetch import WholeFetches
+from femtowatch.streams.kafka.fetch import Fetch
 from femtowatch.streams.settings import KafkaSettings
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -30,6 +30,10 @@ FETCH_MIN_BYTES = 1 << 20
 FETCH_PARTITION_BYTES = 2 << 20
 QUEUED_FETCHES = 4
 COMMIT_TIMEOUT_S = 5.0
+REBALANCE_TIMEOUT_MS = 30_000
+MAX_POLL_INTERVAL_MS = 1_000_000  # as Faust has it
+# Kafka lets only members of one protocol into a group, so no worker is handed state in a format that it cannot read.
+PROTOCOL = f"femtowatch-{VERSION}"
 
 
 class Owner(Protocol):
@@ -59,24 +63,22 @@ class App(faust.App):
         enable_kafka_producer = False
 
     def __init__(self, kafka: KafkaSettings, session_timeout_s: float, inputs: Collection[str], owner: Owner) -> None:
+        self.kafka = kafka
         self.inputs = inputs
         self.owner = owner
         super().__init__(
             kafka.prefix,
-            **client.faust_arguments(kafka),
             web_enabled=False,
             topic_allow_declare=False,
             topic_disable_leader=True,
             table_standby_replicas=0,
             stream_wait_empty=False,
             stream_recovery_delay=0,
-            consumer_max_fetch_size=FETCH_PARTITION_BYTES,
             broker_session_timeout=session_timeout_s,
-            broker_heartbeat_interval=min(1.0, session_timeout_s / 4),
-            broker_request_timeout=max(40.0, session_timeout_s),
-            broker_rebalance_timeout=30.0,
-            TableManager=_TableManager,
+            broker_request_timeout=max(client.REQUEST_TIMEOUT_MS / 1000, session_timeout_s),
+            PartitionAssignor=_Assignor,
         )
+        self.transport = _Transport([], self)
 
     def fetches(self, topic: str) -> faust.Topic:
         """A topic whose events are `Fetch` objects. Faust must not acknowledge them, or it would commit them."""
@@ -87,11 +89,8 @@ class App(faust.App):
         self.tables.add(table := CheckpointTable(self, name=changelog, changelog_topic=topic, recovery_buffer_size=16))
         return table
 
-    def _new_transport(self) -> driver.Transport:
-        return _Transport(self.conf.broker_consumer, self)
-
-    def _create_directories(self) -> None:
-        pass
+    async def on_first_start(self) -> None:
+        """Faust would make its data folders."""
 
 
 class CheckpointTable(faust.Table):
@@ -101,23 +100,13 @@ class CheckpointTable(faust.Table):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._records: dict[int, dict[bytes, bytes]] = defaultdict(dict)
+        self.records: dict[int, dict[bytes, bytes | None]] = defaultdict(dict)  # by partition and key
         self.records_read = 0
-
-    def take(self, partition: int) -> dict[bytes, bytes]:
-        return self._records.pop(partition, {})
-
-    def forget(self) -> None:
-        self._records.clear()
 
     def apply_changelog_batch(self, batch: Iterable[Any]) -> None:
         for event in batch:
-            message = event.message
-            self.records_read = self.records_read + 1
-            if message.value is None:
-                self._records[message.partition].pop(message.key, None)
-            else:
-                self._records[message.partition][message.key or b""] = message.value
+            self.records_read += 1
+            self.records[event.message.partition][event.key] = event.value
 
     def persisted_offset(self, tp: TP) -> int | None:
         return self.app.owner.recovered_to(TopicPartition(*tp))
@@ -126,7 +115,7 @@ class CheckpointTable(faust.Table):
         """Faust would go on from what it read before, but those records were used up, or may have been deleted."""
         recovery = self.app.tables.recovery
         recovery.flush_buffers()
-        self.forget()
+        self.records.clear()
         for tp in assigned:
             if tp.topic == self.name and self.persisted_offset(tp) is None:
                 recovery.revoke(tp)
@@ -140,65 +129,86 @@ class _AsItIs(faust.Schema):
         return message.value
 
 
-class _TableManager(TableManager):
-    async def on_start(self) -> None:
-        """Without Faust's wait of a second for tables that are declared late."""
-        await self._update_channels()
-        await self.recovery.start()
+class _Assignor(PartitionAssignor):
+    name = PROTOCOL
 
 
 class _DaemonThread(WorkerThread):
     """Cannot keep a worker from exiting while the broker is away."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def start(self) -> None:
         self.daemon = True
+        super().start()
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     app: App
     Worker = _DaemonThread
+    fetching: asyncio.Future[Any] | None = None
 
-    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
-        consumer = super()._create_worker_consumer(transport)
-        consumer._fetch_max_wait_ms = FETCH_WAIT_MS
-        consumer._fetch_min_bytes = FETCH_MIN_BYTES
-        consumer._isolation_level = "read_committed"
-        return consumer
+    def _create_worker_consumer(self, transport: Any) -> client.Consumer:
+        conf = self.app.conf
+        self.kafka = client.Consumer(
+            self.app.kafka,
+            self.app.inputs,
+            int(conf.broker_request_timeout * 1000),
+            group_id=conf.id,
+            partition_assignment_strategy=[self.app.assignor],
+            session_timeout_ms=int(conf.broker_session_timeout * 1000),
+            heartbeat_interval_ms=min(1000, conf.broker_session_timeout * 250),
+            rebalance_timeout_ms=REBALANCE_TIMEOUT_MS,
+            max_poll_interval_ms=MAX_POLL_INTERVAL_MS,
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            fetch_min_bytes=FETCH_MIN_BYTES,
+            max_partition_fetch_bytes=FETCH_PARTITION_BYTES,
+        )
+        return self.kafka
 
-    async def on_start(self) -> None:
-        await super().on_start()
-        WholeFetches(self.app.inputs).install(self._ensure_consumer())
+    def call(self, call: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Faust's own way across has two slots, which calls to an absent broker would fill."""
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self.thread_loop))
+
+    async def getmany(self, active_partitions: Any, timeout: float) -> Any:
+        if not (wanted := active_partitions - self.app.owner.paused_inputs()):
+            return await asyncio.sleep(0.05)
+        self.fetching = self.call(self.kafka.getmany(*map(TopicPartition._make, wanted), timeout_ms=FETCH_WAIT_MS))
+        await asyncio.wait([self.fetching])
+        if self.fetching.cancelled() or not self.app.consumer.flow_active:
+            return None
+        fetched = self.fetching.result()
+        for partition, records in fetched.items():
+            if partition.topic in self.app.inputs:
+                # Faust drops a message whose offset is below the last one's, which would undo a seek back.
+                records[0] = replace(records[0], offset=0, value=Fetch(records[0]))
+        return fetched
 
 
 class Consumer(driver.Consumer):
     app: App
-    _fetching: asyncio.Future[Any] | None = None
 
     def _new_consumer_thread(self) -> _ConsumerThread:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        self.thread = _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return self.thread
 
     async def committed(self, partition: TopicPartition) -> int | None:
-        return await self._in_thread(self._kafka.committed(partition))
+        return await self.thread.call(self.thread.kafka.committed(partition))
 
     async def commit_position(self, partition: TopicPartition, position: int) -> None:
         """Faust's own commit crashes the app when it fails. Ours may fail: the position is in the checkpoint."""
-        try:
-            await asyncio.wait_for(self._in_thread(self._kafka.commit({partition: position})), COMMIT_TIMEOUT_S)
-        except (KafkaError, TimeoutError) as error:
-            log.debug("did not commit %s: %r", partition, error)
+        with contextlib.suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self.thread.call(self.thread.kafka.commit({partition: position})), COMMIT_TIMEOUT_S)
 
     async def seek_to(self, partition: TopicPartition, position: int) -> None:
         async def seek() -> None:
             with contextlib.suppress(IllegalStateError):  # revoked meanwhile
-                self._kafka.seek(partition, position)
+                self.thread.kafka.seek(partition, position)
 
-        await self._in_thread(seek())
+        await self.thread.call(seek())
 
     async def leave(self) -> None:
         """Leave the group, so that the others take over at once."""
         self.stop_flow()
-        await self._in_thread(self._kafka.stop())
+        await self.thread.call(self.thread.kafka.stop())
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         await super().on_partitions_revoked(revoked)
@@ -208,43 +218,24 @@ class Consumer(driver.Consumer):
         self.stop_flow()  # a recovery that ended after the revocation has started it again
         self.app.owner.on_assigned(assigned, generation_id)
         await super().on_partitions_assigned(assigned, generation_id)
+        self._recovering_generation = generation_id
 
     async def perform_seek(self) -> None:
         """Faust's last step of a recovery. It would seek to the committed offsets."""
-        recovery = self.app.tables.recovery
-        if not recovery.signal_recovery_start.is_set():  # or the next rebalance has begun
-            self.app.owner.on_recovered(recovery._generation_id)
+        if not self.app.tables.recovery.signal_recovery_start.is_set():  # or the next rebalance has begun
+            self.app.owner.on_recovered(self._recovering_generation)
 
     def stop_flow(self) -> None:
         """A fetch that outlived a rebalance would swallow changelog records, and recovery would wait for ever."""
         super().stop_flow()
-        if self._fetching:
-            self._fetching.cancel()
+        if self.thread.fetching:
+            self.thread.fetching.cancel()
 
     def on_buffer_full(self, tp: TP) -> None:
         """A full queue makes the fetcher wait, which is enough."""
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """It would raise for a partition that has no position yet. The worker's health does its job."""
-
-    async def _wait_next_records(self, timeout: float) -> tuple[Mapping[TP, list[Any]] | None, set[TP]]:
-        if not self.flow_active:
-            await self.can_resume_flow.wait()
-        active = self._get_active_partitions()
-        if not (wanted := active - self.app.owner.paused_inputs()):
-            await self.sleep(0.05)
-            return None, active
-        fetching = self._fetching = self._in_thread(self._thread._fetch_records(self._kafka, wanted, 0.1))
-        await asyncio.wait([fetching])
-        return fetching.result() if self.flow_active and not fetching.cancelled() else None, active
-
-    @property
-    def _kafka(self) -> AIOKafkaConsumer:
-        return self._thread._ensure_consumer()
-
-    def _in_thread(self, call: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        """Faust's own way across has two slots, which calls to an absent broker would fill."""
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._thread.thread_loop))
 
 
 class _Transport(driver.Transport):

@@ -3,31 +3,26 @@
 import asyncio
 import contextlib
 import logging
-import math
-import time
 from collections.abc import AsyncIterable, Callable, Collection, Mapping
 
 from femtowatch.streams.kafka.client import KafkaError, TopicPartition
 from femtowatch.streams.kafka.fetch import Fetch
-from femtowatch.streams.kafka.outbox import RETRY_S
-from femtowatch.streams.kafka.reader import Probe, latest
+from femtowatch.streams.kafka.producer import RETRY_S
+from femtowatch.streams.kafka.reader import Probe
 from femtowatch.streams.kafka.transport import App
 from femtowatch.streams.metrics import Metrics, Stage
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.worker import layout
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.partition import Partition, far_ahead
 from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner
 from femtowatch.streams.worker.runner import Context, Runner
 from femtowatch.streams.worker.stages import FapRunner, MbsRunner, SensingRunner
 from femtowatch.streams.worker.tasks import Tasks
-from femtowatch.topics.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING_BYTES = 16 << 20
 HANDOVER_TIMEOUT_S = 5.0
-SENSOR_TOPICS_RETRY_S = 60.0
 
 
 class Agents:
@@ -43,7 +38,6 @@ class Agents:
     ) -> None:
         self.owned: dict[tuple[Stage, int], Partition] = {}
         self.taking = True
-        self._kafka = kafka
         self._on_new_partitions = on_new_partitions
         self._context = context
         self._layout = context.layout
@@ -61,8 +55,7 @@ class Agents:
         }
         inputs = self._layout.inputs
         self.app = App(kafka, context.settings.worker.session_timeout_s, set(inputs.values()), self)
-        # Faust cannot add a table while it runs, and the sensing stage's changelog may not exist yet.
-        self.tables = {s: self.app.checkpoints(self._layout.changelog(s)) for s in inputs if s != "sensing"}
+        self.tables = {s: self.app.checkpoints(self._layout.changelog(s)) for s in inputs if self._layout.has_state(s)}
         for stage, topic in inputs.items():
             self._declare_agent(stage, topic)
 
@@ -101,7 +94,7 @@ class Agents:
     def recovered_to(self, changelog: TopicPartition) -> int | None:
         for stage, number in self.owned:
             if (self._layout.changelog(stage), number) == changelog:
-                return self._context.outbox.last_offset(*changelog)
+                return self._context.outbox.last_offset(changelog)
         return None
 
     def on_recovered(self, generation: int) -> None:
@@ -126,44 +119,28 @@ class Agents:
             await asyncio.sleep(RETRY_S)
 
     async def _resume(self, generation: int) -> None:
-        counts = await self._probe.partition_counts()
-        self.notice_new_partitions(counts)
+        self.notice_new_partitions(self._probe.partition_counts(await self._probe.connections.fetch_all_metadata()))
         if not self.taking:
             return
-        self._layout.adopt_sensor_topics(counts)
         for stage, number in self._assigned:
             if (stage, number) not in self.owned:
                 committed = await self.app.consumer.committed(TopicPartition(self._layout.inputs[stage], number))
-                sensed = await self._sensing_records(number) if stage == "sensing" else {}
                 if generation != self._generation:
                     return
-                records = self.tables[stage].take(number) if stage in self.tables else sensed
+                records = self.tables[stage].records.pop(number, {}) if stage in self.tables else {}
                 runner = self._runners[stage](self._context, number, self._metrics.own(stage, number))
                 self.owned[stage, number] = Partition(runner, records, committed)
                 self._health.moved()
         for table in self.tables.values():
-            table.forget()
+            table.records.clear()
         await self._seek(list(self.owned.values()))
         if generation == self._generation:
             self._health.recovering = False
             shares = (f"{stage} {number} from offset {p.position}" for (stage, number), p in self.owned.items())
             log.info("running: %s", ", ".join(shares) or "as a spare")
 
-    async def _sensing_records(self, number: int) -> dict[bytes, bytes]:
-        changelog = self._layout.changelog("sensing")
-        return await latest(self._kafka, changelog, number) if self._layout.has_sensor_topics else {}
-
-    async def _create_sensor_topics(self, partition: Partition) -> None:
-        """If that fails, only the observations wait."""
-        try:
-            await layout.create_sensor_topics(self._kafka, self._layout)
-        except InputError as error:
-            log.error("observations wait in Kafka: %s", error)
-            partition.set_aside_until = time.monotonic() + SENSOR_TOPICS_RETRY_S
-            await self.app.consumer.seek_to(partition.input, partition.position)
-
     async def _seek(self, partitions: list[Partition]) -> None:
-        firsts = await self._probe.first_offsets([partition.input for partition in partitions])
+        firsts = await self._probe.beginning_offsets([partition.input for partition in partitions])
         for partition in partitions:
             partition.skip_expired(firsts[partition.input])
             await self.app.consumer.seek_to(partition.input, partition.position)
@@ -177,14 +154,8 @@ class Agents:
                     await self._take(stage, fetch)
 
     async def _take(self, stage: Stage, fetch: Fetch) -> None:
-        if not (partition := self._taker(stage, fetch.partition)):
+        if not (partition := self._taker(stage, fetch.partition)) or partition.is_off:
             return
-        if stage == "sensing":
-            if not self._layout.has_sensor_topics and not partition.is_paused:
-                await self._create_sensor_topics(partition)
-            if not self._layout.has_sensor_topics or self._taker(stage, fetch.partition) is not partition:
-                return
-            partition.set_aside_until = -math.inf
         if fetch.start > partition.position:  # Faust drops what it has queued at a rebalance, or the input has expired
             with contextlib.suppress(KafkaError):
                 await self._seek([partition])

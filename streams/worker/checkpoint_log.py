@@ -8,11 +8,12 @@ deletes only chains that it knew of before it began one that is now complete, so
 deleted. Any complete checkpoint is right, because the input is read again from its position; the furthest saves time.
 """
 
+import math
 import secrets
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from femtowatch.processors.state import codec
 from femtowatch.processors.state.migrations import upgraded
@@ -28,55 +29,54 @@ MAX_LINKS = 120
 _HEADER = struct.Struct("<HIq")  # version, pieces in this link, input position
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    """A partition's state at one input position, safe from further changes."""
+Records = Mapping[Any, bytes | None]  # the newest value of each key; None if it was deleted
 
-    key: str
+
+class Checkpoint(NamedTuple):
+    """A partition's state at one input position, compressed, and so safe from further changes."""
+
     position: int
-    delta: State
+    keys: list[bytes]
+    data: bytes
     replaces: list[bytes]  # to be deleted once this is written
 
-    def records(self) -> dict[bytes, bytes]:
-        """Compresses, so call it in a thread."""
-        data = memoryview(codec.dumps(self.delta))
-        starts = range(0, len(data), PIECE_BYTES)
-        header = _HEADER.pack(VERSION, len(starts), self.position)
-        return {f"{self.key}/{n}".encode(): header + data[at : at + PIECE_BYTES] for n, at in enumerate(starts)}
+    def records(self) -> Iterator[tuple[bytes, bytes]]:
+        header = _HEADER.pack(VERSION, len(self.keys), self.position)
+        for number, key in enumerate(self.keys):
+            yield key, header + self.data[number * PIECE_BYTES : (number + 1) * PIECE_BYTES]
 
 
 class ChainWriter:
-    """Of one partition, for as long as one worker owns it. Each checkpoint must be `written` before the next."""
+    """Of one partition, for as long as one worker owns it. Each checkpoint must be written before the next."""
 
-    def __init__(self, found: Iterable[bytes] = ()) -> None:
-        self._keys = list(found)
-        self._chain = ""
+    def __init__(self, found: Records) -> None:
+        self._keys = [key for key, value in found.items() if value is not None]
         self._link_bytes: list[int] = []
-        self._last = deltas.LastSnapshot()
 
     def capture(self, state: State, position: int) -> Checkpoint:
+        """It compresses straight from the live arrays, so the state is never in memory twice."""
         replaces: list[bytes] = []
         links = self._link_bytes
         if not links or len(links) >= MAX_LINKS or sum(links[1:]) > links[0]:
             replaces = self._keys
             self._keys = []
             self._chain = secrets.token_hex(8)
-            self._link_bytes = []
             self._last = deltas.LastSnapshot()
-        return Checkpoint(f"{self._chain}/{len(self._link_bytes)}", position, self._last.update(state), replaces)
+            links.clear()
+        data = codec.dumps(self._last.update(state))
+        keys = [f"{self._chain}/{len(links)}/{piece}".encode() for piece in range(math.ceil(len(data) / PIECE_BYTES))]
+        self._keys += keys
+        links.append(len(data))
+        return Checkpoint(position, keys, data, replaces)
 
-    def written(self, records: Mapping[bytes, bytes]) -> int:
-        """Gives their size in bytes."""
-        self._keys += records
-        self._link_bytes.append(sum(map(len, records.values())))
-        return self._link_bytes[-1]
 
-
-def recover(records: Mapping[bytes, bytes]) -> tuple[State, int] | None:
+def recover(records: Records) -> tuple[State, int] | None:
     """The furthest complete checkpoint among a partition's records, and its input position."""
     chains: dict[bytes, dict[int, dict[int, bytes]]] = defaultdict(lambda: defaultdict(dict))
     for key, value in records.items():
-        if len(value) < _HEADER.size or _HEADER.unpack_from(value)[0] != VERSION or key.count(b"/") != 2:
+        if value is None:
+            continue
+        if len(value) < _HEADER.size or _HEADER.unpack_from(value)[0] != VERSION or str(key).count("/") != 2:
             raise InputError(f"it holds a record that is not a checkpoint of version {VERSION}")
         chain, link, piece = key.split(b"/")
         chains[chain][int(link)][int(piece)] = value

@@ -1,8 +1,9 @@
 """The worker's topics: which stage reads what, and creating and checking those in use."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from femtowatch.streams.kafka import client, topic_admin, topic_checks
@@ -39,15 +40,9 @@ class Layout:
         """Every topic but the changelogs."""
         return frozenset(self.partitions.keys() - map(self.changelog, self.inputs))
 
-    @property
-    def has_sensor_topics(self) -> bool:
-        """Most networks have no sensors, so the sensing stage's topics are made for the first observation."""
-        return self.changelog("sensing") in self.partitions
-
-    def adopt_sensor_topics(self, counts: Mapping[str, int]) -> None:
-        """Another worker may have made them since this one started."""
-        if (names := {self.name(catalog.ESTIMATES), self.changelog("sensing")}) <= counts.keys():
-            self.partitions.update({name: counts[name] for name in names})
+    def has_state(self, stage: Stage) -> bool:
+        """Every stage has, but for the sensing stage of workers that have never read sensors."""
+        return self.changelog(stage) in self.partitions
 
     def summary(self) -> str:
         """What a checkpoint is bound to: it holds offsets of these topics, and cells dealt among these partitions."""
@@ -78,11 +73,18 @@ def partitions_in(summary: str) -> dict[str, int]:
     return {topic: int(count) for topic, count in re.findall(r"(\S+) \((\d+)\)", summary)}
 
 
+@contextlib.contextmanager
+def going_on_from(changelog: str, partition: int) -> Iterator[None]:
+    """Names the state that cannot be used, and the way out."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"cannot go on from {changelog}[{partition}]: {error}; {START_OVER}") from None
+
+
 async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     """Create the topics that are missing, and refuse any that would lose state."""
-    await client.check_group(kafka)
-    async with client.admin(kafka) as admin:
-        existing = await client.partition_counts(admin)
+    existing = await client.existing_topics(kafka)
     source = settings.source_topic
     ours = [*_ALWAYS_USED]
     inputs: dict[Stage, str] = {"fap": source or catalog.REPORTS.name(kafka.prefix)}
@@ -98,12 +100,19 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     formats = [name for name in dict.fromkeys((settings.ves_topic, settings.ts28532_topic)) if name]
     _check_distinct([*layout.partitions, *formats, *map(layout.name, (*ours, catalog.ESTIMATES))])
 
-    topics = {layout.name(topic): topic for topic in ours} | dict.fromkeys(formats, catalog.ALARMS)
-    layout.partitions.update(await topic_admin.ensure(kafka, _plans(kafka, topics)))
-    await topic_checks.check(kafka, topics | dict.fromkeys([source] if source else []))
-    await _create_changelogs(kafka, layout, [stage for stage in inputs if stage != "sensing"])
-    if layout.changelog("sensing") in existing:
-        await create_sensor_topics(kafka, layout)
+    if source:
+        await topic_checks.check(kafka, {source: None})
+    await _provide(
+        kafka, layout, {layout.name(topic): topic for topic in ours} | dict.fromkeys(formats, catalog.ALARMS)
+    )
+    await _provide_changelogs(kafka, layout, [stage for stage in inputs if stage != "sensing"])
+    # Sensing state that exists is recovered in any case: the MBS stage knows that stage's rows by their numbers.
+    if settings.sensors or layout.changelog("sensing") in existing:
+        try:
+            await _provide(kafka, layout, {layout.name(catalog.ESTIMATES): catalog.ESTIMATES})
+            await _provide_changelogs(kafka, layout, ["sensing"])
+        except InputError as error:
+            raise InputError(f"{error} (with --no-sensors, the sensors' two topics are not created)") from None
     for topic in ours:
         if (plan := topic_admin.plan(topic, kafka)).partitions > layout.partitions[plan.name]:
             log.warning(
@@ -112,30 +121,31 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     return layout
 
 
-async def create_sensor_topics(kafka: KafkaSettings, layout: Layout) -> None:
-    layout.partitions.update(await topic_admin.ensure(kafka, [topic_admin.plan(catalog.ESTIMATES, kafka)]))
-    await _create_changelogs(kafka, layout, ["sensing"])
-
-
-def _plans(kafka: KafkaSettings, topics: Mapping[str, catalog.Topic]) -> list[topic_admin.TopicPlan]:
-    return [replace(topic_admin.plan(topic, kafka), name=name) for name, topic in topics.items()]
-
-
-async def _create_changelogs(kafka: KafkaSettings, layout: Layout, stages: list[Stage]) -> None:
-    """Faust gives a worker the same partitions of all topics of one size, so a changelog must match its input."""
-    topics = {layout.changelog(stage): catalog.changelog(stage) for stage in stages}
-    wanted = {layout.changelog(stage): layout.count(stage) for stage in stages}
-    counts = await topic_admin.ensure(kafka, [replace(p, partitions=wanted[p.name]) for p in _plans(kafka, topics)])
+async def _provide(
+    kafka: KafkaSettings, layout: Layout, topics: Mapping[str, catalog.Topic], counts: Mapping[str, int] = {}
+) -> None:
+    """`counts` has the partitions of those that do not get them from the settings."""
+    plans = []
+    for name, topic in topics.items():
+        plan = topic_admin.plan(topic, kafka)
+        plans.append(replace(plan, name=name, partitions=counts.get(name, plan.partitions)))
+    layout.partitions.update(await topic_admin.ensure(kafka, plans))
     await topic_checks.check(kafka, topics)
+
+
+async def _provide_changelogs(kafka: KafkaSettings, layout: Layout, stages: list[Stage]) -> None:
+    """Faust gives a worker the same partitions of all topics of one size, so a changelog must match its input."""
+    wanted = {layout.changelog(stage): layout.count(stage) for stage in stages}
+    await _provide(kafka, layout, {layout.changelog(stage): catalog.changelog(stage) for stage in stages}, wanted)
     for stage in stages:
-        built_on = counts[layout.changelog(stage)]
+        built_on = layout.partitions[layout.changelog(stage)]
         count = layout.count(stage)
         mismatch = f"topic {layout.inputs[stage]} has {count} partitions, but the state was built on {built_on}"
         if not layout.may_follow(stage, built_on):
             raise InputError(f"{mismatch}; {START_OVER}")
         if stage == "mbs" and built_on < count:
             raise InputError(f"{mismatch}; {SPLIT_SHARDS}")
-    if grown := {name: count for name, count in wanted.items() if count > counts[name]}:
+    if grown := {name: count for name, count in wanted.items() if count > layout.partitions[name]}:
         await topic_admin.add_partitions(kafka, grown)
     layout.partitions.update(wanted)
 

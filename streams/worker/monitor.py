@@ -81,8 +81,7 @@ class Monitor:
 
     def _tick(self, sent: dict[Partition, int], ends: dict[TopicPartition, int], fresh: bool) -> None:
         partitions = [partition for partition in self._agents.owned.values() if partition in sent]
-        counts = {partition.input.topic: self._probe.partition_count(partition.input.topic) for partition in partitions}
-        self._agents.notice_new_partitions(counts)
+        self._agents.notice_new_partitions(self._probe.partition_counts())
         for partition in partitions:
             end = ends[partition.input]
             leader = self._probe.leader(partition.input)

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 
 from femtowatch.processors.state.protocol import pack
 from femtowatch.streams.kafka.client import TopicPartition
 from femtowatch.streams.kafka.fetch import Run
+from femtowatch.streams.kafka.producer import Message
 from femtowatch.streams.worker import checkpoint_log, repartition
-from femtowatch.streams.worker.layout import START_OVER
+from femtowatch.streams.worker.layout import START_OVER, going_on_from
 from femtowatch.streams.worker.runner import Runner
 from femtowatch.topics.errors import InputError
 
@@ -28,13 +29,14 @@ MAX_UNSETTLED_S = 10.0
 class Partition:
     """The state holds the input position, and the input is read from there. Kafka's committed offset only follows."""
 
-    def __init__(self, runner: Runner, records: Mapping[bytes, bytes], committed: int | None) -> None:
+    def __init__(self, runner: Runner, records: checkpoint_log.Records, committed: int | None) -> None:
         """Recover from the changelog's `records`."""
         self.runner = runner
         self.input = TopicPartition(runner.topic, runner.number)
         self.position = 0
         self.moved_at = time.monotonic()
-        self.set_aside_until = -math.inf  # while its stage has no topics to write to
+        # With sensors off, their partitions are never read, and only tell the MBS stage that they are idle.
+        self.is_off = runner.stage == "sensing" and not runner.context.settings.worker.sensors
         self._layout = runner.context.layout
         self._changelog = self._layout.changelog(runner.stage)
         self._writer = checkpoint_log.ChainWriter(records)
@@ -44,10 +46,8 @@ class Partition:
         self._end = 0
         self._leader: int | None = None
         self._unsettled_until = -math.inf
-        try:
+        with going_on_from(self._changelog, runner.number):
             self._recover(records, committed)
-        except InputError as error:
-            raise InputError(f"cannot go on from {self._changelog}[{runner.number}]: {error}; {START_OVER}") from None
         self._stored = self._position_at_tick = self.position
 
     def __str__(self) -> str:
@@ -59,7 +59,7 @@ class Partition:
 
     @property
     def is_paused(self) -> bool:
-        return self.runner.waiting or time.monotonic() < self.set_aside_until
+        return self.runner.waiting or self.is_off
 
     def take(self, run: Run) -> None:
         """Process the records that follow the position, up to the first whose schema is not at hand."""
@@ -104,7 +104,7 @@ class Partition:
             self._first_end = end
         self.runner.replaying = self.position < self._first_end
         self.runner.metrics.lagging(self.backlog)
-        is_idle = self.position >= end or math.isfinite(self.set_aside_until)
+        is_idle = self.position >= end or self.is_off
         self.runner.tick(caught_up=may_heartbeat and is_idle and is_settled)
         if is_idle or self.runner.waiting:
             self.moved_at = time.monotonic()
@@ -114,34 +114,33 @@ class Partition:
         async with self._checkpointing:
             if self._half_done:
                 return
-            if self.position == self._stored:
+            if self.position == self._stored or self.is_off:
                 return self.runner.metrics.checkpointed()
             outbox = self.runner.context.outbox
             started = time.monotonic()
             # 1. State and position together, with no await inside it. The agent goes on from here.
-            state = self.runner.snapshot() | {"layout": pack(self._layout.summary())}
-            checkpoint = self._writer.capture(state, self.position)
-            del state  # its copies need not outlast the writes
+            layout = {"layout": pack(self._layout.summary())}
+            checkpoint = self._writer.capture(self.runner.snapshot() | layout, self.position)
             # 2. Output first: a recovery from this checkpoint will not produce it again.
             await outbox.written(self._layout.outputs())
             # 3. The checkpoint, which counts once its last piece is written.
-            records = await asyncio.to_thread(checkpoint.records)
-            await self._write(records)
-            size_bytes = self._writer.written(records)
+            await self._write(checkpoint.records())
             self._stored = checkpoint.position
             # 4. Only now may the checkpoints before it go.
-            await self._write(dict.fromkeys(checkpoint.replaces))
+            await self._write(dict.fromkeys(checkpoint.replaces).items())
             # 5. The offset, for tools that watch lag, and as proof that a checkpoint exists.
             await commit(self.input, checkpoint.position)
-            self.runner.metrics.checkpointed(time.monotonic() - started, size_bytes)
+            self.runner.metrics.checkpointed(time.monotonic() - started, len(checkpoint.data))
 
-    async def _write(self, records: Mapping[bytes, bytes | None]) -> None:
+    async def _write(self, records: Iterable[Message]) -> None:
         outbox = self.runner.context.outbox
-        for key, value in records.items():
+        for key, value in records:
             outbox.put(self._changelog, key, value, self.runner.number)
+            if value:  # a piece fills a batch, and more of them would only wait in memory
+                await outbox.written([self._changelog])
         await outbox.written([self._changelog])
 
-    def _recover(self, records: Mapping[bytes, bytes], committed: int | None) -> None:
+    def _recover(self, records: checkpoint_log.Records, committed: int | None) -> None:
         if recovered := checkpoint_log.recover(records):
             state, self.position = recovered
             try:

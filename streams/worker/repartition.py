@@ -15,10 +15,10 @@ from femtowatch.processors.kernels.records import blank
 from femtowatch.processors.notices import feed_problems
 from femtowatch.processors.pipeline import handover
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
-from femtowatch.streams.kafka import client, reader, topic_admin
+from femtowatch.streams.kafka import client, topic_admin
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.worker import checkpoint_log, layout, shards
-from femtowatch.streams.worker.layout import START_OVER, Layout
+from femtowatch.streams.worker import changelogs, layout, shards
+from femtowatch.streams.worker.layout import SPLIT_SHARDS, Layout
 from femtowatch.streams.worker.runner import Runner
 from femtowatch.streams.worker.settings import WorkerSettings
 from femtowatch.streams.worker.stages import MbsRunner
@@ -41,17 +41,13 @@ class Repartitioned(RuntimeError):
 
 async def add_partitions(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     """`worker --repartition`: bring the topics up to the counts of the settings."""
-    async with client.admin(kafka) as admin:
-        counts = await client.partition_counts(admin)
+    counts = await client.existing_topics(kafka)
     plans = [topic_admin.plan(topic, kafka) for topic in (catalog.REPORTS, catalog.REKEYED, catalog.OBSERVATIONS)]
     wanted = {p.name: p.partitions for p in plans if p.partitions > counts.get(p.name, p.partitions)}
-    try:
-        await shards.split(kafka, counts)
-        if wanted:
-            await topic_admin.add_partitions(kafka, wanted)
-        return await prepare(kafka, settings)
-    except client.KafkaError as error:
-        raise InputError(f"Kafka at {kafka.bootstrap_servers}: {error}") from None
+    await shards.split(kafka, counts)
+    if wanted:
+        await topic_admin.add_partitions(kafka, wanted)
+    return await prepare(kafka, settings)
 
 
 async def prepare(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
@@ -61,21 +57,15 @@ async def prepare(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     at once write two checkpoints, and either is right.
     """
     topics = await layout.create(kafka, settings)
-    await shards.check(kafka, topics.count("mbs"))
-    changelog = topics.changelog("fap")
-    if topics.count("fap") == 1:
-        return topics
-    async with reader.reading(kafka, changelog, range(topics.count("fap"))) as whole:
-        empty = await whole.empty_partitions()
-    used = [number for number in range(topics.count("fap")) if number not in empty]
-    if not (empty and used and (first := await _stored(kafka, topics, used[0]))):
-        return topics
-    old_count = first[1]
-    for parent in used:
-        heirs = [number for number in empty if number >= old_count and number % old_count == parent]
-        if heirs and (stored := first if parent == used[0] else await _stored(kafka, topics, parent)):
-            await _inherit(kafka, topics, stored[0], [number for number in heirs if number >= stored[1]])
-            log.info("%s: partitions %s start with what %d has learned", topics.inputs["fap"], heirs, parent)
+    if await changelogs.heirs(kafka, "mbs", topics.count("mbs")):
+        raise InputError(f"trigger partitions were added, but not all have their state yet; {SPLIT_SHARDS}")
+    for heir, parent in (await changelogs.heirs(kafka, "fap", topics.count("fap"))).items():
+        if (stored := await changelogs.read(kafka, "fap", parent)) and heir >= stored.built_on:
+            with layout.going_on_from(topics.changelog("fap"), parent):
+                topics.counts_in(unpack(stored.state["layout"]))
+            first = nest(_INHERITED, _learned(stored.state)) | {"layout": pack(topics.summary())}
+            await changelogs.write(kafka, "fap", heir, first)
+            log.info("%s: partition %d starts with what %d has learned", topics.inputs["fap"], heir, parent)
     return topics
 
 
@@ -101,25 +91,10 @@ def restore(runner: Runner, state: State) -> None:
     runner.notify(ended)
 
 
-async def _stored(kafka: KafkaSettings, topics: Layout, partition: int) -> tuple[State, int] | None:
-    """A partition's state, and the partition count that it was built on."""
-    changelog = topics.changelog("fap")
-    records = await reader.latest(kafka, changelog, partition)
-    try:
-        recovered = checkpoint_log.recover(records)
-        return (recovered[0], topics.counts_in(unpack(recovered[0]["layout"]))["fap"]) if recovered else None
-    except InputError as error:
-        raise InputError(f"cannot go on from {changelog}[{partition}]: {error}; {START_OVER}") from None
-
-
-async def _inherit(kafka: KafkaSettings, topics: Layout, state: State, heirs: list[int]) -> None:
-    learned = unnest(_INHERITED, state) or {
+def _learned(state: State) -> State:
+    return unnest(_INHERITED, state) or {
         name: array for name, array in state.items() if name.removeprefix("first.").startswith(_LEARNED)
     }
-    first = nest(_INHERITED, learned) | {"layout": pack(topics.summary())}
-    records = checkpoint_log.ChainWriter().capture(first, 0).records()
-    for heir in heirs:
-        await client.send(kafka, [(topics.changelog("fap"), *record) for record in records.items()], heir)
 
 
 def _handover(old_count: int, count: int) -> State:

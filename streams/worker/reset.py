@@ -13,9 +13,10 @@ from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, unnest, unpack
 from femtowatch.streams.kafka import client, topic_admin
-from femtowatch.streams.kafka.reader import latest, reading
+from femtowatch.streams.kafka.reader import reading
+from femtowatch.streams.metrics import Stage
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.worker import alarm_topics, checkpoint_log
+from femtowatch.streams.worker import alarm_topics, changelogs
 from femtowatch.streams.worker.settings import WorkerSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
@@ -40,23 +41,15 @@ class Outcome(NamedTuple):
 
 async def reset(kafka: KafkaSettings, settings: WorkerSettings, inventory: Inventory) -> Outcome:
     """The state goes last, so a reset that fails halfway can be run again."""
-    try:
-        return await _reset(kafka, settings, inventory)
-    except client.KafkaError as error:
-        raise InputError(f"Kafka at {kafka.bootstrap_servers}: {error}") from None
-
-
-async def _reset(kafka: KafkaSettings, settings: WorkerSettings, inventory: Inventory) -> Outcome:
-    await client.check_group(kafka)
-    async with client.admin(kafka) as admin:
-        counts = await client.partition_counts(admin)
+    await client.check_no_workers(kafka)
+    counts = await client.existing_topics(kafka)
     feeds = (settings.source_topic, catalog.REPORTS.name(kafka.prefix), catalog.OBSERVATIONS.name(kafka.prefix))
     await client.rewind_group(kafka, {topic: count for topic, count in counts.items() if topic in feeds})
 
     found = _OpenEvents(settings)
-    for changelog in catalog.CHANGELOGS:
-        for partition in range(counts.get(changelog.name(kafka.prefix), 0)):
-            await found.read_checkpoint(kafka, changelog.name(kafka.prefix), partition)
+    for stage in changelogs.STAGES:
+        for partition in range(counts.get(changelogs.name(kafka, stage), 0)):
+            await found.read_checkpoint(kafka, stage, partition)
     if (ours := catalog.ALARMS.name(kafka.prefix)) in counts:
         await found.read_alarms(kafka, ours, counts[ours])
     ended = found.endings()
@@ -78,15 +71,12 @@ class _OpenEvents:
         self._open: dict[str, Event] = {}
         self._clock = 0.0
 
-    async def read_checkpoint(self, kafka: KafkaSettings, changelog: str, partition: int) -> None:
-        records = await latest(kafka, changelog, partition)
+    async def read_checkpoint(self, kafka: KafkaSettings, stage: Stage, partition: int) -> None:
         try:
-            if recovered := checkpoint_log.recover(records):
-                self._take_state(recovered[0])
+            if stored := await changelogs.read(kafka, stage, partition):
+                self._take_state(stored.state)
         except (InputError, KeyError, ValueError) as error:  # state that does not open is a reason to reset
-            log.warning(
-                "cannot read %s[%d], so the alarms topic alone says what is open: %s", changelog, partition, error
-            )
+            log.warning("the alarms topic alone says what is open for %s %d: %s", stage, partition, error)
 
     async def read_alarms(self, kafka: KafkaSettings, topic: str, partitions: int) -> None:
         async with reading(kafka, topic, range(partitions)) as reader:

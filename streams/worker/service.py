@@ -9,7 +9,7 @@ import signal
 
 from femtowatch.feeds.sheets import cells
 from femtowatch.streams import metrics_server
-from femtowatch.streams.kafka.client import KafkaError
+from femtowatch.streams.kafka import client, transport
 from femtowatch.streams.kafka.outbox import Outbox
 from femtowatch.streams.kafka.reader import Probe, reading
 from femtowatch.streams.metrics import Metrics
@@ -23,7 +23,6 @@ from femtowatch.streams.worker.monitor import Monitor, Stuck
 from femtowatch.streams.worker.runner import Context, Settings
 from femtowatch.streams.worker.tasks import Tasks
 from femtowatch.topics import catalog
-from femtowatch.topics.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +30,7 @@ COLLECT_EVERY_S = 5.0
 # Kubernetes and our compose file allow 30 s between SIGTERM and SIGKILL.
 LAST_CHECKPOINT_TIMEOUT_S = 20.0
 LEAVE_TIMEOUT_S = 3.0
+OTHER_VERSIONS_POLL_S = 0.5
 
 
 def run(
@@ -43,10 +43,7 @@ def run(
     # Not `asyncio.run`, which would wait at the end for Faust's tasks, and those for a broker that may be gone.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    try:
-        loop.run_until_complete(Service(kafka, metrics_settings, settings).run(pages))
-    except KafkaError as error:
-        raise InputError(f"Kafka at {kafka.bootstrap_servers}: {error}") from None
+    loop.run_until_complete(Service(kafka, metrics_settings, settings).run(pages))
 
 
 async def _collect_garbage() -> None:
@@ -84,9 +81,10 @@ class Service:
 
     async def _work(self, tasks: Tasks, url: str) -> None:
         registry = lookups.start(self._settings.worker, self._kafka.allow_cleartext_password, tasks.spawn)
+        await self._wait_for_other_versions()
+        key = await shared.pseudonym_key(self._kafka, self._settings.worker)
         topics = await repartition.prepare(self._kafka, self._settings.worker)
         self._metrics.partitions = {stage: topics.count(stage) for stage in topics.inputs if stage != "intake"}
-        key = await shared.pseudonym_key(self._kafka, self._settings.worker)
         outbox = Outbox(self._kafka, topics.partitions, tasks.spawn)
         probe = Probe(self._kafka)
         async with contextlib.AsyncExitStack() as stack:
@@ -107,6 +105,16 @@ class Service:
             if isinstance(reason := agents.app.crash_reason, TimeoutError):
                 raise Stuck("Kafka did not answer during a recovery")
             raise reason or Stuck("Faust has stopped")
+
+    async def _wait_for_other_versions(self) -> None:
+        """Kafka would keep this worker out of their group, and aiokafka would not say why."""
+        said = False
+        while (protocol := await client.running_workers(self._kafka)) not in (None, transport.PROTOCOL):
+            if protocol and not said:
+                log.error("workers of another version are running, and cannot share the work: waiting until all stop")
+                said = True
+            self._health.moved()
+            await asyncio.sleep(OTHER_VERSIONS_POLL_S)
 
     async def _until_repartitioned(self) -> None:
         await self._repartitioned.wait()

@@ -18,6 +18,9 @@ class WorkerSettings(RegistrySettings, frozen=True):
     rekey: Annotated[
         bool, Meta(description="Re-key a source topic of several partitions. Turn it off if it is keyed by area.")
     ] = True
+    sensors: Annotated[
+        bool, Meta(description="Read scans and observations. Turn it off if the cluster cannot hold two more topics.")
+    ] = True
     ves_topic: Annotated[TopicName | None, Meta(description="Also write alarms here, as VES 7.2.1 events.")] = None
     ts28532_topic: Annotated[
         TopicName | None, Meta(description="Also write alarms here, as 3GPP TS 28.532 notifications.")

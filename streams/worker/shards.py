@@ -9,40 +9,32 @@ are dropped by their numbers.
 
 import asyncio
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from femtowatch.processors.state.protocol import State, unnest, unpack
+from femtowatch.processors.state.protocol import unnest
 from femtowatch.streams.kafka import client, reader, topic_admin
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.worker import checkpoint_log
-from femtowatch.streams.worker.layout import SPLIT_SHARDS, START_OVER, partitions_in
+from femtowatch.streams.worker import changelogs
+from femtowatch.streams.worker.layout import START_OVER
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
 
-_CHANGELOG = catalog.changelog("mbs")
 _WHILE_LEFT_BEHIND = "mbs.decider.history"
-
-
-class _Stored(NamedTuple):
-    state: State
-    position: int
-    built_on: int  # shards
 
 
 async def split(kafka: KafkaSettings, counts: Mapping[str, int]) -> None:
     """Up to `trigger_partitions`, or to as many as the topic was given. `counts` has every topic's partitions."""
     triggers = catalog.TRIGGERS.name(kafka.prefix)
-    changelog = _CHANGELOG.name(kafka.prefix)
+    changelog = catalog.changelog("mbs").name(kafka.prefix)
     if not {triggers, changelog} <= counts.keys():
         return
     old_count = counts[changelog]
     count = max(kafka.trigger_partitions, counts[triggers])
-    if count == old_count and not await _awaited(kafka, count):
+    if count == old_count and not await changelogs.heirs(kafka, "mbs", count):
         return
     if count % old_count:
         raise InputError(f"the state of {old_count} trigger partitions can go on only on a multiple; {START_OVER}")
-    await client.check_no_members(kafka)
-    stored = {shard: found for shard in range(old_count) if (found := await _stored(kafka, shard))}
+    await client.check_no_workers(kafka)
+    stored = {shard: found for shard in range(old_count) if (found := await changelogs.read(kafka, "mbs", shard))}
     built_on = min((found.built_on for found in stored.values()), default=old_count)
     if built_on < old_count < count or any(unnest(_WHILE_LEFT_BEHIND, found.state) for found in stored.values()):
         raise InputError(
@@ -56,45 +48,14 @@ async def split(kafka: KafkaSettings, counts: Mapping[str, int]) -> None:
         parent = stored.get(heir % built_on)
         await _copy_triggers(kafka, heir % built_on, parent.position if parent else 0, heir)
         if parent:
-            records = checkpoint_log.ChainWriter().capture(parent.state, 0).records()
-            await client.send(kafka, [(changelog, *record) for record in records.items()], heir)
-
-
-async def check(kafka: KafkaSettings, count: int) -> None:
-    """Refuse to go on from a split that has not finished."""
-    if await _awaited(kafka, count):
-        raise InputError(f"trigger partitions were added, but not all have their state yet; {SPLIT_SHARDS}")
-
-
-async def _awaited(kafka: KafkaSettings, count: int) -> bool:
-    """Whether a shard still lacks its copy of a checkpoint."""
-    if count == 1:
-        return False
-    async with reader.reading(kafka, _CHANGELOG.name(kafka.prefix), range(count)) as changelog:
-        empty = await changelog.empty_partitions()
-    used = sorted(set(range(count)) - set(empty))
-    if not (empty and used and (first := await _stored(kafka, used[0]))):
-        return False
-    return any(heir % first.built_on in used for heir in empty)
-
-
-async def _stored(kafka: KafkaSettings, shard: int) -> _Stored | None:
-    changelog = _CHANGELOG.name(kafka.prefix)
-    records = await reader.latest(kafka, changelog, shard)
-    try:
-        recovered = checkpoint_log.recover(records)
-    except InputError as error:
-        raise InputError(f"cannot go on from {changelog}[{shard}]: {error}; {START_OVER}") from None
-    if not recovered:
-        return None
-    return _Stored(*recovered, partitions_in(unpack(recovered[0]["layout"]))[catalog.TRIGGERS.name(kafka.prefix)])
+            await changelogs.write(kafka, "mbs", heir, parent.state)
 
 
 async def _copy_triggers(kafka: KafkaSettings, parent: int, position: int, heir: int) -> None:
     """With their timestamps, by which a shard judges who is silent."""
     topic = catalog.TRIGGERS.name(kafka.prefix)
     async with reader.reading(kafka, topic, [parent]) as unread, client.producer(kafka) as producer:
-        unread.seek(parent, position)
+        unread.seek(client.TopicPartition(topic, parent), position)
         sent = [
             await producer.send(topic, record.value, partition=heir, timestamp_ms=record.timestamp)
             async for _, record in unread.records()

@@ -41,13 +41,13 @@ def kill(step, stage):
         return made
 
     async def writing(self, records):
-        kind = "pieces" if any(records.values()) else "deletions"
-        items = list(records.items())
+        items = list(records)
+        kind = "pieces" if any(value for _, value in items) else "deletions"
         if kind == "pieces":
             at("output")
-        await write(self, dict(items[: len(items) // 2]))
+        await write(self, items[: len(items) // 2])
         at(f"some-{kind}")
-        await write(self, dict(items[len(items) // 2 :]))
+        await write(self, items[len(items) // 2 :])
         at(kind)
 
     async def checkpointing(self, commit):

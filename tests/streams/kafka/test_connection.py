@@ -1,4 +1,5 @@
 import asyncio
+import random
 import socket
 
 import pytest
@@ -45,23 +46,21 @@ def test_an_address_that_is_not_host_and_port_is_refused(servers):
         client.connection_arguments(KafkaSettings(servers))
 
 
-def test_both_clients_get_the_same_addresses():
+def test_an_address_may_lack_its_port():
     settings = KafkaSettings("one, two:1,[::1]:2")
     assert client.connection_arguments(settings)["bootstrap_servers"] == ["one:9092", "two:1", "[::1]:2"]
-    assert client.faust_arguments(settings)["broker"] == ["kafka://one:9092", "kafka://two:1", "kafka://[::1]:2"]
 
 
 def test_a_server_that_accepts_and_says_nothing_holds_no_client_up(kafka, monkeypatch):
     """It is asked first, and its request would never time out."""
 
     async def brokers(silent):
-        host, port = kafka.address.split(":")
-        monkeypatch.setattr(failover.Client, "hosts", [(*silent.getsockname(), 0), (host, int(port), 0)])
-        connections = failover.Client(request_timeout_ms=1e9)
-        await connections.bootstrap()
-        await connections.close()
-        return [broker.port for broker in connections.cluster.brokers()] == [int(port)]
+        kafka.configure(bootstrap_servers=f"{HOST}:{silent.getsockname()[1]},{kafka.address}")
+        async with client.Consumer(kafka.settings, timeout_ms=10**9) as consumer:
+            return await consumer.topics() is not None
 
+    monkeypatch.setattr(random, "shuffle", lambda _: None)
     monkeypatch.setattr(failover, "SLOW_S", 0.05)
     with socket.create_server((HOST, 0)) as silent:
         assert asyncio.run(brokers(silent))
+    kafka.configure(bootstrap_servers=kafka.address)

@@ -3,15 +3,14 @@ import sys
 import tracemalloc
 
 import pytest
-from aiokafka import TopicPartition
-from aiokafka.consumer.fetcher import READ_COMMITTED, FetchResult, PartitionRecords
+from aiokafka import ConsumerRecord
+from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from femtowatch.streams.kafka import compression, fetch
 
 CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
-PARTITION = TopicPartition("reports", 0)
 
 
 def batches(*of_values, codec=0):
@@ -27,21 +26,37 @@ def batches(*of_values, codec=0):
     return bytes(stored)
 
 
+def whole(stored):
+    """The record that aiokafka makes of a broker's answer."""
+    *_, rewritten = fetch.as_one_record((0, 0, 0, 0, None, stored), 0)
+    [record] = MemoryRecords(rewritten).next_batch()
+    return ConsumerRecord("reports", 0, record.offset, 0, 0, record.key, record.value, None, 0, 0, ())
+
+
 def fetched(stored):
-    compression.install()
-    records = PartitionRecords(PARTITION, MemoryRecords(stored), [], 0, None, None, True, READ_COMMITTED)
-    buffer = fetch.WholeFetches(["reports"])
-    buffer[PARTITION] = FetchResult(PARTITION, assignment=None, partition_records=records, backoff=0)
-    [message] = buffer[PARTITION]._partition_records
-    return message.value
+    return fetch.Fetch(whole(stored))
+
+
+def test_a_batch_that_the_broker_cut_short_is_left_for_the_next_fetch():
+    stored = batches([b"a", b"b"], [b"c"])
+    last_bytes = len(batches([b"c"]))
+    for cut in range(1, last_bytes + 1):
+        [run] = fetched(stored[:-cut]).runs(0)
+        assert ([record.value for record in run.records], run.position) == ([b"a", b"b"], 2)
+
+
+def test_a_damaged_batch_is_not_read():
+    with pytest.raises(CorruptRecordException):
+        list(fetched(batches([b"good"]).replace(b"good", b"evil")).runs(0))
 
 
 def test_a_fetch_that_has_been_read_is_freed_with_no_garbage_collection():
-    stored = batches([b"a", b"b"], [b"c"])
+    message = whole(batches([b"a", b"b"], [b"c"]))
+    stored = message.value
     holders = sys.getrefcount(stored)
     gc.disable()
     try:
-        kept = fetched(stored)
+        kept = fetch.Fetch(message)
         assert [record.value for run in kept.runs(1) for record in run.records] == [b"b", b"c"]
         assert sys.getrefcount(stored) == holders
     finally:
@@ -53,8 +68,9 @@ def test_a_batch_past_the_limit_is_refused_within_it_and_its_neighbours_are_read
     monkeypatch.setattr(compression, "MAX_BYTES", 2 << 20)
     usual = [b'{"ts": %d}' % n for n in range(10_000)]
     stored = batches(usual, [bytes(10 << 20)] * 2, [b"last"], codec=CODECS[codec])
+    runs = fetched(stored).runs(0)
     tracemalloc.start()
-    first, second = fetched(stored).runs(0)
+    first, second = runs
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [record.value for record in first.records + second.records] == [*usual, b"last"]

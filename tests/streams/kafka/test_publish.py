@@ -88,7 +88,7 @@ def test_what_was_read_before_the_feed_broke_off_is_stored(kafka, ending):
 
 def test_a_rejected_write_ends_the_run(kafka):
     kafka.create(catalog.REPORTS, config={"max.message.bytes": "2000"})
-    with pytest.raises(InputError, match=r"reports: .*MessageSizeTooLarge"):
+    with pytest.raises(InputError, match=r"reports\[0\]: MessageSizeTooLarge"):
         publish(kafka.settings, [reports(range(10)), reports(range(10, 20), size=3000), reports(range(20, 30))])
     assert kafka.read(catalog.REPORTS) == list(range(10))
 
@@ -117,5 +117,5 @@ def test_a_broker_that_stays_away_ends_the_run(own_broker, tmp_path, monkeypatch
         monkeypatch.setattr(publishing, "STOP_TIMEOUT_S", 1)
         yield reports(range(10, 20))
 
-    with pytest.raises(InputError, match="no answer in 1 s"):
+    with pytest.raises(InputError, match="in 1 s: no broker answers"):
         publish(Kafka(own_broker.address, tmp_path).settings, feed())

@@ -60,10 +60,12 @@ def test_retention_is_shortened_in_steps_and_compaction_is_never_given_up(kafka)
         kafka.create(catalog.CELLS, config={"cleanup.policy": "unknown"})
 
 
-def test_a_worker_makes_only_the_topics_in_use(kafka):
-    topics = asyncio.run(layout.create(kafka.settings, WorkerSettings()))
-    made = "alarms cells dead-letters fap-changelog mbs-changelog observations reports triggers"
-    assert sorted(name.partition(".")[2] for name in topics.partitions) == made.split()
+@pytest.mark.parametrize(("sensors", "more"), [(False, ""), (True, " estimates sensing-changelog")])
+def test_a_worker_makes_only_the_topics_in_use(kafka, sensors, more):
+    asyncio.run(layout.create(kafka.settings, WorkerSettings(sensors=sensors)))
+    made = "alarms cells dead-letters fap-changelog mbs-changelog observations reports triggers" + more
+    ours = {name for name in asyncio.run(client.existing_topics(kafka.settings)) if name.startswith(kafka.prefix)}
+    assert ours == {f"{kafka.prefix}.{suffix}" for suffix in made.split()}
 
 
 @pytest.mark.parametrize(

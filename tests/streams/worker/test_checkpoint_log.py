@@ -1,3 +1,6 @@
+import itertools
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -15,7 +18,7 @@ def small_pieces(monkeypatch):
 
 def changed(state, rng):
     """As a stage would, and in ways that none does yet: shrunk, retyped, dropped, strided, scalar."""
-    table = state.get("table", np.zeros((40, 7), np.int8))
+    table = state.get("table", np.zeros((400, 7), np.int8))
     table[rng.integers(len(table), size=3), rng.integers(7, size=3)] = rng.integers(100, size=3)
     if rng.random() < 0.3:
         table = np.concatenate((table, rng.integers(100, size=(rng.integers(9), 7), dtype=np.int8)))
@@ -42,8 +45,7 @@ def copy(state):
 def writes(writer, state, position):
     """A checkpoint's records in the order of writing, deletions last."""
     cut = writer.capture(state, position)
-    writer.written(records := cut.records())
-    return [*records.items(), *((key, None) for key in cut.replaces)]
+    return [*cut.records(), *((key, None) for key in cut.replaces)]
 
 
 def apply(compacted, key, value):
@@ -57,7 +59,7 @@ def apply(compacted, key, value):
 @given(st.integers(0, 2**32))
 def test_a_crash_after_any_record_recovers_the_last_whole_checkpoint(seed):
     rng = np.random.default_rng(seed)
-    writer = checkpoint_log.ChainWriter()
+    writer = checkpoint_log.ChainWriter({})
     log = {}
     state = {}
     history = {}
@@ -103,23 +105,47 @@ def test_frozen_writers_that_go_on_never_leave_a_partition_without_state(seed):
 
 def test_scattered_changes_cost_little_and_the_cut_is_safe_from_later_ones():
     rng = np.random.default_rng(1)
-    writer = checkpoint_log.ChainWriter()
+    writer = checkpoint_log.ChainWriter({})
     state = {"big": rng.integers(256, size=2_000_000, dtype=np.uint8)}
-    full = writer.written(log := writer.capture(state, 1).records())
-    state["big"][rng.integers(2_000_000, size=1000)] += 1
+    full = writer.capture(state, 1)
+    state["big"][rng.integers(2_000_000, size=100)] += 1
     cut = writer.capture(state, 2)
     at_cut = copy(state)
     state["big"][:] = 0
-    records = cut.records()
-    assert writer.written(records) < full / 100
-    recovered, _ = checkpoint_log.recover(log | records)
+    assert len(cut.data) < len(full.data) / 100
+    recovered, _ = checkpoint_log.recover(dict([*full.records(), *cut.records()]))
     assert same(recovered, at_cut)
     assert recovered["big"].flags.writeable
 
 
+@pytest.mark.parametrize("bit", [0, 31, 32, 63])
+def test_no_pair_of_flipped_bits_in_a_line_hides_a_change(bit):
+    """As when two numbers change sign, which a sum or a plain product would miss."""
+    writer = checkpoint_log.ChainWriter({})
+    state = {"words": np.zeros((2000, 16), np.uint64)}
+    log = dict(writer.capture(state, 1).records())
+    for line, pair in enumerate(itertools.combinations(range(16), 2)):
+        state["words"][line, pair] = 1 << bit
+    assert same(checkpoint_log.recover(log | dict(writer.capture(state, 2).records()))[0], state)
+
+
+def test_the_state_is_never_in_memory_twice():
+    state = {f"part-{n}": np.arange(1 << 17) % 9 for n in range(32)}
+    size_bytes = 32 << 20
+    checkpoint_log.ChainWriter({}).capture(state, 0)  # compiles
+    tracemalloc.start()
+    writer = checkpoint_log.ChainWriter({})
+    log = dict(writer.capture(state, 1).records())
+    writing_bytes = tracemalloc.get_traced_memory()[1]
+    checkpoint_log.recover(log)
+    reading_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert writing_bytes < 0.25 * size_bytes
+    assert reading_bytes < 1.25 * size_bytes
+
+
 def test_another_version_and_damage_are_refused():
-    log = checkpoint_log.ChainWriter().capture({"x": np.arange(9)}, 1).records()
-    ((key, value),) = log.items()
+    [(key, value)] = checkpoint_log.ChainWriter({}).capture({"x": np.arange(9)}, 1).records()
     with pytest.raises(InputError, match="not a checkpoint of version 1"):
         checkpoint_log.recover({key: b"\x02" + value[1:]})
     with pytest.raises(InputError, match="damaged"):

@@ -7,9 +7,20 @@ import re
 import orjson
 import pytest
 
-from femtowatch.streams.kafka import topic_admin
+from femtowatch.streams.kafka import client, topic_admin
 from femtowatch.topics import catalog
-from tests.support.harness import Feed, alarms, checkpointed, metric, running, settled, start, story, town_lines
+from tests.support.harness import (
+    Feed,
+    alarms,
+    checkpointed,
+    committed,
+    metric,
+    running,
+    settled,
+    start,
+    story,
+    town_lines,
+)
 from tests.support.kafka import wait_until
 from tests.support.street import HOUR, START, dead, lowered, street
 
@@ -139,7 +150,7 @@ def test_more_partitions_of_a_source_topic_and_of_the_rekeyed_one(kafka):
 
 
 @pytest.mark.chaos
-def test_sensors_that_start_later_get_their_topics_and_a_checkpoint(kafka):
+def test_sensing_state_moves_to_another_worker_and_outlasts_a_new_partition(kafka):
     def observe(steps, partition=0):
         gains = {"sensor": "s", "band": "b", "power": 1.0, "gains": {"fap-1": 1.0}}
         kafka.produce(catalog.OBSERVATIONS, [gains | {"ts": START + step} for step in steps], partition=partition)
@@ -161,11 +172,26 @@ def test_sensors_that_start_later_get_their_topics_and_a_checkpoint(kafka):
 
 
 @pytest.mark.chaos
-def test_unusable_sensor_topics_hold_up_only_the_observations(kafka):
-    worker = running(start(kafka))
-    kafka.create(catalog.changelog("sensing"), config={"cleanup.policy": "delete"})
-    kafka.produce(catalog.OBSERVATIONS, [{"ts": START, "sensor": "s", "band": "b", "power": 1.0, "gains": {"a": 1.0}}])
-    wait_until(lambda: "observations wait in Kafka" in worker.output(), "the cause")
+def test_sensors_can_be_turned_off_and_on_and_their_observations_wait(kafka):
+    def observe(steps):
+        gains = {"sensor": "s", "band": "b", "power": 1.0, "gains": {"fap-1": 1.0}}
+        kafka.produce(catalog.OBSERVATIONS, [gains | {"ts": START + step} for step in steps])
+
+    observe(range(20))
     send(kafka, catalog.REPORTS, 0, GROWN_S, 1, "a")
+    worker = start(kafka, "--no-sensors")
     assert story(settled(kafka)) == expected("a", FAULTS, ["raised"])
-    assert metric(running(worker), "messages_total", stage="sensing") == 0
+    assert worker.stop() == 0
+    assert kafka.name(catalog.ESTIMATES) not in asyncio.run(client.existing_topics(kafka.settings))
+
+    worker = start(kafka)
+    checkpointed(kafka, catalog.OBSERVATIONS)
+    assert metric(worker, "messages_total", stage="sensing") == 20
+    assert worker.stop() == 0
+
+    observe(range(20, 30))
+    send(kafka, catalog.REPORTS, GROWN_S, LATER_S, 1, "a")
+    worker = start(kafka, "--no-sensors")
+    assert story(settled(kafka)) == expected("a", FAULTS)
+    assert committed(kafka, catalog.OBSERVATIONS) == {0: 20}
+    assert "going on without it" not in worker.output()
