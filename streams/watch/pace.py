@@ -111,6 +111,9 @@ def _with_sites(known: Sites, contents: list[Content]) -> Sites:
 
 
 def _usual(gaps_s: np.ndarray) -> float:
-    """The median by length, since one period's files lie moments apart. The longest of several may be a stall."""
-    gaps_s = np.sort(np.minimum(gaps_s, LONGEST_PERIOD_S))[: -1 if len(gaps_s) > 2 else None]
+    """The median by length, since one period's files lie moments apart. The longest of several may be a stall.
+
+    A pause is negative if a file that came sooner was read later.
+    """
+    gaps_s = np.sort(np.clip(gaps_s, 0, LONGEST_PERIOD_S))[: -1 if len(gaps_s) > 2 else None]
     return float(gaps_s[np.searchsorted(gaps_s.cumsum(), gaps_s.sum() / 2)]) if len(gaps_s) else 0.0

@@ -323,3 +323,15 @@ def test_a_signal_that_falls_in_a_finalizer_stops_it(rig):
 
     rig.watch.run(sleep)
     assert len(sleeps) == 1
+
+
+def test_a_state_with_a_negative_pause_opens_and_goes_on(rig):
+    mro_folder.write(rig.folder, list(files())[:SITES])
+    rig.wait(100)
+    rig.watch._pace._pauses_s.append(-2.0)
+    rig.watch._save()
+    rig.restart()
+    rig.wait(10)
+    mro_folder.write(rig.folder, list(files())[SITES : 2 * SITES])
+    rig.wait(100)
+    assert rig.reports == count(*list(files())[: 2 * SITES])
