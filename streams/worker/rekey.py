@@ -160,5 +160,7 @@ class RekeyedFapRunner(FapRunner):
             part = Stamped(_REPORTS.unpack(unnest("reports", parcel)), parcel["stamps"].round(3))
             return merge.add(source, first_row, part) + merge.advance(source, round(clock, 3) - _MS)
         if first_row >= merge.next_row(source):
+            if self._sources.are_quiet:  # nothing is left to confirm or refute a partition's leap
+                merge.leaps.believe_all()
             return merge.advance(source, self._sources.idled(source, timestamp_ms))
         return []

@@ -61,6 +61,11 @@ class Sources:
         """How long ago the first rows came."""
         return 0.0 if self._log.first_rows_at is None else self._log.clock - self._log.first_rows_at
 
+    @property
+    def are_quiet(self) -> bool:
+        """Whether no source has sent rows for HELD_WAIT_S."""
+        return all(source.rows_at + HELD_WAIT_S <= self._log.clock for source in self._log.sources.values())
+
     def is_stalled(self, name: str, after_s: float | None) -> bool:
         """Whether the source has been idle for `after_s` longer than its period allows.
 

@@ -11,11 +11,13 @@ from femtowatch.processors.state import codec
 from femtowatch.processors.state.protocol import unnest, unpack
 from femtowatch.streams.kafka.keys import area_names
 from femtowatch.streams.worker.layout import Layout
-from femtowatch.streams.worker.rekey import IntakeRunner
+from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner
 from femtowatch.streams.worker.runner import Context, Settings
 from femtowatch.streams.worker.settings import WorkerSettings
 from femtowatch.topics.inventory import CellInfo, Inventory
 from tests.feeds.reading import T
+
+COUNTS = {"theirs": 2, "p.rekeyed": 1, "p.triggers": 1}
 
 
 @pytest.mark.parametrize("mapping", [None, OUR_SHAPE])
@@ -49,3 +51,26 @@ def test_reports_are_dealt_by_their_own_area_or_else_the_inventorys(mapping):
         (name, home) for parcel, home in parcels for name in unpack(unnest("reports", codec.loads(parcel))["names"])
     }
     assert dealt == {("a", 1), ("100-7", 2), ("100-8", 3), ("d", 4)}
+
+
+def test_a_quiet_partition_that_goes_on_alone_is_not_held_for_ever():
+    settings = Settings(WorkerSettings(), DetectorSettings(), SensingSettings(), FeedSettings())
+    layout = Layout("p", {"intake": "theirs", "fap": "p.rekeyed", "mbs": "p.triggers"}, COUNTS)
+    context = Context(settings, layout, Inventory(), outbox := Mock(), b"key")
+    intakes = [IntakeRunner(context, number, Mock()) for number in range(2)]
+    fap = RekeyedFapRunner(context, 0, metrics := Mock())
+
+    def pass_on(second):
+        parcels = [call.args[2] for call in outbox.put.call_args_list if call.args[0] == "p.rekeyed"]
+        outbox.reset_mock()
+        fap.consume([SimpleNamespace(value=parcel, timestamp=1000 * second) for parcel in parcels])
+
+    for intake, seconds in zip(intakes, [range(0, 1000, 5), [500, 1000, 2000, 2005]], strict=True):
+        reports = [{"ts": T + second, "serving": f"cell-{intake.number}", "rsrp": {"x": -90}} for second in seconds]
+        intake.consume([SimpleNamespace(value=orjson.dumps(report), timestamp=0, offset=0) for report in reports])
+        intake.idle(3600)
+    for second in range(1, 40):
+        for intake in intakes:
+            intake.heartbeat()
+        pass_on(second)
+    assert sum(call.args[0] for call in metrics.consumed.call_args_list) == 204
