@@ -9,5 +9,5 @@ their powers, in any linear unit. An observation passes through these modules:
 4. `outage` tests for a transmitter that has gone off the air, and gives the MBS stage evidence.
 
 Two other kinds of message need no stated gains: `scans` takes lists of neighbours in dBm, and
-`total_power` takes a band's whole power. `parameters` holds every tuned number.
+`total_power` makes observations of a band's whole power with them. `parameters` holds every tuned number.
 """

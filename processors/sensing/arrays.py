@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import ClassVar, NamedTuple, get_type_hints
+from typing import Any, ClassVar, NamedTuple, get_type_hints
 
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from femtowatch.processors.kernels.compiler import entry
 from femtowatch.processors.kernels.index import grown
 from femtowatch.processors.state.protocol import State, conformed
 
@@ -25,7 +27,7 @@ class Step(NamedTuple):
 class BandArrays:
     """Named arrays that start as zeros. An axis is `s` for sensors, `t` for transmitters, or a fixed length."""
 
-    ARRAYS: ClassVar[Mapping[str, tuple[tuple[str | int, ...], DTypeLike]]]
+    ARRAYS: ClassVar[Mapping[str, tuple[tuple[str | int, ...], DTypeLike]]] = {}
 
     def __init__(self) -> None:
         for name, (axes, dtype) in self.ARRAYS.items():
@@ -59,6 +61,34 @@ class BandArrays:
     def restore(self, state: State) -> None:
         for name, (_, dtype) in self.ARRAYS.items():
             setattr(self, name, conformed(state[name], np.zeros(1, dtype)).view(dtype))
+
+
+def encoded(value: object) -> np.ndarray:
+    """Structs and plain values as an array, for a snapshot."""
+    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
+
+
+def decoded(stored: np.ndarray, shape: Any = Any) -> Any:
+    return msgspec.msgpack.decode(stored.tobytes(), type=shape)
+
+
+def exp(values: Floats) -> Floats:
+    """Numpy's `exp` and `log`, like its matrix products, round differently on each processor. A kernel's do not."""
+    return _exp(values.ravel()).reshape(values.shape)
+
+
+def log(values: Floats) -> Floats:
+    return _log(values.ravel()).reshape(values.shape)
+
+
+@entry
+def _exp(values: Floats) -> Floats:
+    return np.exp(values)
+
+
+@entry
+def _log(values: Floats) -> Floats:
+    return np.log(values)
 
 
 @lru_cache(typed=True)

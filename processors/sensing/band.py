@@ -1,27 +1,27 @@
 """One band: names to numbers, observations to arrays, and its estimator and outage monitor."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 import msgspec
 import numpy as np
 
 from femtowatch.processors.kernels.index import Index, grown
-from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step
+from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step, decoded, encoded
 from femtowatch.processors.sensing.estimators.base import Estimator, Fit
-from femtowatch.processors.sensing.outage.change_point import ChangeDetector
 from femtowatch.processors.sensing.outage.monitor import OutageMonitor, Sensed
 from femtowatch.processors.sensing.parameters import SensingParameters
 from femtowatch.processors.sensing.scans.gains import LevelsOf, ScannedGains
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.steps import Steps
-from femtowatch.processors.state.protocol import State, Stateful, nest, unnest
+from femtowatch.processors.sensing.total_power import OF_CELL
+from femtowatch.processors.state.codec import Parts
+from femtowatch.processors.state.protocol import State
 from femtowatch.topics.messages import Estimate, Observation
 
 # Numbers are held in units of the band's first ones, and within this factor of them, so no square overflows.
 RANGE = 1e30
-TOTALS = "\0"  # after the name of a band of total powers, which must not share units with one of stated gains
 
 
 class Units(msgspec.Struct, array_like=True):
@@ -31,37 +31,43 @@ class Units(msgspec.Struct, array_like=True):
 
 class Band:
     def __init__(
-        self, name: str, settings: SensingSettings, parameters: SensingParameters, estimator: Estimator, fusion: bool
+        self,
+        name: str,
+        settings: SensingSettings,
+        parameters: SensingParameters,
+        estimator: Estimator,
+        fusion: bool,
+        stop_chance: Callable[[], float] | None = None,
     ) -> None:
+        """Only a band of total powers has a `stop_chance`: see `OutageMonitor`."""
         self.name = name
+        self.of_totals = stop_chance is not None
+        self.cell = name.partition(OF_CELL)[2] if self.of_totals else None  # the only one that it judges
         self._settings = settings
-        self._estimator = estimator
+        self._parameters = parameters
         self._retention = parameters.retention
+        self._estimator = estimator
+        self._fusion = fusion
         self.steps = Steps(settings.step_wait_s)
         self.sensors = Index()
         self.transmitters = Index()
-        self._sensors_seen = np.zeros(0)
-        self._transmitters_seen = np.zeros(0)  # in which round, last
+        self._sensors_seen = np.zeros(0)  # in which round, last
+        self._transmitters_seen = np.zeros(0)
         self.latest: dict[str, float] = {}
-        self._arrays: dict[str, BandArrays] = {"estimator": estimator}
-        self._monitor: OutageMonitor | None = None
         self._scanned = ScannedGains()
-        self._parameters = parameters
-        self._arrays["scanned"] = self._scanned
-        if fusion:
-            self._monitor = OutageMonitor(
-                settings, parameters, changes := ChangeDetector(parameters.change), self._scanned
-            )
-            self._arrays |= {"changes": changes, "monitor": self._monitor}
-        published = settings.estimator != "adaptive"
-        # μ and c are in the user's unit, and every node of a graph takes part whether or not it observes.
-        self._fixed_units = published
-        self._units = Units(float(published), float(published))
-        self._graph = Index()
-        if published:
-            self._graph.add(chain.from_iterable(settings.sensor_graph))
-            self._add_names(self._graph.numbers, [])
-        self._own_sensor: np.ndarray | None = None  # None while the arrays lack room for new names
+        self._monitor = OutageMonitor(settings, parameters, self._scanned, stop_chance)
+        self._arrays: dict[str, BandArrays] = {"estimator": estimator, "scanned": self._scanned}
+        if self._fusion:
+            self._arrays |= {"changes": self._monitor.changes, "monitor": self._monitor}
+        self._parts = Parts(sensors=self.sensors, transmitters=self.transmitters, **self._arrays)
+        self._has_room = False  # in the arrays, for all names
+        self._is_published = settings.estimator != "adaptive" and not self.of_totals
+        # μ and c are in the user's unit, and total powers have a known one.
+        self._fixed_units = self._is_published or self.of_totals
+        self._units = Units(1.0, 1.0) if self._fixed_units else Units()
+        # Every node of a graph takes part, whether or not it observes.
+        self._graph = dict.fromkeys(chain.from_iterable(settings.sensor_graph if self._is_published else ()))
+        self._add_names(self._graph, [])
 
     def knows(self, observation: Observation) -> bool:
         known = self.transmitters.numbers.keys()
@@ -69,59 +75,74 @@ class Band:
 
     def enrol(self, observation: Observation) -> str | None:
         """Number its new names, or give the reason why not."""
-        if self._graph and observation.sensor not in self._graph.numbers:
+        if self._graph and observation.sensor not in self._graph:
             return "not_in_graph"
         if not self._fits(observation):
             self._forget(self._retention.crowded_rounds)
             if not self._fits(observation):
                 return "over_limit"
         self._add_names([observation.sensor], sorted(observation.gains))
-        self._own_sensor = None
         return None
 
     def size_bytes(self) -> int:
         """About what the state takes, with the observations of two steps."""
         sensors = len(self.sensors)
         transmitters = len(self.transmitters)
-        inverses = sensors if self._fixed_units else 1
+        inverses = sensors if self._is_published else 1
         return 8192 + 2048 * sensors + 512 * transmitters + transmitters * (256 * sensors + 8 * inverses * transmitters)
 
     def estimate(
         self, ts: float, rows: list[Observation], levels_of: LevelsOf | None = None
     ) -> tuple[Estimate, Fit, list[Sensed], int]:
         """Take a step. The last is the number of its rows that were out of range."""
-        if self._own_sensor is None:
-            self._make_room()
+        self._make_room()
         step = self._in_units(self._step(rows))
         unit = (self._units.power or 1) / (self._units.gain or 1)
-        fit = self._fit(step, unit, levels_of) if self.transmitters and len(step.power) else Fit(np.zeros(0), [])
-        sensed: list[Sensed] = []
-        if self._monitor and len(fit.power):
-            assert self._own_sensor is not None
-            sensed = self._monitor.step(ts, step, fit.power, self._own_sensor)
-            sensed = [each._replace(power=each.power * unit) for each in sensed]
+        fit = Fit(np.zeros(0), [])
+        sensed = []
+        if self.transmitters and len(step.power):
+            fit = self._estimator.step(self._for_estimator(step, levels_of))
+            if self._fusion:
+                sensed = [each._replace(power=each.power * unit) for each in self._monitor.step(ts, step, fit.power)]
         return self._estimate(ts, fit, unit), fit, sensed, len(rows) - len(step.power)
 
-    def _fit(self, step: Step, unit: float, levels_of: LevelsOf | None) -> Fit:
-        """The powers, in multiples of `unit`."""
-        if levels_of and not self._fixed_units:
-            if self.steps.count % self._parameters.scans.gain_update_steps == 1:
-                self._scanned.update(self.sensors, self.transmitters, levels_of)
-            step = step._replace(gains=self._scanned.corrected(step.sensor, step.gains))
-        return self._estimator.step(step)
+    def _for_estimator(self, step: Step, levels_of: LevelsOf | None) -> Step:
+        if self.of_totals:  # a few totals cannot give every power, so the other cells are taken to have their usual one
+            gains = np.where([name == self.cell for name in self.transmitters.names], step.gains, 0)
+            return step._replace(gains=gains, power=step.power - (step.gains - gains).sum(axis=1))
+        if self._is_published or not levels_of:
+            return step
+        if self.steps.count % self._parameters.scans.gain_update_steps == 1:
+            self._scanned.update(self.sensors, self.transmitters, levels_of)
+        return step._replace(gains=self._scanned.corrected(step.sensor, step.gains))
+
+    def moved(self, now: float, heard_ts: Callable[[str], float]) -> float | None:
+        """Of total powers: its cell's power, if that is off or has lately changed. A cell that a scan lists is on."""
+        if self.cell not in self.latest:
+            return None
+        transmitter = self.transmitters.numbers[self.cell]
+        state = self._monitor.transmitters[transmitter]
+        if state["lost_power"] and heard_ts(self.cell) > state["changed_at"]:
+            self._monitor.back_on(transmitter)
+        if state["lost_power"]:
+            return 0.0
+        return self.latest[self.cell] if now - state["changed_at"] < self._parameters.total_power.moved_s else None
+
+    def judges(self, transmitter: str) -> bool:
+        return not self.of_totals or transmitter == self.cell
 
     def watched(self, now: float) -> list[tuple[str, float]]:
         """Each transmitter whose outage it would notice, and how soon."""
-        if not self._monitor or self.steps.stalled(self._parameters.steps, now):
+        if not self._fusion or self.steps.stalled(self._parameters.steps, now):
             return []
-        names = list(self.transmitters.numbers)
-        notice_s = max(self._parameters.monitor.notice_s, 2 * self.steps.period_s)
-        return [(names[transmitter], notice_s) for transmitter in self._monitor.watched().tolist()]
+        self._make_room()
+        params = self._parameters.monitor
+        notice_s = max(params.longest_wait_s, params.notice_steps * self.steps.period_s)
+        return [(name, notice_s) for name in self.transmitters.named(self._monitor.watched()) if self.judges(name)]
 
     def shift_times(self, by_s: float) -> None:
         self.steps.shift_times(by_s)
-        if self._monitor:
-            self._monitor.shift_times(by_s)
+        self._monitor.shift_times(by_s)
 
     def tidy(self) -> None:
         """Forget the names that have long been gone."""
@@ -130,6 +151,7 @@ class Band:
     def _add_names(self, sensors: Iterable[str], transmitters: Iterable[str]) -> None:
         self.sensors.add(sensors)
         self.transmitters.add(transmitters)
+        self._has_room = False
         self._sensors_seen = grown(self._sensors_seen, len(self.sensors), self.steps.rounds)
         self._transmitters_seen = grown(self._transmitters_seen, len(self.transmitters), self.steps.rounds)
 
@@ -140,9 +162,11 @@ class Band:
         return sensors <= most_sensors and transmitters <= self._settings.max_band_transmitters
 
     def _make_room(self) -> None:
-        for arrays in self._arrays.values():
-            arrays.grow(len(self.sensors), len(self.transmitters))
-        self._own_sensor = self.sensors.look_up(self.transmitters.numbers)
+        if not self._has_room:
+            for arrays in self._arrays.values():
+                arrays.grow(len(self.sensors), len(self.transmitters))
+            self._monitor.own_sensor = self.sensors.look_up(self.transmitters.numbers)
+        self._has_room = True
 
     def _forget(self, rounds: float) -> None:
         sensors = (self._sensors_seen >= self.steps.rounds - rounds) | bool(self._graph)
@@ -159,7 +183,7 @@ class Band:
         self.transmitters.keep(transmitters)
         self._sensors_seen = self._sensors_seen[sensors]
         self._transmitters_seen = self._transmitters_seen[transmitters]
-        self._own_sensor = None
+        self._has_room = False
 
     def _step(self, rows: list[Observation]) -> Step:
         listed = [row.gains for row in rows]
@@ -204,36 +228,28 @@ class Band:
         units.power = units.power or power
 
     def _estimate(self, ts: float, fit: Fit, unit: float) -> Estimate:
-        names = list(self.transmitters.numbers)
+        names = self.transmitters.names
         listed = (self._transmitters_seen > self.steps.rounds - self._retention.listed_rounds).tolist()
         powers = zip(names, fit.power.tolist(), listed, strict=False)
         self.latest = {name: power and power * unit for name, power, shown in powers if shown}
         if not math.isfinite(sum(self.latest.values())):
             self.latest = {name: power for name, power in self.latest.items() if math.isfinite(power)}
         groups = ([names[member] for member in group if listed[member]] for group in fit.ambiguous)
-        return Estimate(ts, self.name.removesuffix(TOTALS), self.latest, [group for group in groups if len(group) > 1])
-
-    def _parts(self) -> dict[str, Stateful]:
-        return {"sensors": self.sensors, "transmitters": self.transmitters, **self._arrays}
+        return Estimate(ts, self.name, self.latest, [group for group in groups if len(group) > 1])
 
     def snapshot(self) -> State:
-        state: State = {
-            "steps": np.frombuffer(msgspec.msgpack.encode((self.steps, self._units, self.latest)), np.uint8)
+        return self._parts.snapshot() | {
+            "steps": encoded((self.steps, self._units, self.latest)),
+            "sensors.seen": self._sensors_seen,
+            "transmitters.seen": self._transmitters_seen,
         }
-        state |= {"sensors.seen": self._sensors_seen, "transmitters.seen": self._transmitters_seen}
-        for name, part in self._parts().items():
-            state |= nest(name, part.snapshot())
-        return state
 
     def restore(self, state: State) -> None:
-        stored = msgspec.msgpack.decode(state["steps"].tobytes(), type=tuple[Steps, Units, dict[str, float]])
-        self.steps, self._units, self.latest = stored
+        self.steps, self._units, self.latest = decoded(state["steps"], tuple[Steps, Units, dict[str, float]])
         self._sensors_seen = state["sensors.seen"]
         self._transmitters_seen = state["transmitters.seen"]
         self.steps.wait_s = self._settings.step_wait_s
-        for name, part in self._parts().items():
-            part.restore(unnest(name, state))
-        self._own_sensor = None
+        self._parts.restore(state)
 
 
 def _in_range(value: float, unit: float) -> bool:

@@ -12,6 +12,7 @@ z-score, and `_nats` the natural logarithm of a likelihood ratio. A `_round` is 
 observations as a band has sensors, which is one step if none is missing.
 """
 
+import math
 from typing import NamedTuple
 
 PASSED_AT_RUN_TIME = True  # so an edit here leaves the compiled kernels valid
@@ -98,6 +99,8 @@ class ChangeParameters(NamedTuple):
     """Finding a step change in the sensors' levels (`outage/change_point.py`)."""
 
     change_nats: float = 9.0  # noise passes one test with a probability under exp(−9)
+    expected_change_nats: float = 2.0  # the same where a transmitter's own sensor has stopped or started
+    own_sensor_steps: int = 3  # within which that is taken to go with a change, since sensors read at their own times
     longest_after_steps: int = 24  # how far back a change is looked for, which bounds the cost
     # The level before a change is the mean of `before_steps`, and `before_per_after` more for each
     # step after it. More would add more slow fading than they take noise away.
@@ -127,24 +130,18 @@ class GainErrorParameters(NamedTuple):
     prior_spread: float = 0.3  # of the error's logarithm about that of `gain_error_db`
     prior_floor: float = 0.06  # density of smaller errors, which gives them one chance in four
     quantile: float = 0.7  # of the posterior; over a half, since too small an error misleads
-    level_links: float = 4.0  # the levels' estimate is worth this many links that a switch measured
-    memory_links: float = 500.0
 
 
 class AttributionParameters(NamedTuple):
     """Which transmitters made a change (`outage/attribution.py`)."""
 
     max_transitions: int = 8  # at one step, which bounds the search
+    most_power: float = math.inf  # that one transmitter can lose or gain
     joint_nats: float = 4.0  # most prior cost of each further one: a power cut takes many at once
     lone_sensor_nats: float = 4.0  # lead at which one faulty sensor is the better explanation
-    # Each switch in a row that matches a transmitter's measured gains makes one that does not
-    # this much less likely, up to a limit, since antennas do get moved.
-    match_nats: float = 3.0
-    max_match_nats: float = 18.0
-    measured_error: float = 1.5 * 0.1  # of measured gains: somewhat over `finest`
-    max_chi2_ratio: float = 4.0  # over the fitted χ², so that a bad fit is not a clear change
-    cancellation_ratio: float = 2.0  # where a rise hides a fall, both add their gain errors
-    clear_z: float = 3.0  # a sensor's change of fewer deviations says little of its gain
+    moved_z: float = 2.0  # a transmitter is tried only if a sensor that hears it moved so far
+    measured_error: float = 0.15  # of gains that a switch has measured: somewhat over `finest`
+    moved_nats: float = 6.0  # against a switch that does not match those, as when an antenna was moved
     least_gain_share: float = 0.05  # one noisy switch cannot cut a gain to less than this
 
 
@@ -172,8 +169,11 @@ class MonitorParameters(NamedTuple):
     # clear of the noise, at sensors that have watched for a share of `steady_after_s`.
     clear_chi2: float = 80.0
     established_share: float = 0.5
+    clear_hint_nats: float = 5.0  # or its own sensor must have stopped, and have seldom done so before
     obvious_chi2: float = 800.0  # a change this clear gains nothing from more readings
     off_nats: float = 0.5  # by which off must be likelier than half power (`outage/remainder.py`)
+    least_lost_power: float = 0.33  # total powers: of its usual power, for a cell to be off; scans err
+    changed_nats: float = 0.5  # total powers: the log odds of a lesser change, at which estimates show it
     least_nats: float = 12.0  # weaker evidence is not sent, as the gain model is rough
     max_nats: float = 40.0  # nor is the model trusted beyond this
     sure_nats: float = 12.0  # to say that a transmitter is on, which can clear an alarm
@@ -186,10 +186,12 @@ class MonitorParameters(NamedTuple):
     tail_share: float = 0.5  # of the lost power; a smaller second fall is the tail of the first
     heartbeat_s: float = 60.0  # between reports that a transmitter is on
     verify_s: float = 600.0  # between the costly fits behind them
+    most_verified: int = 16  # at one heartbeat, which lets a full band be verified in `verify_s`
     verify_steps: int = 8  # averaged for such a fit
     reference_deviations: float = 3.0  # of noise, counted against a reference sensor
     reference_share: float = 0.5  # of the transmitter's part in that reading: midway to off
-    notice_s: float = 40.0  # in which the fall of a transmitter that is surely on is usually raised
+    watched_z: float = 5.0  # total powers: a cell counts as watched if its fall would be this clear at one sensor
+    notice_steps: float = 3.0  # in which the fall of a watched transmitter is raised, if that is over `longest_wait_s`
     duty_cycle_steps: int = 16  # between updates of the duty cycles, which saves time
 
 
@@ -231,55 +233,20 @@ class ScheduleParameters(NamedTuple):
 
 
 class TotalPowerParameters(NamedTuple):
-    """Total-power readings (`total_power/`)."""
+    """Total powers (`total_power.py`)."""
 
-    # meter
-    kept_readings: int = 32  # those examined and those before them, down to periods of a few seconds
-    before_readings: int = 6  # more would add more fading than they take noise away
-    warm_up_readings: int = 16  # fewer give no usable variance
-    unclipped_readings: int = 8
-    clip_ratio: float = 9.0  # most for a sample over the variance
-    memory_readings: float = 200.0  # enough to know a variance within about 10%
-    doubt_readings: float = 16.0  # a variance from n readings is widened by 1 + this / n
-    resolution_db: float = 0.03  # no total is steadier
-    fading_share: float = 0.3  # of one reading's variance, which no mean takes away
-    jump_memory_readings: float = 5000.0  # about a day
-    prior_jumps: float = 1.0  # a meter starts with this many jumps
-    prior_jump_readings: float = 200.0  # in this many readings
-    prior_jump_db: float = 1.0  # of this size
-    forget_meter_s: float = _DAY_S
-    # band
-    most_meters: int = 6  # of one cell, which bounds the cost
-    gone_scans: int = 3  # misses in a row, after which a cell is no part of the total
-    scale_quantile: float = 0.25
-    least_rest_share: float = 0.02  # of the scanned levels: there is always a noise floor
-    step_s: float = 20.0  # of the estimator, into which readings are gathered
-    # powers
-    power_spread: float = 0.2  # prior standard deviation of a cell's power over its usual one
-    power_iterations: int = 5
-    fading_db: float = 0.5  # of a total, since the scan to which it was fitted
+    noise_mw: float = 3e-13  # on one subcarrier: −125 dBm, for 15 kHz and a noise figure of 7 dB
+    noise_share: float = 0.1  # of a total: its error, from which the RLS begins to learn
+    least_share: float = 0.08  # of a total; the loss of less is hidden by noise and fading
+    most_meters: int = 8  # of one cell, so that a macrocell does not fill its band
+    late_steps: float = 1.2  # of silence, after which a sensor has stopped
+    brief_steps: float = 4.0  # a shorter stop is no outage of its cell, and a longer one is old news
+    coincidences: int = 1  # other sensors that stop at the same time, and may have faults of their own
+    least_step_s: int = 5  # of faster readings, a step uses the last
+    estimate_every_s: float = 20.0
+    moved_s: float = _HOUR_S  # after a change, for which the RLS gives a cell's power; scans then have the new level
     off_nats: float = 8.0  # of missed scans, after which a cell's power is 0
-    # likelihood
-    gain_error_db: float = 3.0  # of a share's odds: two links' fading since they were scanned
-    # monitor
-    step_z: float = 2.8  # noise passes it in one reading of 200
-    plain_step_db: float = 3.0  # the least at which one meter alone can tell off from halved
-    examine_s: float = 70.0  # for which a step gathers readings
-    examine_every_s: float = 5.0
-    same_s: float = 5.0  # slack between the times at which two sensors see one event
-    hold_readings: int = 2  # one alone may be a glitch
-    least_step_nats: float = 2.5  # so that the hint never decides alone
-    most_hint_nats: float = 12.0  # for a cell's own sensor stopping
-    rival_nats: float = 12.0  # how rare a rival's change is taken to be: a tie raises no alarm
-    deep_drop_nats: float = 5.0  # odds on an outage against a 15 dB drop, for a cell with no sensor of its own
-    least_nats: float = 13.0  # weaker evidence is not sent
-    send_every_nats: float = 0.5
-    max_nats: float = 40.0  # the model is not trusted beyond this
-    return_nats: float = 9.0  # a return is expected, so it needs less than a fall
-    resumed_nats: float = 6.0  # of those, for its own sensor starting again
-    repeat_s: float = 2 * _DAY_S  # falls this close are counted as a habit
-    watched_z: float = 5.0  # a cell counts as watched if its fall would be this clear at one meter
-    notice_periods: float = 2.5
+    forget_s: float = _DAY_S  # of a sensor's silence
 
 
 class SensingParameters(NamedTuple):
@@ -295,6 +262,15 @@ class SensingParameters(NamedTuple):
     scans: ScanParameters = ScanParameters()
     schedules: ScheduleParameters = ScheduleParameters()
     total_power: TotalPowerParameters = TotalPowerParameters()
+
+    def for_totals(self) -> "SensingParameters":
+        """Those of a band of total powers, in which a cell's usual power is 1."""
+        return self._replace(
+            # A total fades by a dB or more in an hour, so only a few readings on each side of a change are compared.
+            change=self.change._replace(longest_after_steps=4, before_steps=6, before_per_after=0),
+            monitor=self.monitor._replace(obvious_chi2=0.0),
+            attribution=self.attribution._replace(most_power=3.0),  # which allows for the error of a scan
+        )
 
 
 DEFAULTS = SensingParameters()

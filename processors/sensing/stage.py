@@ -4,25 +4,25 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from functools import partial
 
 import msgspec
 import numpy as np
 import xxhash
 
 from femtowatch.processors.event_time.watermark import Arrival, Release, Watermark
-from femtowatch.processors.sensing.band import TOTALS, Band
+from femtowatch.processors.sensing.arrays import decoded
+from femtowatch.processors.sensing.band import Band
+from femtowatch.processors.sensing.estimators.base import Estimator
 from femtowatch.processors.sensing.estimators.factory import estimator_factory
 from femtowatch.processors.sensing.messages import SensorMessages
-from femtowatch.processors.sensing.outage.monitor import Sensed
 from femtowatch.processors.sensing.parameters import DEFAULTS, SensingParameters
 from femtowatch.processors.sensing.scans.coverage import Coverage
 from femtowatch.processors.sensing.scans.links import Links
 from femtowatch.processors.sensing.scans.renames import Renames
 from femtowatch.processors.sensing.scans.trigger import ScanTrigger
 from femtowatch.processors.sensing.settings import SensingSettings
-from femtowatch.processors.sensing.total_power.monitor import TotalPowerMonitor
-from femtowatch.processors.sensing.total_power.powers import TotalsBand
+from femtowatch.processors.sensing.total_power import OF_CELL, TotalPowers
 from femtowatch.processors.sensing.units import ADVICE, UnitCheck
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.codec import Parts
@@ -39,6 +39,7 @@ DROP_REASONS = {
     "late": "its step was estimated before it came",
     "over_limit": "over max_band_sensors, max_band_transmitters, max_sensing_mb, or 16 rows a sensor and step",
     "not_in_graph": "sensor_graph is disconnected: no edge has this observation's sensor",
+    "bad_band": "`band` holds a NUL character",
     "repeated": "an exact copy of an earlier one",
     "decibels": ADVICE,
     "ambiguous": "the inventory has several cells that could be its sensor",
@@ -49,6 +50,7 @@ _REFUSED_AS: dict[str, RefusalCode] = {
     "late": "bad_time",
     "over_limit": "too_large",
     "not_in_graph": "bad_id",
+    "bad_band": "bad_id",
     "decibels": "wrong_type",
 }
 MAX_WAITING_GAINS = 2_000_000  # in all open steps
@@ -102,7 +104,7 @@ class SensingStage:
         self._names: dict[str, int] = {}
         self._links = Links(parameters, MAX_SENSORS)
         self._renames = Renames(parameters.scans, self._links)
-        self._totals = TotalPowerMonitor(parameters, self._links, settings.steady_after_s, MAX_SENSORS)
+        self._totals = TotalPowers(parameters, self._links, MAX_SENSORS)
         self._scans = ScanTrigger(detector or DetectorSettings(), inventory or Inventory())
         self._coverage = Coverage(parameters.scans)
         self._units = UnitCheck()
@@ -144,7 +146,7 @@ class SensingStage:
 
     def powers(self) -> dict[str, dict[str, float]]:
         """Each band's latest estimate."""
-        return {name: band.latest for name, band in self._bands.items()}
+        return {name.partition(OF_CELL)[0]: band.latest for name, band in self._bands.items()}
 
     def _take(self, releases: list[Release[list[SensorMessage]]], offered: Sequence[SensorMessage] = ()) -> None:
         """Only those `offered` in this call can be refused by their place in it."""
@@ -159,6 +161,8 @@ class SensingStage:
                     self._advance(clock)
                 if isinstance(observation, Scan):
                     reason = self._add_scan(next(named))
+                elif OF_CELL in observation.band:
+                    reason = "bad_band"
                 elif isinstance(observation, Observation):
                     reason = "decibels" if self._units.is_wrong(observation, clock) else self._add(observation)
                 else:
@@ -204,13 +208,12 @@ class SensingStage:
                 self._keep_house(clock)
             for cell, nats, usual_dbm in self._links.stops(clock):
                 self._write(Kind.MISSED, cell, clock, nats, round(usual_dbm))
-            for kind, cell, ts, nats in self._totals.advance(clock):
-                self._write(kind, cell, ts, nats)
 
     def _keep_house(self, now: float) -> None:
         self._links.forget(now)
         self._renames.keep_house(now)
-        watched = chain(self._totals.keep_house(now), *(band.watched(now) for band in self._bands.values()))
+        self._totals.keep_house(now)
+        watched = [pair for band in self._bands.values() for pair in band.watched(now)]
         for cell, notice_s in self._coverage.changes(now, self._links, watched):
             self._write(Kind.WATCHED, cell, now, notice_s, phone=BY_SENSORS)
 
@@ -220,20 +223,15 @@ class SensingStage:
         scan = self._renames.under_old_ids(scan, self._progress.clock)
         if reason := self._links.add(scan):
             return reason
-        self._totals.scanned(scan)
         if self._fusion:
             self._scans.add(scan, self._progress.clock, len(self._rows))
         return None
 
     def _add_total(self, reading: TotalPower) -> str | None:
-        """A reading that the estimator has no room for still counts as evidence, so it is not dropped."""
-        if (sensor := self._renames.old_id(reading.sensor)) != reading.sensor:
-            reading = msgspec.structs.replace(reading, sensor=sensor)
+        reading = msgspec.structs.replace(reading, sensor=self._renames.old_id(reading.sensor))
         reason = self._totals.add(reading)
-        if not reason and self._estimates_totals:
-            observation = self._totals.observation(reading, reading.band + TOTALS)
-            if not observation or bool(self._add(observation)):
-                self.counts["not_estimated"] += 1
+        for observation in () if reason else self._totals.observations(reading):
+            self._add(observation)  # a step that has no room for it already has a reading of this sensor, or is over
         return reason
 
     def _write(
@@ -292,9 +290,17 @@ class SensingStage:
         return reason
 
     def _new_band(self, name: str) -> Band:
-        if name.endswith(TOTALS):
-            return TotalsBand(name, self._settings, self._parameters, self._totals.is_on)
-        return Band(name, self._settings, self._parameters, self._new_estimator(), self._fusion)
+        if OF_CELL not in name:
+            return Band(name, self._settings, self._parameters, self._new_estimator(), self._fusion)
+        estimator = self._new_estimator() if self._estimates_totals else Estimator()
+        return Band(
+            name,
+            self._settings,
+            self._parameters.for_totals(),
+            estimator,
+            True,
+            partial(self._totals.stop_chance, name),
+        )
 
     def _evict(self) -> bool:
         """Drop the idle bands, and say whether there is room now. A flood must not make every message search them."""
@@ -316,24 +322,24 @@ class SensingStage:
         ts, rows = band.steps.close_first(self._parameters.steps)
         self._progress.waiting_gains -= _gains(rows)
         estimate, fit, sensed, out_of_range = band.estimate(ts, rows, self._links.usual_mw if self._links.of else None)
-        self._estimates.append(estimate)
-        self.counts["steps"] += 1
+        estimates = [estimate]
+        if band.of_totals:
+            moved = band.moved(ts, self._totals.heard_ts)
+            estimates = self._totals.estimates(band.name, ts, moved) if self._estimates_totals else []
+        self._estimates += estimates
+        self.counts["steps"] += len(estimates)
         self.counts["iterations"] += fit.iterations
         self.counts["messages"] += fit.messages
         if out_of_range:
             self.dropped["out_of_range"] += out_of_range
-        if sensed:
-            self._emit(list(band.transmitters.numbers), sensed)
+        for kind, transmitter, sensed_ts, power, nats in sensed:
+            if band.judges(cell := band.transmitters.names[transmitter]):
+                power = min(power, _FLOAT32_MAX)
+                self._write(kind, cell, sensed_ts, nats, *((power, 0) if kind == Kind.SENSED_OFF else (0, power)))
         if band.steps.count % self._parameters.retention.tidy_steps == 0:
             self._size_bytes -= band.size_bytes()
             band.tidy()
             self._size_bytes += band.size_bytes()
-
-    def _emit(self, transmitters: list[str], sensed: list[Sensed]) -> None:
-        for kind, transmitter, ts, power, nats in sensed:
-            power = min(power, _FLOAT32_MAX)
-            expected, observed = (power, 0.0) if kind == Kind.SENSED_OFF else (0.0, power)
-            self._write(kind, transmitters[transmitter], ts, nats, expected, observed)
 
     def _output(self) -> tuple[list[Estimate], Triggers]:
         output = self._estimates, self._scans.among(Triggers(list(self._names), np.array(self._rows, ROW)))
@@ -353,7 +359,7 @@ class SensingStage:
         return state
 
     def restore(self, state: State) -> None:
-        progress, names = msgspec.msgpack.decode(state["progress"].tobytes(), type=tuple[_Progress, list[str]])
+        progress, names = decoded(state["progress"], tuple[_Progress, list[str]])
         if names and progress.model != self._progress.model:
             raise InputError("the saved sensing state is of another estimator or sensor_graph: set them as they were")
         progress.model = self._progress.model

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step
 
 
@@ -13,6 +15,8 @@ class Fit(NamedTuple):
 
 
 class Estimator(BandArrays):
+    """This one estimates nothing, for a band of which only the changes are wanted."""
+
     def step(self, step: Step) -> Fit:
         """Take the next step, whose gains have a column for each transmitter that there is room for."""
-        raise NotImplementedError
+        return Fit(np.zeros(step.gains.shape[1]), [])

@@ -10,23 +10,22 @@ the cost of the best hypothesis without it, less that of the best of all.
 
 >>> gains = np.array([[1.0, 0.1], [0.1, 1.0], [0.5, 0.5]])
 >>> change = Readings(gains, -2 * gains[:, 1], np.full(3, 0.01), gain_error=0.5)
->>> unmeasured = MeasuredGains(gains, switches=np.zeros(2))
->>> found = Attribution(AttributionParameters(), change, np.full((2, 2), 10.0), unmeasured)
+>>> found = Attribution(AttributionParameters(), change, np.full((2, 2), 10.0), np.zeros(2, bool))
 >>> found.best.transitions == ((1, FALL),), found.best.amounts.round(1)
 (True, array([2.]))
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.sensing.arrays import Floats
+from femtowatch.processors.sensing.arrays import Floats, log
 from femtowatch.processors.sensing.outage.likelihood import Readings
 from femtowatch.processors.sensing.parameters import AttributionParameters
 
 FALL = 0
 RISE = 1
+_SIGNS = np.array([-1.0, 1.0])
 
 Transition = tuple[int, int]  # a transmitter, and FALL or RISE
 
@@ -36,72 +35,52 @@ class Hypothesis(NamedTuple):
     amounts: Floats  # of power
     nll: float
     cost: float  # the nll plus the prior cost of the transitions: minus the log of the posterior, but for a constant
-    measured: bool  # it rests on measured gains alone
-
-
-class MeasuredGains(NamedTuple):
-    """Gains as each transmitter's own switches have shown them, which is far better than they are stated."""
-
-    gains: Floats
-    switches: Floats  # in a row that showed them; 0 if they are not known
 
 
 class Attribution:
-    """Explains one change. `prior_nats[transmitter, direction]` is −ln P(that transition at this step)."""
+    """Explains one change. `prior_nats[transmitter, direction]` is −ln P(that transition at this step).
+
+    A transmitter `is_measured` once a switch of its own has shown its gains, far better than they are stated.
+    """
 
     def __init__(
-        self, params: AttributionParameters, change: Readings, prior_nats: Floats, measured: MeasuredGains
+        self, params: AttributionParameters, change: Readings, prior_nats: Floats, is_measured: np.ndarray
     ) -> None:
         self._params = params
-        self._change = change
+        self.change = change
         self._prior_nats = prior_nats
-        self._measured = measured
-        self._gains = np.where(measured.switches > 0, measured.gains, change.gains)
+        self._is_measured = is_measured
         self._fits: dict[tuple[Transition, ...], Hypothesis] = {}
-        self._candidates = self._possible_transitions()
+        # A transition is tried if some sensor that hears the transmitter moved that way.
+        moved = [change.gains[sign * change.value > params.moved_z * change.deviation].any(axis=0) for sign in _SIGNS]
+        self._candidates = [(transmitter, direction) for direction, transmitter in np.argwhere(moved).tolist()]
         self.best = self._search()
-        if len({direction for _, direction in self.best.transitions}) > 1:
-            self._allow_for_cancellation()
-            self.best = self._search()
 
-    def residuals(self) -> Floats:
-        """ln(change / fitted change), at the sensors where both stand clear of the noise."""
-        fitted = _columns(self._gains, self.best.transitions) @ self.best.amounts
-        change = self._change
-        clear = (fitted * change.value > 0) & (np.abs(change.value) > self._params.clear_z * change.deviation)
-        return np.log(change.value[clear] / fitted[clear])
-
-    def part(self, transmitter: int) -> Floats:
-        """What a transmitter of the best hypothesis lost or gained at each sensor: the change less the rest."""
-        parts = _columns(self._gains, self.best.transitions) * self.best.amounts
-        own = parts[:, [moved for moved, _ in self.best.transitions].index(transmitter)]
-        return (np.sign(own.sum()) * (self._change.value - parts.sum(axis=1) + own)).clip(min=0)
+    def part(self, place: int) -> Floats:
+        """What the best hypothesis's transition at that place moved at each sensor: the change less the rest."""
+        parts = self._columns(self.best.transitions) * self.best.amounts
+        return _SIGNS[self.best.transitions[place][1]] * (self.change.value - parts.sum(axis=1) + parts[:, place])
 
     def log_odds(self, transmitter: int) -> float:
         """The log odds that a transmitter of the best hypothesis moved, against the best hypothesis without it."""
-        lone_sensor_nll = self._hypothesis(()).nll - self._change.null_nll().max()
+        change = self.change
+        lone_sensor_nll = self._hypothesis(()).nll - ((change.value / change.deviation) ** 2).max() / 2
         if lone_sensor_nll < self.best.nll - self._params.lone_sensor_nats:
             return 0.0  # the fault is in that sensor, or in something that no gain lists
         others = tuple(each for each in self.best.transitions if each[0] != transmitter)
         rival = min(self._search(start, transmitter).cost for start in {(), others})
         # If even the best fits badly, the errors are larger than was thought, and every nat is worth less.
-        spare = max(len(self._change.value) - len(self.best.transitions), 0)
+        spare = max(len(change.value) - len(self.best.transitions), 0)
         return (rival - self.best.cost) / max(1.0, (2 + 2 * self.best.nll) / (2 + spare))
 
-    def chi2(self, transmitter: int, sensors: np.ndarray) -> float:
-        """The χ² by which a transmitter of the best hypothesis stands out of the noise of some sensors."""
-        part = [moved for moved, _ in self.best.transitions].index(transmitter)
-        parts = _columns(self._gains, self.best.transitions) * self.best.amounts
-        left = ((self._change.value - parts.sum(axis=1) + parts[:, part]) / self._change.deviation)[sensors]
-        fitted = (parts[:, part] / self._change.deviation)[sensors]
-        return float(min(left @ left - len(left), self._params.max_chi2_ratio * fitted @ fitted))
-
-    def _possible_transitions(self) -> list[Transition]:
-        """Those for which some sensor that hears the transmitter moved the same way."""
-        score = self._change.value / self._change.deviation
-        heard = self._change.gains > 0
-        moved = np.stack([heard[score < -1].any(axis=0), heard[score > 1].any(axis=0)], axis=1)
-        return [(transmitter, direction) for transmitter, direction in np.argwhere(moved).tolist()]
+    def measured_gains(self) -> Floats:
+        """The gains of the best hypothesis's only transmitter, moved towards what this change shows of them."""
+        change = self.change
+        gains = change.gains[:, self.best.transitions[0][0]]
+        shown = self.part(0) / self.best.amounts[0]
+        noise = (change.deviation / self.best.amounts[0]) ** 2
+        doubt = np.maximum((change.gain_error * gains) ** 2, (change.gain_error * shown) ** 2 - noise)
+        return np.maximum(gains + doubt / (doubt + noise) * (shown - gains), self._params.least_gain_share * gains)
 
     def _search(self, start: tuple[Transition, ...] = (), barred: int = -1) -> Hypothesis:
         """Add or take back the one transition that helps most, until none does."""
@@ -109,7 +88,7 @@ class Attribution:
         while True:
             options = [tuple(each for each in best.transitions if each != undone) for undone in best.transitions]
             if len(best.transitions) < self._params.max_transitions:
-                taken = {barred, *(transmitter for transmitter, _ in best.transitions)}
+                taken = {barred, *dict(best.transitions)}
                 options += [(*best.transitions, each) for each in self._candidates if each[0] not in taken]
             better = min(map(self._hypothesis, options), key=lambda hypothesis: hypothesis.cost, default=best)
             if not better.cost < best.cost:  # which NaN is not either
@@ -121,49 +100,23 @@ class Attribution:
         if transitions not in self._fits:
             *commoner, rarest = sorted(self._prior_nats[transition] for transition in transitions) or [0.0]
             prior_nats = rarest + sum(min(nats, self._params.joint_nats) for nats in commoner)
-            switches = min((self._measured.switches[transmitter] for transmitter, _ in transitions), default=0)
-            nll, amounts = self._change.fit(_columns(self._change.gains if switches else self._gains, transitions))
-            hypothesis = Hypothesis(transitions, amounts, nll, nll + prior_nats, False)
-            if switches:
-                unusual = min(self._params.match_nats * (switches - 1), self._params.max_match_nats)
-                options = (
-                    hypothesis._replace(cost=hypothesis.cost + unusual),
-                    self._as_measured(transitions, prior_nats),
-                )
-                hypothesis = min(options, key=lambda hypothesis: hypothesis.cost)
-            self._fits[transitions] = hypothesis
+            nll, amounts = self.change.fit(self._columns(transitions))
+            cost = nll
+            if transitions and self._is_measured[list(dict(transitions))].all():
+                cost = min(nll + self._params.moved_nats, self._measured_cost(transitions))
+            if amounts.max(initial=0) > self._params.most_power:
+                cost = np.inf
+            self._fits[transitions] = Hypothesis(transitions, amounts, nll, cost + prior_nats)
         return self._fits[transitions]
 
-    def _as_measured(self, transitions: tuple[Transition, ...], prior_nats: float) -> Hypothesis:
-        change = self._change
-        error = min(self._params.measured_error, float(self._change.gain_error))
-        nll, amounts = replace(change, gain_error=error).fit(_columns(self._gains, transitions))
+    def _measured_cost(self, transitions: tuple[Transition, ...]) -> float:
+        """The nll with the small error of measured gains, less the credit for so sharp a prediction."""
+        change = self.change
+        error = min(self._params.measured_error, change.gain_error)
         squares = (change.value / change.deviation) ** 2
-        sharper = np.log((1 + change.gain_error**2 * squares) / (1 + error**2 * squares)).sum() / 2
-        return Hypothesis(transitions, amounts, nll, nll + prior_nats - sharper, True)
+        sharper = log((1 + change.gain_error**2 * squares) / (1 + error**2 * squares)).sum() / 2
+        return change._replace(gain_error=error).fit(self._columns(transitions))[0] - sharper
 
-    def measured_gains(self) -> Floats:
-        """Those of the best hypothesis's only transmitter, with what this change shows of them."""
-        (transition,) = self.best.transitions
-        change = self._change
-        amount = self.best.amounts[0]
-        gains = (self._gains if self.best.measured else change.gains)[:, transition[0]]
-        doubt = ((self._params.measured_error if self.best.measured else change.gain_error) * gains * amount) ** 2
-        shown = change.value / amount * (1 if transition[1] == RISE else -1)
-        if not self.best.measured:  # a gain may be far above the stated one
-            doubt = np.maximum(doubt, (change.gain_error * change.value) ** 2 - change.deviation**2)
-        weight = doubt / (doubt + change.deviation**2) / (1 + self.best.measured)
-        return np.maximum(gains + weight * (shown - gains), self._params.least_gain_share * gains)
-
-    def _allow_for_cancellation(self) -> None:
-        """Where a rise hides a fall, the gains' errors are those of both, though little is left of the change."""
-        parts = _columns(self._gains, self.best.transitions) * self.best.amounts
-        hidden = np.minimum(parts.clip(min=0).sum(axis=1), -parts.clip(max=0).sum(axis=1))
-        deviation = np.hypot(self._change.deviation, self._params.cancellation_ratio * self._change.gain_error * hidden)
-        self._change = replace(self._change, deviation=deviation)
-        self._fits.clear()
-
-
-def _columns(gains: Floats, transitions: tuple[Transition, ...]) -> Floats:
-    signs = [1.0 if direction == RISE else -1.0 for _, direction in transitions]
-    return gains[:, [transmitter for transmitter, _ in transitions]] * signs
+    def _columns(self, transitions: tuple[Transition, ...]) -> Floats:
+        directions = dict(transitions)
+        return self.change.gains[:, list(directions)] * _SIGNS[list(directions.values())]

@@ -8,14 +8,15 @@ finely than a level can be explained. Each recent step is tried as the change po
 over the k sensors with readings on both sides. The variance, in the square of the readings' unit,
 is the sensor's white noise plus its slow fading, taken as a random walk. There is a change if
 `χ² > k + 2√(kt) + 2t`, with t = `change_nats`. Noise alone passes that with a probability under
-exp(−t) (Laurent and Massart, 2000).
+exp(−t) (Laurent and Massart, 2000). Where a transmitter's own sensor has just stopped or started, a
+change is expected. The sensors that hear it are then also tested alone, with a lower t.
 
 >>> detector, rng, onset = ChangeDetector(ChangeParameters()), np.random.default_rng(0), 0
 >>> detector.grow(sensors=2, transmitters=1)
 >>> for number in range(40):
 ...     power = rng.normal(1.0 if number < 30 else 0.5, 0.01, 2)
 ...     step = Step(np.arange(2), np.ones((2, 1)), power, np.zeros(2))
-...     onset = detector.add(number, float(number), step, np.ones(1), onset)
+...     onset = detector.add(number, float(number), step, np.ones(1), onset, np.array([-1]))
 >>> int(onset)
 30
 """
@@ -39,7 +40,7 @@ class LevelNoise(Fields):
     lagged_samples: F64
     lagged_var: F64  # the same from readings `fading_lag_steps` apart, which slow fading raises
     square: F64  # the mean squared level at which those were learned
-    dropouts: F64  # steps that it missed just after one that it did not
+    dropouts: F64  # times that it missed a step or two, and came back
 
 
 class Window(NamedTuple):
@@ -68,20 +69,22 @@ class ChangeDetector(BandArrays):
         self._params = params
         self._tuning = as_records(params)
 
-    def add(self, number: int, ts: float, step: Step, estimate: Floats, steady_since: int) -> int:
+    def add(
+        self, number: int, ts: float, step: Step, estimate: Floats, steady_since: int, own_sensor: np.ndarray
+    ) -> int:
         """Take the band's step of that number. Gives the step at which the levels changed, or `steady_since`."""
         self.times[number % KEPT_STEPS] = ts
         if number % self._params.review_steps == 0 and number:
             self._review_noise()
         arrays = self.sensors, self.gains, self.readings, self.present
-        return _add(self._tuning, *arrays, number, steady_since, step.sensor, step.gains, step.power, estimate)
+        return _add(self._tuning, *arrays, number, steady_since, *step[:3], estimate, own_sensor)
 
     def _review_noise(self) -> None:
         """Switches that were once learned as noise would hide all later ones, so a median, which they miss, caps it.
 
         It is taken where the level is high, since that is where fading is largest.
         """
-        squares = self.readings**2 * self.present
+        squares = np.where(self.present, self.readings**2, 0)
         mean_square = squares.sum(axis=1) / self.present.sum(axis=1).clip(min=1)
         high = self.present & (squares >= self._params.high_share * mean_square[:, None])
         paired = high[:, 1:] & high[:, :-1]
@@ -89,7 +92,7 @@ class ChangeDetector(BandArrays):
         samples = np.sort(np.where(paired, np.diff(self.readings) ** 2 / 2, np.inf))
         most = self._params.max_over_median * samples[np.arange(len(pairs)), pairs // 2]
         capped = np.flatnonzero((pairs >= self._params.warm_up_samples) & (self.sensors["noise_var"] > most))
-        square = (squares * high).sum(axis=1)[capped] / high.sum(axis=1)[capped]
+        square = squares.sum(axis=1, where=high)[capped] / high.sum(axis=1)[capped]
         self.sensors["square"][capped] = np.minimum(self.sensors["square"][capped], square)
         self.sensors["lagged_var"][capped] *= most[capped] / self.sensors["noise_var"][capped]
         self.sensors["noise_var"][capped] = most[capped]
@@ -98,7 +101,10 @@ class ChangeDetector(BandArrays):
         return float(self.times[number % KEPT_STEPS])
 
     def window(self, first: int, end: int) -> Window:
-        return Window(*_window(self.readings, self.present, first, end))
+        slots = np.arange(first, end) % KEPT_STEPS
+        present = self.present[:, slots]
+        count = present.sum(axis=1, dtype=float)
+        return Window(self.readings[:, slots].sum(axis=1, where=present) / np.maximum(count, 1), count)
 
     def before(self, onset: int, steady_since: int, newest: int) -> Window:
         steps = self._params.before_steps + self._params.before_per_after * (newest + 1 - onset)
@@ -123,12 +129,13 @@ def _add(
     gains: np.ndarray,
     power: np.ndarray,
     estimate: np.ndarray,
+    own_sensor: np.ndarray,
 ) -> int:
     params = tuning[0]
     slot = number % KEPT_STEPS
     lagged = (number - params.fading_lag_steps) % KEPT_STEPS
-    for index in range(len(sensors)):
-        present[index, slot] = False
+    earlier = (number - params.own_sensor_steps) % KEPT_STEPS
+    present[:, slot] = False
     for row in range(len(sensor)):
         index = sensor[row]
         readings[index, slot] = power[row]
@@ -137,15 +144,20 @@ def _add(
             if first_gains[index, transmitter] == 0:
                 first_gains[index, transmitter] = abs(gains[row, transmitter])
             readings[index, slot] += (first_gains[index, transmitter] - gains[row, transmitter]) * estimate[transmitter]
-    onset = _find_change(params, sensors, readings, present, steady_since, number + 1)
+    onset = _find_change(params, sensors, readings, present, np.ones(len(sensors)), steady_since, number + 1)
+    for transmitter, own in enumerate(own_sensor):
+        if onset == steady_since and own >= 0 and present[own, slot] != present[own, earlier]:
+            onset = _find_change(
+                params, sensors, readings, present, first_gains[:, transmitter].copy(), onset, number + 1, True
+            )
     for index in range(len(sensors)):
         if present[index, slot]:
             steady = present[index, lagged] and number - params.fading_lag_steps >= onset
             earlier_level = readings[index, lagged] if steady else np.nan
             clip = params.change_clip_ratio if onset == number else params.clip_ratio
             _learn(params, sensors[index], readings[index, slot], earlier_level, clip)
-        else:
-            sensors[index].dropouts += present[index, (number - 1) % KEPT_STEPS]
+            if present[index, earlier] and not present[index, (number - 1) % KEPT_STEPS]:
+                sensors[index].dropouts += 1
     return onset
 
 
@@ -205,16 +217,26 @@ def _deviations(
 
 @kernel
 def _find_change(
-    params: ChangeParameters, sensors: np.ndarray, readings: np.ndarray, present: np.ndarray, first: int, end: int
+    params: ChangeParameters,
+    sensors: np.ndarray,
+    readings: np.ndarray,
+    present: np.ndarray,
+    gains: np.ndarray,
+    first: int,
+    end: int,
+    is_expected: bool = False,
 ) -> int:
-    """The likeliest step after `first` at which the levels changed, or `first` if χ² shows no change."""
+    """The likeliest step after `first` at which the levels changed at the sensors with `gains`, or else `first`."""
     steps = min(end - first, KEPT_STEPS)
-    splits = min(steps - 1, params.longest_after_steps)
+    splits = min(steps - 1, params.own_sensor_steps + 1 if is_expected else params.longest_after_steps)
+    nats = params.expected_change_nats if is_expected else params.change_nats
     chi2 = np.zeros(splits + 1)
     freedom = np.zeros(splits + 1)
     total = np.zeros(steps + 1)
     count = np.zeros(steps + 1)
     for index in range(len(sensors)):
+        if not gains[index]:
+            continue
         for age in range(steps):
             slot = (end - 1 - age) % KEPT_STEPS
             total[age + 1] = total[age] + (readings[index, slot] if present[index, slot] else 0.0)
@@ -231,22 +253,8 @@ def _find_change(
     best = 0.0
     for after in range(1, splits + 1):
         # Laurent and Massart's bound on the tail of χ².
-        excess = (
-            chi2[after] - freedom[after] - 2 * np.sqrt(freedom[after] * params.change_nats) - 2 * params.change_nats
-        )
+        excess = chi2[after] - freedom[after] - 2 * np.sqrt(freedom[after] * nats) - 2 * nats
         if excess > best:
             onset = end - after
             best = excess
     return onset
-
-
-@entry
-def _window(readings: np.ndarray, present: np.ndarray, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-    mean = np.zeros(len(readings))
-    count = np.zeros(len(readings))
-    for index in range(len(readings)):
-        for number in range(first, end):
-            if present[index, number % KEPT_STEPS]:
-                count[index] += 1
-                mean[index] += (readings[index, number % KEPT_STEPS] - mean[index]) / count[index]
-    return mean, count

@@ -15,7 +15,7 @@ array([ True, False])
 
 import numpy as np
 
-from femtowatch.processors.sensing.arrays import Floats
+from femtowatch.processors.sensing.arrays import Floats, exp, log
 from femtowatch.processors.sensing.parameters import DutyCycleParameters
 
 DUTY_CYCLE = np.dtype(
@@ -33,15 +33,15 @@ DUTY_CYCLE = np.dtype(
 def pass_time(
     params: DutyCycleParameters, history: np.ndarray, heard: np.ndarray, elapsed_s: float, steps: int
 ) -> None:
-    watched_s = heard * min(elapsed_s, steps * params.longest_gap_s)
-    kept = np.exp(-watched_s / params.change_memory_s)
+    watched_s = np.where(heard, min(elapsed_s, steps * params.longest_gap_s), 0.0)
+    kept = exp(-watched_s / params.change_memory_s)
     history["run_s"] += watched_s
     history["changes"] *= kept
     history["watched_s"] = history["watched_s"] * kept + watched_s
 
 
 def steady(params: DutyCycleParameters, history: np.ndarray | np.void, steady_after_s: float) -> np.ndarray:
-    doubled_s = steady_after_s * 2.0 ** np.minimum(history["cycles"], params.max_doublings)
+    doubled_s = np.ldexp(float(steady_after_s), np.minimum(history["cycles"], params.max_doublings))
     return history["run_s"] >= np.maximum(doubled_s, params.run_ratio * history["longest_run_s"])
 
 
@@ -51,7 +51,7 @@ def prior_nats(params: DutyCycleParameters, history: np.ndarray, steady_after_s:
     rate = np.maximum(
         np.maximum(history["changes"] / (history["watched_s"] + period_s), unsteady_rate), 1 / params.steady_change_s
     )
-    return -np.log(np.minimum(rate * period_s, params.max_change_probability))
+    return -log(np.minimum(rate * period_s, params.max_change_probability))
 
 
 def end_run(params: DutyCycleParameters, history: np.void, ts: float, fault: bool) -> None:

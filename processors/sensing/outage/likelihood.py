@@ -14,12 +14,13 @@ in nats. Here two sensors are sure that the first transmitter is on, but not tha
 [True, False]
 """
 
-from dataclasses import dataclass, replace
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from femtowatch.processors.kernels.compiler import entry, kernel
-from femtowatch.processors.sensing.arrays import Floats
+from femtowatch.processors.sensing.arrays import Floats, exp, log
 from femtowatch.processors.sensing.least_squares import (
     make_non_negative,
     normal_equations,
@@ -36,11 +37,10 @@ _SETTLED_NATS = 0.02
 
 # The gain errors that are tried, over the stated one.
 _LOG_FACTORS = np.arange(-4, 1.1, 0.1)
-_ERROR_FACTORS = np.exp(_LOG_FACTORS)
+_ERROR_FACTORS = np.array(list(map(math.exp, _LOG_FACTORS)))
 
 
-@dataclass(frozen=True, slots=True)
-class Readings:
+class Readings(NamedTuple):
     """What the sensors read, or how that changed, with their gains."""
 
     gains: Floats
@@ -54,10 +54,6 @@ class Readings:
         error = np.full(len(self.value), self.gain_error)
         return _fit(np.ascontiguousarray(columns), known, self.value, self.deviation, error)
 
-    def null_nll(self) -> Floats:
-        """Each sensor's nll if nothing explains it."""
-        return (self.value / self.deviation) ** 2 / 2
-
     def evidence_above(self, transmitter: int, power: float) -> tuple[float, Floats]:
         """The nats by which the transmitter is stronger than `power`, whatever the others do; and the best powers."""
         free, powers = self.fit(self.gains)
@@ -66,23 +62,25 @@ class Readings:
         held, _ = self.fit(np.delete(self.gains, transmitter, axis=1), power * self.gains[:, transmitter])
         return held - free, powers
 
-    def estimate_gain_error(self, params: GainErrorParameters, stated: float) -> tuple[float, "Readings"]:
+    def estimate_gain_error(self, params: GainErrorParameters) -> tuple[float, "Readings"]:
         """A cautious estimate of one gain's error, and these readings with the error that it gives each sum of links.
 
-        It is about `stated` where no sensor is to spare, and follows what the best fit leaves where many are.
+        It is about the stated one where no sensor is to spare, and follows what the best fit leaves where many are.
         """
         powers = self.fit(self.gains)[1]
         parts = self.gains * powers
         expected = parts.sum(axis=1)
         spread = np.sqrt((parts**2).sum(axis=1))
         spare_share = max(1 - np.count_nonzero(powers) / max(len(expected), 1), 0)
-        variance = self.deviation**2 + (stated * _ERROR_FACTORS[:, None] * spread) ** 2
-        nll = ((self.value - expected) ** 2 / variance + spare_share * np.log(variance)).sum(axis=1) / 2
-        prior = np.exp(-((_LOG_FACTORS / params.prior_spread) ** 2) / 2) + params.prior_floor * (_LOG_FACTORS < 0)
-        posterior = np.cumsum(prior * np.exp(nll.min() - nll))
-        error = stated * _ERROR_FACTORS[np.searchsorted(posterior, params.quantile * posterior[-1])]
+        errors = self.gain_error * _ERROR_FACTORS
+        variance = self.deviation**2 + (errors[:, None] * spread) ** 2
+        nll = ((self.value - expected) ** 2 / variance + spare_share * log(variance)).sum(axis=1) / 2
+        prior = exp(-((_LOG_FACTORS / params.prior_spread) ** 2) / 2)
+        prior[_LOG_FACTORS < 0] += params.prior_floor
+        posterior = np.cumsum(prior * exp(nll.min() - nll))
+        error = errors[np.searchsorted(posterior, params.quantile * posterior[-1])]
         averaging = np.divide(spread, expected, out=np.ones(len(expected)), where=expected > 0)
-        return max(error, params.finest), replace(self, gain_error=error * averaging)
+        return max(error, params.finest), self._replace(gain_error=error * averaging)
 
 
 @entry

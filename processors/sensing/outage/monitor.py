@@ -7,21 +7,20 @@ log-likelihood ratio of that fall, in nats:
 
 The odds include the prior P(fall), which is taken out again because the MBS stage's threshold
 allows for it. Gain errors persist, so watching a silent transmitter for longer proves nothing more.
-The evidence is therefore sent once, as `SENSED_OFF`, when the fall has lasted `hold_s`. A
-transmitter that is surely on is reported as `SENSED_ON` every `heartbeat_s`, and when it returns.
+The evidence is therefore sent once, as `SENSED_OFF`, when the levels have been steady for `hold_s`
+and the transmitter has not come back. A transmitter that is surely on is reported as `SENSED_ON`
+every `heartbeat_s`, and when it returns.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step
+from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step, log
 from femtowatch.processors.sensing.outage import duty_cycle
-from femtowatch.processors.sensing.outage.attribution import FALL, RISE, Attribution, MeasuredGains
+from femtowatch.processors.sensing.outage.attribution import FALL, RISE, Attribution
 from femtowatch.processors.sensing.outage.change_point import KEPT_STEPS, ChangeDetector, Window
 from femtowatch.processors.sensing.outage.likelihood import Readings
 from femtowatch.processors.sensing.outage.remainder import off_nats
@@ -30,39 +29,28 @@ from femtowatch.processors.sensing.scans.gains import ScannedGains
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.topics.triggers import Kind
 
-_WEAKENED = (1.0, 3.0)  # power left over power lost, after a drop to a half and to three quarters
-
 # A field whose name ends in `_at` or `_ts` is a Unix time.
 BAND = np.dtype(
     [
         ("steps", np.int64),
         ("steady_since", np.int64),  # the step of the last change
-        ("seen_at", np.float64),  # when that change was found; 0 once it is explained
-        ("before_ts", np.float64),  # of the step before it
-        ("timed_at", np.float64),  # duty cycles count the time up to here
-        ("timed_step", np.int64),
+        ("before_ts", np.float64),  # of the step before a change that is not yet explained; 0 if there is none
+        ("timed_step", np.int64),  # duty cycles count the time up to here
         ("due_at", np.float64),  # of the next heartbeat or verification
-        ("error_squares", np.float64),  # of ln(true gain / stated gain), as switches have measured them
-        ("error_links", np.float64),
-        ("pending", np.bool_),  # some transmitter has `pending_nats`
     ]
 )
 TRANSMITTER = np.dtype(
     [
         ("lost_power", np.float64),  # the power that it lost when it went off; 0 if it is not known to be off
-        ("measured_switches", np.float64),
         ("reported_off", np.bool_),
         ("pending_nats", np.float64),  # evidence that waits out the hold
-        ("pending_step", np.int64),
         ("last_on_ts", np.float64),
-        ("off_ts", np.float64),
+        ("changed_at", np.float64),  # of total powers only; 0 once it is back on
         ("verify_due_at", np.float64),
-        ("heartbeat_due_at", np.float64),
         ("verified_power", np.float64),  # 0 if it is not surely on
-        # Between verifications it counts as on while the sensor that hears it best stays in a range.
+        # Between verifications it counts as on while the sensor that hears it best stays above a level.
         ("reference_sensor", np.int64),
-        ("reference_level", np.float64),
-        ("reference_range", np.float64),
+        ("least_level", np.float64),
     ]
 )
 
@@ -81,326 +69,287 @@ class OutageMonitor(BandArrays):
         "transmitters": (("t",), TRANSMITTER),
         "duty_cycles": (("t",), duty_cycle.DUTY_CYCLE),
         "before": ((2, "s"), np.float64),  # the Window before a change that is not yet explained
-        "measured_gains": (("s", "t"), np.float64),
+        "measured_gains": (("s", "t"), np.float64),  # as each transmitter's own switches have shown them, or 0
     }
     bands: np.ndarray
     transmitters: np.ndarray
     duty_cycles: np.ndarray
     before: np.ndarray
     measured_gains: np.ndarray
+    own_sensor: np.ndarray  # the sensor with each transmitter's id, or -1; the band sets it
 
     def __init__(
-        self, settings: SensingSettings, parameters: SensingParameters, changes: ChangeDetector, scanned: ScannedGains
+        self,
+        settings: SensingSettings,
+        parameters: SensingParameters,
+        scanned: ScannedGains,
+        stop_chance: Callable[[], float] | None,
     ) -> None:
+        """`stop_chance` marks a band of total powers, and gives the chance that a healthy sensor there misses a step.
+
+        In such a band the usual power is 1, and the levels themselves say little, because the gains come from them.
+        """
         super().__init__()
         self._params = parameters.monitor
         self._duty = parameters.duty_cycle
-        self._gain_params = parameters.gain_error
-        self._attribution_params = parameters.attribution
-        self._changes = changes
+        self._parameters = parameters
+        self.changes = ChangeDetector(parameters.change)
         self._steady_after_s = settings.steady_after_s
         self._scanned = scanned
+        self._stop_chance = stop_chance
+        self._of_totals = stop_chance is not None
         self._gain_error = settings.gain_error_db * math.log(10) / 10
 
     def keep(self, sensors: np.ndarray, transmitters: np.ndarray) -> None:
         super().keep(sensors, transmitters)
-        self.transmitters["verified_power"] = 0  # the reference sensors have new numbers
+        self.transmitters[["verified_power", "reference_sensor"]] = 0  # the sensors have new numbers
 
     def shift_times(self, by_s: float) -> None:
         """Move every stored time, but for the zeros that mean never."""
-        self._changes.times += by_s
+        self.changes.times += by_s
         for records in self.bands, self.transmitters, self.duty_cycles:
             for name in records.dtype.names or ():
                 if name.endswith(("_at", "_ts")):
                     records[name][records[name] != 0] += by_s
 
-    def step(self, ts: float, step: Step, estimate: Floats, own_sensor: np.ndarray) -> list[Sensed]:
-        """`own_sensor` is the sensor with each transmitter's id, or -1."""
+    def step(self, ts: float, step: Step, estimate: Floats) -> list[Sensed]:
         band = self.bands[0]
-        changes = self._changes
+        changes = self.changes
         sensed = []
-        number, steady_since, seen_at, _, _, timed_step, due_at, *_ = band.item()
-        onset = changes.add(number, ts, step, estimate, steady_since)
+        number, steady_since, before_ts, timed_step, due_at = band.item()
+        if self._of_totals:  # new gains are new knowledge of the same paths, so no reading is corrected for them
+            changes.gains[step.sensor] = step.gains
+        onset = changes.add(number, ts, step, estimate, steady_since, self.own_sensor)
         band["steps"] = number + 1
-        if onset != steady_since or number == 0 or number - timed_step >= self._params.duty_cycle_steps:
-            self._pass_time(ts, number)
+        if onset != steady_since or number - timed_step >= self._params.duty_cycle_steps:
+            heard = changes.gains[changes.present.any(axis=1)].sum(axis=0) > 0
+            duty_cycle.pass_time(self._duty, self.duty_cycles, heard, ts - changes.ts(timed_step), number - timed_step)
+            band["timed_step"] = number
         if onset != steady_since:
-            if seen_at:
-                sensed += self._attribute(onset, own_sensor)
-            self.before[:] = changes.before(onset, steady_since, number)
+            # Totals are read at any time within a step, so there one fall often shows as changes in two steps running.
+            if before_ts and not self._of_totals:
+                sensed = self._attribute(onset)
+            if not band["before_ts"]:
+                self.before[:] = changes.before(onset, steady_since, number)
+                band["before_ts"] = changes.ts(onset - 1)
             band["steady_since"] = onset
-            band["seen_at"] = ts
-            band["before_ts"] = changes.ts(onset - 1)
-        elif seen_at:
-            if self._seen_enough(ts, onset, number + 1):
-                sensed += self._attribute(number + 1, own_sensor)
-        elif ts >= due_at and number >= self._params.warm_up_steps:
-            sensed += self._heartbeats(ts, number)
-        return sensed + self._due_falls(ts, number) if band["pending"] else sensed
+        elif not before_ts:
+            is_due = ts >= due_at and number >= self._params.warm_up_steps and not self._of_totals
+            return self._heartbeats(ts, number) if is_due else []
+        if self._seen_enough(onset, number + 1):
+            sensed += self._attribute(number + 1) + self._held_falls(ts)
+        return sensed
 
     def watched(self) -> np.ndarray:
         """The transmitters whose fall would be a fault, and that some sensor hears plainly."""
-        steady = duty_cycle.steady(self._duty, self.duty_cycles, self._steady_after_s)
-        return np.flatnonzero(steady & (self.transmitters["verified_power"] > 0))
+        is_plain = self.transmitters["verified_power"] > 0
+        if self._of_totals:
+            steps = self.bands[0]["steps"]
+            window = self.changes.window(steps - self._params.verify_steps, steps)
+            z = self.changes.gains / self.changes.deviation(window, window)[:, None]
+            is_plain = (z > self._params.watched_z).any(axis=0) & np.append(window.readings > 0, False)[self.own_sensor]
+        return np.flatnonzero(is_plain & duty_cycle.steady(self._duty, self.duty_cycles, self._steady_after_s))
 
-    def _seen_enough(self, ts: float, onset: int, end: int) -> bool:
+    def back_on(self, transmitter: int) -> None:
+        state = self.transmitters[transmitter]
+        state["lost_power"] = state["changed_at"] = state["pending_nats"] = state["reported_off"] = 0
+        duty_cycle.start_run(self.duty_cycles[transmitter], self._steady_after_s)
+
+    def _seen_enough(self, onset: int, end: int) -> bool:
         """A faint change is watched for longer, but for no step that would come too long after it."""
-        band = self.bands[0]
-        next_ts = 2 * ts - self._changes.ts(end - 2)
-        if next_ts - band["before_ts"] > self._params.longest_wait_s or end - onset >= KEPT_STEPS - 2:
+        changes = self.changes
+        if end - onset >= KEPT_STEPS - 2:
             return True
-        if ts - band["seen_at"] < self._params.hold_s:
+        if changes.ts(end - 1) - changes.ts(onset) < self._params.hold_s:
             return False
-        before = Window(*self.before)
-        after = self._changes.window(onset, end)
-        z = (after.mean - before.mean) / self._changes.deviation(before, after)
-        return bool((z**2).sum() > self._params.obvious_chi2)
-
-    def _pass_time(self, ts: float, number: int) -> None:
-        band = self.bands[0]
-        if number:
-            heard = self._changes.gains[self._changes.present.any(axis=1)].sum(axis=0) > 0
-            duty_cycle.pass_time(
-                self._duty, self.duty_cycles, heard, ts - band["timed_at"], number - band["timed_step"]
-            )
-        band["timed_at"] = ts
-        band["timed_step"] = number
-
-    def _attribute(self, end: int, own_sensor: np.ndarray) -> list[Sensed]:
-        """Find the cause of the last change, from the steps up to `end`."""
-        band = self.bands[0]
-        changes = self._changes
-        sensed = []
-        onset = int(band["steady_since"])
+        waited_s = 2 * changes.ts(end - 1) - changes.ts(end - 2) - self.bands[0]["before_ts"]
+        if waited_s > self._params.longest_wait_s:
+            return True
         before = Window(*self.before)
         after = changes.window(onset, end)
-        period_s = changes.ts(onset) - band["before_ts"]
-        prior_nats = duty_cycle.prior_nats(self._duty, self.duty_cycles, self._steady_after_s, period_s)
-        error, now = self._with_gain_error(self._readings(after))
+        return (((after.mean - before.mean) / changes.deviation(before, after)) ** 2).sum() > self._params.obvious_chi2
+
+    def _attribute(self, end: int) -> list[Sensed]:
+        """Find the cause of the last change, from the steps up to `end`."""
+        band = self.bands[0]
+        changes = self.changes
+        params = self._params
+        onset = int(band["steady_since"])
+        ts = changes.ts(end - 1)
+        before = Window(*self.before)
+        after = changes.window(onset, end)
+        period_s = changes.ts(onset) - changes.ts(onset - 1)
         deviation = changes.deviation(before, after)
         known = np.isfinite(deviation)
-        change = Readings(
-            self._gains()[known], (after.mean - before.mean)[known], deviation[known], self._pooled(error)
+        gains = np.where(self.measured_gains > 0, self.measured_gains, self._gains())
+        error = self._gain_error if self._of_totals else self._levels(after)[0]
+        change = Readings(gains[known], (after.mean - before.mean)[known], deviation[known], error)
+        prior_nats = duty_cycle.prior_nats(self._duty, self.duty_cycles, self._steady_after_s, period_s)
+        hint_nats = self._own_sensor_nats(onset)
+        hinted_nats = np.maximum(prior_nats[:, None] - hint_nats, params.least_prior_nats)
+        attribution = Attribution(
+            self._parameters.attribution, change, hinted_nats, self.measured_gains.sum(axis=0) > 0
         )
-        hinted_nats = self._with_own_sensors(prior_nats, before, after, own_sensor)
-        attribution = Attribution(self._attribution_params, change, hinted_nats, self._measured(known))
-        if self._learn_gain_error(attribution):
-            change = replace(change, gain_error=self._pooled(error))
-            attribution = Attribution(self._attribution_params, change, hinted_nats, self._measured(known))
         best = attribution.best
-        params = self._params
-        hint_nats = prior_nats - hinted_nats[:, FALL]
-        for (transmitter, direction), amount in zip(best.transitions, best.amounts.tolist(), strict=True):
+        sensed = []
+        for place, (transmitter, direction) in enumerate(best.transitions):
+            amount = float(best.amounts[place])
+            hint = hint_nats[transmitter, direction]
             state = self.transmitters[transmitter]
+            history = self.duty_cycles[transmitter]
             state["verified_power"] = state["verify_due_at"] = 0
-            self.duty_cycles["changes"][transmitter] += 1
-            low = now if direction == FALL else self._with_gain_error(self._readings(before))[1]
-            off_power = params.off_share * amount
-            switched = amount > 0 and low.evidence_above(transmitter, off_power)[0] < params.still_on_nats
+            switched = self._is_switch(transmitter, amount, hint, after if direction == FALL else before)
+            if switched or not self._of_totals:  # where a lesser change is seldom more than fading
+                history["changes"] += 1
+            if self._of_totals and (switched or attribution.log_odds(transmitter) > params.changed_nats):
+                state["changed_at"] = ts
             if switched and len(best.transitions) == 1:
                 self.measured_gains[known, transmitter] = attribution.measured_gains()
-                state["measured_switches"] = state["measured_switches"] * best.measured + 1
             if direction == RISE:
                 sensed += self._rise(transmitter, amount, switched, attribution)
-            elif switched:
-                watched_s = changes.sensors["samples"][known] * period_s
-                established = watched_s >= self._steady_after_s * params.established_share
-                is_off = partial(self._is_off, transmitter, attribution, change, after, known, hint_nats[transmitter])
-                self._fall(transmitter, amount, attribution, prior_nats[transmitter], established, is_off)
-        band["seen_at"] = band["due_at"] = 0
+                continue
+            if not switched or amount < params.tail_share * state["lost_power"]:
+                continue
+            # A fall is a first only if earlier ones could not have passed unseen, by its own sensor or by others.
+            fall = attribution.part(place).clip(min=0)
+            established = (
+                changes.sensors["samples"][known] * period_s >= self._steady_after_s * params.established_share
+            )
+            is_clear = ((fall / change.deviation) ** 2 - 1)[established].sum() >= params.clear_chi2
+            is_steady = onset >= params.warm_up_steps and duty_cycle.steady(self._duty, history, self._steady_after_s)
+            is_fault = bool(is_steady and (is_clear or hint > params.clear_hint_nats))
+            if is_fault and hint + self._off_nats(transmitter, change, fall, after, known) < params.off_nats:
+                continue
+            # The odds count in how rare a fall is, and a likelihood ratio must not: that is for the MBS stage.
+            odds = attribution.log_odds(transmitter) if is_fault else 0.0
+            nats = hinted_nats[transmitter, FALL] + hint + odds
+            if odds > 0 and nats >= params.least_nats:
+                state["pending_nats"] = min(nats, params.max_nats)
+                state["last_on_ts"] = band["before_ts"]
+            state["lost_power"] = max(amount, state["lost_power"])
+            duty_cycle.end_run(self._duty, history, ts, is_fault)
+        band["before_ts"] = band["due_at"] = 0
+        return sensed
+
+    def _held_falls(self, ts: float) -> list[Sensed]:
+        sensed = []
+        for transmitter in np.flatnonzero(self.transmitters["pending_nats"]).tolist():
+            state = self.transmitters[transmitter]
+            sensed.append(Sensed(Kind.SENSED_ON, transmitter, state["last_on_ts"], state["lost_power"]))
+            sensed.append(Sensed(Kind.SENSED_OFF, transmitter, ts, state["lost_power"], state["pending_nats"]))
+            state["pending_nats"] = 0
+            state["reported_off"] = True
         return sensed
 
     def _gains(self) -> Floats:
-        return self._scanned.corrected(np.arange(len(self._changes.gains)), self._changes.gains)
-
-    def _pooled(self, error: float) -> float:
-        """The error of one gain, from what the levels suggest and what switches have measured."""
-        band = self.bands[0]
-        weight = self._gain_params.level_links
-        pooled = math.sqrt((band["error_squares"] + weight * error**2) / (band["error_links"] + weight))
-        return max(pooled, self._gain_params.finest)
-
-    def _learn_gain_error(self, attribution: Attribution) -> bool:
-        """A transmitter's first switch shows how wrong its stated gains are. Returns whether this was one."""
-        transitions = attribution.best.transitions
-        residuals = attribution.residuals()
-        if len(transitions) != 1 or len(residuals) < 2 or self.transmitters["measured_switches"][transitions[0][0]]:
-            return False
-        band = self.bands[0]
-        kept = min(1.0, self._gain_params.memory_links / (band["error_links"] + 1))
-        band["error_squares"] = kept * band["error_squares"] + len(residuals) * residuals.var()
-        band["error_links"] = kept * band["error_links"] + len(residuals) - 1
-        return True
-
-    def _is_off(
-        self,
-        transmitter: int,
-        attribution: Attribution,
-        change: Readings,
-        after: Window,
-        known: np.ndarray,
-        hint_nats: float,
-    ) -> bool:
-        """Whether the readings after its fall are likelier with it off than at half power or so.
-
-        `hint_nats` is for its own sensor stopping, which a step down in power would not cause.
-        """
-        states = self.transmitters
-        measured = self._measured(known)
-        others = (states["lost_power"] == 0) & (np.arange(len(states)) != transmitter)
-        is_measured = measured.switches > 0
-        gains = np.where(is_measured, measured.gains, change.gains)[:, others]
-        errors = np.where(is_measured, self._attribution_params.measured_error, change.gain_error)[others]
-        readings = Readings(gains, after.mean[known], self._changes.deviation(after)[known], errors)
-        nats = off_nats(readings, attribution.part(transmitter), change.deviation, _WEAKENED)
-        return nats + hint_nats >= self._params.off_nats
-
-    def _measured(self, sensors: np.ndarray) -> MeasuredGains:
-        gains = np.where(self.measured_gains > 0, self.measured_gains, self._gains())
-        return MeasuredGains(gains[sensors], self.transmitters["measured_switches"].copy())
+        return self._scanned.corrected(np.arange(len(self.changes.gains)), self.changes.gains)
 
     def _readings(self, window: Window) -> Readings:
-        deviation = self._changes.deviation(window)
+        deviation = self.changes.deviation(window)
         known = np.isfinite(deviation)
         return Readings(self._gains()[known], window.mean[known], deviation[known], self._gain_error)
 
-    def _with_gain_error(self, readings: Readings) -> tuple[float, Readings]:
-        return readings.estimate_gain_error(self._gain_params, self._gain_error)
+    def _levels(self, window: Window) -> tuple[float, Readings]:
+        """The error of one gain as the window's levels show it, and those levels with it."""
+        return self._readings(window).estimate_gain_error(self._parameters.gain_error)
 
-    def _with_own_sensors(self, prior_nats: Floats, before: Window, after: Window, own_sensor: np.ndarray) -> Floats:
-        """A FAP that fails is likely to stop sensing too. That tells who changed, but never that anything did."""
-        prior_nats = np.repeat(prior_nats[:, None], 2, axis=1)
-        sensors = self._changes.sensors
-        by_chance = (sensors["dropouts"] + 1) / (sensors["samples"] + 2)
-        hint = np.log(self._params.co_failure_probability / by_chance).clip(min=0)
-        for direction, there, gone in ((FALL, before, after), (RISE, after, before)):
-            hints = np.append(hint * ((there.readings > 0) & (gone.readings == 0)), 0)[own_sensor]
-            prior_nats[:, direction] = np.maximum(prior_nats[:, direction] - hints, self._params.least_prior_nats)
-        return prior_nats
+    def _own_sensor_nats(self, onset: int) -> Floats:
+        """For each transmitter and direction, the log-likelihood ratio of its own sensor's stopping or starting.
 
-    def _fall(
-        self,
-        transmitter: int,
-        amount: float,
-        attribution: Attribution,
-        prior_nats: float,
-        established: np.ndarray,
-        is_off: Callable[[], bool],
-    ) -> None:
-        """Only the `established` sensors have watched for long enough to say that it is a first."""
-        band = self.bands[0]
-        state = self.transmitters[transmitter]
-        history = self.duty_cycles[transmitter]
-        seen_at = float(band["seen_at"])
-        if state["lost_power"]:  # the tail of a fall that was already seen, or else it came back unseen
-            if (
-                amount > state["lost_power"] * self._params.tail_share
-                and history["run_s"] > self._params.longest_wait_s
-            ):
-                duty_cycle.end_run(self._duty, history, seen_at, fault=False)
-            return
-        # The odds count in how rare a fall is, and a likelihood ratio must not: that is for the MBS agent's threshold.
-        nats = prior_nats
-        warm = band["steady_since"] >= self._params.warm_up_steps
-        steady = warm and duty_cycle.steady(self._duty, history, self._steady_after_s)
-        fault = bool(steady and attribution.chi2(transmitter, established) >= self._params.clear_chi2)
-        if fault and not is_off():
-            return
-        if fault and (odds := attribution.log_odds(transmitter)) > 0 and nats + odds >= self._params.least_nats:
-            state["pending_nats"] = min(nats + odds, self._params.max_nats)
-            state["pending_step"] = band["steady_since"]
-            state["last_on_ts"] = band["before_ts"]
-            state["off_ts"] = seen_at
-            band["pending"] = True
-        state["lost_power"] = amount
-        duty_cycle.end_run(self._duty, history, seen_at, fault)
+        A FAP that fails is likely to stop sensing too. A healthy one's sensor misses a step as often as it has before.
+        """
+        sensors = self.changes.sensors
+        was = self.changes.present[:, (onset - self._parameters.change.own_sensor_steps) % KEPT_STEPS]
+        now = self.changes.present[:, (self.bands[0]["steps"] - 1) % KEPT_STEPS]
+        least = self._stop_chance() if self._stop_chance else 1 / (sensors["samples"] + 2)
+        chance = np.maximum(sensors["dropouts"] / (sensors["samples"] + 2), least)
+        nats = log(self._params.co_failure_probability / chance).clip(min=0)
+        hints = np.where([was & ~now, now & ~was], nats, 0)
+        return np.pad(hints.T, ((0, 1), (0, 0)))[self.own_sensor]
+
+    def _is_switch(self, transmitter: int, amount: float, hint_nats: float, low: Window) -> bool:
+        """Whether the transmitter may be quite off on the `low` side of its change.
+
+        Total powers cannot tell off from weak. There, a cell must lose about its usual power, and its sensor stop.
+        """
+        params = self._params
+        if self._of_totals:
+            if amount < params.least_lost_power:
+                return False
+            if self.own_sensor[transmitter] >= 0:
+                return hint_nats > 0
+        left = params.off_share * amount
+        return amount > 0 and self._levels(low)[1].evidence_above(transmitter, left)[0] < params.still_on_nats
+
+    def _off_nats(self, transmitter: int, change: Readings, fall: Floats, after: Window, known: np.ndarray) -> float:
+        """By how much the readings after its fall are likelier with it off than at half power or so."""
+        others = self.transmitters["lost_power"] == 0
+        others[transmitter] = False
+        errors = np.where(
+            self.measured_gains.any(axis=0), self._parameters.attribution.measured_error, change.gain_error
+        )
+        deviation = self.changes.deviation(after)
+        heard = change.gains[:, transmitter] > 0
+        readings = Readings(
+            change.gains[heard][:, others], after.mean[known][heard], deviation[known][heard], errors[others]
+        )
+        return off_nats(readings, fall[heard], change.deviation[heard])
 
     def _rise(self, transmitter: int, amount: float, switched: bool, attribution: Attribution) -> list[Sensed]:
+        params = self._params
         state = self.transmitters[transmitter]
-        history = self.duty_cycles[transmitter]
         if not state["lost_power"]:
             if switched:  # it was off, though no fall was seen
-                history["run_s"] = 0
-                history["cycles"] += 1
+                self.duty_cycles["run_s"][transmitter] = 0
+                self.duty_cycles["cycles"][transmitter] += 1
             return []
         share = amount / state["lost_power"]
-        if state["reported_off"]:
-            expected = 1 / self._params.return_factor < share < self._params.return_factor
-            needed_nats = self._params.return_nats if expected else self._params.sure_nats
-            if share < self._params.least_return_share or attribution.log_odds(transmitter) < needed_nats:
-                return []
-        elif share < self._params.least_return_share and not switched:
+        if not state["reported_off"]:
+            if switched or share >= params.least_return_share:
+                self.back_on(transmitter)
             return []
-        reported = bool(state["reported_off"])
-        self._back_on(transmitter)
-        return [Sensed(Kind.SENSED_ON, transmitter, float(self.bands[0]["seen_at"]), amount)] if reported else []
-
-    def _back_on(self, transmitter: int) -> None:
-        state = self.transmitters[transmitter]
-        state["lost_power"] = state["pending_nats"] = state["reported_off"] = 0
-        duty_cycle.start_run(self.duty_cycles[transmitter], self._steady_after_s)
-
-    def _due_falls(self, ts: float, number: int) -> list[Sensed]:
-        """A change that is not yet explained may be the return of one that fell only for a moment."""
-        band = self.bands[0]
-        sensed = []
-        for transmitter in np.flatnonzero(self.transmitters["pending_nats"] > 0).tolist():
-            state = self.transmitters[transmitter]
-            due_at = state["off_ts"] + self._params.hold_s
-            due_step = state["pending_step"] + 1
-            in_doubt = band["seen_at"] and (band["seen_at"] < due_at or band["steady_since"] <= due_step)
-            if ts >= due_at and number >= due_step and not in_doubt:
-                lost = float(state["lost_power"])
-                nats = float(state["pending_nats"])
-                sensed.append(Sensed(Kind.SENSED_ON, transmitter, float(state["last_on_ts"]), lost))
-                sensed.append(Sensed(Kind.SENSED_OFF, transmitter, float(state["off_ts"]), lost, nats))
-                state["pending_nats"] = 0
-                state["reported_off"] = True
-        band["pending"] = (self.transmitters["pending_nats"] > 0).any()
-        return sensed
+        needed_nats = (
+            params.return_nats if 1 / params.return_factor < share < params.return_factor else params.sure_nats
+        )
+        if share < params.least_return_share or attribution.log_odds(transmitter) < needed_nats:
+            return []
+        self.back_on(transmitter)
+        return [Sensed(Kind.SENSED_ON, transmitter, self.changes.ts(self.bands[0]["steady_since"]), amount)]
 
     def _heartbeats(self, ts: float, number: int) -> list[Sensed]:
         """Report the transmitters that are surely on, as of the first of the steps that show it."""
         band = self.bands[0]
         states = self.transmitters
-        first = max(int(band["steady_since"]), number + 1 - self._params.verify_steps)
-        window = self._changes.window(first, number + 1)
-        if len(unverified := np.flatnonzero(states["verify_due_at"] <= ts)):
-            # One a step bounds the cost.
-            self._verify(unverified[np.argmin(states["verify_due_at"][unverified])], window, ts)
-        sensed = []
-        for transmitter in np.flatnonzero((states["verified_power"] > 0) & (states["heartbeat_due_at"] <= ts)).tolist():
-            state = states[transmitter]
-            state["heartbeat_due_at"] = ts + self._params.heartbeat_s
-            sensor = state["reference_sensor"]
-            moved = abs(window.mean[sensor] - state["reference_level"])
-            if window.readings[sensor] and moved < state["reference_range"]:
-                since = self._changes.ts(first)
-                sensed.append(Sensed(Kind.SENSED_ON, transmitter, since, float(state["verified_power"])))
-        band["due_at"] = ts if len(unverified) > 1 else ts + self._params.heartbeat_s
-        return sensed
+        first = max(band["steady_since"], number + 1 - self._params.verify_steps)
+        window = self.changes.window(first, number + 1)
+        # The longest overdue go first, and a few at a time bound the cost.
+        for transmitter in np.argsort(states["verify_due_at"], kind="stable")[: self._params.most_verified]:
+            if states["verify_due_at"][transmitter] <= ts:
+                self._verify(transmitter, window, ts)
+        band["due_at"] = ts + self._params.heartbeat_s
+        powers = states["verified_power"]
+        is_on = (powers > 0) & (window.mean[states["reference_sensor"]] > states["least_level"])
+        return [Sensed(Kind.SENSED_ON, on, self.changes.ts(first), powers[on]) for on in np.flatnonzero(is_on).tolist()]
 
     def _verify(self, transmitter: int, window: Window, ts: float) -> None:
         """Test whether a transmitter is surely on, and if so choose its reference sensor."""
         params = self._params
         state = self.transmitters[transmitter]
-        readings = self._readings(window)
         state["verified_power"] = 0
         state["verify_due_at"] = ts + (params.heartbeat_s if state["reported_off"] else params.verify_s)
-        nats, powers = readings.evidence_above(transmitter, 0.0)
+        nats, powers = self._readings(window).evidence_above(transmitter, 0.0)
         power = powers[transmitter]
         if nats < params.sure_nats or power < params.least_return_share * state["lost_power"]:
             return
-        if nats < params.sure_nats * (self._with_gain_error(readings)[0] / self._gain_error) ** 2:
+        if nats < params.sure_nats * (self._levels(window)[0] / self._gain_error) ** 2:
             return
-        gains = self._gains()
-        deviation = self._changes.deviation(window)
-        share = gains[:, transmitter] * power / (gains @ powers + params.reference_deviations * deviation)
+        parts = self._gains() * powers
+        share = parts[:, transmitter] / (
+            parts.sum(axis=1) + params.reference_deviations * self.changes.deviation(window)
+        )
         sensor = np.argmax(share)
         state["verified_power"] = power
         state["reference_sensor"] = sensor
-        state["reference_level"] = window.mean[sensor]
-        state["reference_range"] = share[sensor] * window.mean[sensor] * params.reference_share
+        state["least_level"] = window.mean[sensor] * (1 - share[sensor] * params.reference_share)
         if state["lost_power"]:
-            self._back_on(transmitter)
-            state["heartbeat_due_at"] = 0
+            self.back_on(transmitter)

@@ -12,47 +12,46 @@ much as it lost:
 >>> others, fall, noise = np.array([[0.1], [1.0], [0.5]]), np.array([2.0, 0.1, 0.5]), np.full(3, 0.01)
 >>> for left in 0, 1:
 ...     after = Readings(others, others[:, 0] + left * fall, noise, gain_error=np.full(1, 0.7))
-...     print(off_nats(after, fall, noise, [1.0]) > 0)
+...     print(off_nats(after, fall, noise) > 0)
 True
 False
 """
 
-from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
-from femtowatch.processors.sensing.arrays import Floats
+from femtowatch.processors.sensing.arrays import Floats, exp, log
 from femtowatch.processors.sensing.outage.likelihood import Readings
 
+_KEPT = (0.0, 1.0, 3.0)  # ρ after an outage, and after a drop to a half and to three quarters
 _DRAWS = 128
 _LEAST_ERROR = 0.05
 
 
-def off_nats(after: Readings, fall: Floats, fall_deviation: Floats, kept: Sequence[float]) -> float:
-    """The log-likelihood ratio of ρ = 0 against the likeliest ρ of `kept`.
+def off_nats(after: Readings, fall: Floats, fall_deviation: Floats) -> float:
+    """The log-likelihood ratio of an outage against the likeliest step down.
 
     `after` has the gains of the other transmitters, and a `gain_error` for each of them.
     """
-    nll = [
-        _nll(after, after.value - share * fall, np.hypot(after.deviation, share * fall_deviation))
-        for share in (0, *kept)
-    ]
-    return min(nll[1:]) - nll[0]
+    off, *weakened = (
+        _nll(after, after.value - kept * fall, np.hypot(after.deviation, kept * fall_deviation)) for kept in _KEPT
+    )
+    return min(weakened) - off
 
 
 def _nll(after: Readings, value: Floats, deviation: Floats) -> float:
     gains = after.gains
-    factors = np.exp(_normal_draws(after.gains.shape[1]) * after.gain_error)
+    factors = exp(_normal_draws(after.gains.shape[1]) * after.gain_error)
     bias = np.ones(len(value))
     error = np.full(len(value), max(np.max(after.gain_error, initial=0), _LEAST_ERROR))
     for _ in range(3):  # a sum's bias and spread depend on the powers, which depend on them
         nll, powers = Readings(gains, value, deviation, error).fit(gains * bias[:, None])
-        nll += float(np.log(deviation**2 + (error * value.clip(min=0)) ** 2).sum() / 2)  # which `fit` leaves out
+        nll += float(log(deviation**2 + (error * value.clip(min=0)) ** 2).sum() / 2)  # which `fit` leaves out
         parts = gains * powers
         heard = parts.sum(axis=1) > 0
-        log_sums = np.log(parts[heard] @ factors.T / parts[heard].sum(axis=1, keepdims=True))
-        bias[heard] = np.exp(log_sums.mean(axis=1))
+        log_sums = log(np.einsum("st,dt->sd", parts[heard], factors) / parts[heard].sum(axis=1, keepdims=True))
+        bias[heard] = exp(log_sums.mean(axis=1))
         error[heard] = log_sums.std(axis=1).clip(min=_LEAST_ERROR)
     return nll
 

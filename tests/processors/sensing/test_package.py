@@ -58,14 +58,14 @@ def test_the_examples_run():
 
 def test_other_parameters_take_effect_without_compiling():
     powers, sensed = outputs(SensingStage(SETTINGS), feed())
-    assert powers[-1].all() and (Kind.SENSED_OFF, "t0", FALL) in sensed
+    assert powers[-1].all() and (Kind.SENSED_OFF, "t0", FALL + 2) in sensed
     compiled = [len(entry.signatures) for entry in (adaptive._step, change_point._add)]
     deaf = DEFAULTS._replace(
         adaptive=DEFAULTS.adaptive._replace(on_z2=10**15, persistent_on_z2=10**15),
         change=DEFAULTS.change._replace(change_nats=10**15),
     )
     powers, sensed = outputs(SensingStage(SETTINGS, parameters=deaf), feed())
-    assert not powers[-1].any() and (Kind.SENSED_OFF, "t0", FALL) not in sensed
+    assert not powers[-1].any() and Kind.SENSED_OFF not in [kind for kind, *_ in sensed]
     assert [len(entry.signatures) for entry in (adaptive._step, change_point._add)] == compiled
 
 

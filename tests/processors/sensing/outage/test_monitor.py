@@ -54,7 +54,7 @@ def test_sensors_alone_raise_and_clear_an_outage(seed):
 def test_a_power_cut_is_told_for_each_transmitter():
     rng, gains, truth = band()
     truth[FALL:, :2] = 0
-    assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == [("t0", FALL), ("t1", FALL)]
+    assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == [("t0", FALL + 1), ("t1", FALL + 1)]
 
 
 @pytest.mark.parametrize("mean_run_steps", [3, 15])
@@ -86,7 +86,7 @@ def test_a_new_sensor_does_not_take_a_habit_for_an_outage():
 def test_a_slow_habit_is_learned_from_two_falls():
     rng, gains, truth = band(steps=1100)
     truth[np.arange(1100) % 220 >= FALL, 1] = 0
-    assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == [("t1", FALL), ("t1", 220 + FALL)]
+    assert told(feed(rng, gains, truth), Kind.SENSED_OFF) == [("t1", FALL + 1), ("t1", 221 + FALL)]
 
 
 def test_a_twin_is_not_blamed_for_its_neighbour():
