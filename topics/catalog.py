@@ -45,7 +45,7 @@ OBSERVATIONS = Topic(
 CELLS = Topic(
     "cells",
     message="cell",
-    key="cell",
+    key="cell, or `plans:` and the cell",
     writer="you, `maintain`, `replay`, `simulate`",
     reader="every worker",
     retention=None,

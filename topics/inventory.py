@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import MAX_ID_CHARS, MAX_MESSAGE_BYTES
-from femtowatch.topics.plans import Silence, Span, duration_s, silence
+from femtowatch.topics.plans import REASON_MARK, Silence, Span, Window, duration_s, silence
 from femtowatch.topics.times import seconds
 
 # After a PCI, these mark a second cell that uses it: one found with no inventory, and one that the inventory lacks.
@@ -23,6 +23,7 @@ UNLISTED_MARK = "~"
 METRES_PER_DEGREE = 111_195.0  # of latitude, on a sphere of the mean radius of the Earth
 
 PLAN_FIELDS = ("maintenance", "sleep", "power_change", "retired", "tolerate")
+PLANS_KEY = "plans:"  # before a cell, on the cells topic: the key of the plans that `maintain` added
 MAX_OTHER_COLUMNS = 32
 _MISSPELT_SIMILARITY = 0.8  # one wrong letter in five
 
@@ -48,7 +49,7 @@ class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     power_change: tuple[float | str, ...] = ()
     retired: float | str | None = None
     tolerate: Text | None = None  # for how long a fault is only a warning
-    added_maintenance: tuple[str, ...] = ()  # on the topic, where `maintenance` would hide the file's windows
+    added_maintenance: tuple[str, ...] = ()  # as `maintain` once wrote them to the cell's own record
     other: Annotated[dict[Text, Text], Meta(max_length=MAX_OTHER_COLUMNS)] = {}  # the operator's own columns
 
     def __hash__(self) -> int:
@@ -64,6 +65,11 @@ class CellInfo(msgspec.Struct, frozen=True, omit_defaults=True):
         """What an alarm tells of the cell: its name and place, and the operator's own columns."""
         own = {name: value for name in ("name", "area", "lat", "lon") if (value := getattr(self, name)) is not None}
         return own | {column: text for column, text in self.other.items() if column not in own}
+
+    def entries(self, column: str) -> list[str]:
+        """The plans of one kind, as written."""
+        value = getattr(self, column)
+        return list(map(str, value if isinstance(value, tuple) else () if value is None else [value]))
 
     def physical_names(self) -> tuple[str, ...]:
         """What a neighbour list may call it. A feed with PCIs and no carrier says carrier 0."""
@@ -90,22 +96,31 @@ def check_spelling(unknown: Iterable[str], given: Iterable[str | None]) -> None:
             raise ValueError(f"unknown field {written.strip()!r}; did you mean `{absent[close[0]]}`?")
 
 
-class Plans(NamedTuple):
-    silences: list[Silence]
-    power_changes: list[float]
-    retired: float | None
+class Plan(NamedTuple):
+    kind: str  # `maintenance`, `sleep`, `power_change` or `retired`
+    when: str  # as written
+    reason: str
+    silence: Silence | None  # of the first two kinds
+    ts: float  # of the others
+
+    @property
+    def ends(self) -> float:
+        if isinstance(self.silence, Window):
+            return self.silence.end
+        return self.ts if self.kind == "power_change" else math.inf
 
 
-def plans_of(info: CellInfo, zone: tzinfo) -> Plans | None:
+def plans_of(info: CellInfo, zone: tzinfo) -> list[Plan]:
     """Raises ValueError if one cannot be read."""
-    silences = (*info.maintenance, *info.added_maintenance, *info.sleep)
-    if not (silences or info.power_change) and info.retired is None:
-        return None
-    return Plans(
-        [silence(text, zone) for text in silences],
-        [seconds(when, zone) for when in info.power_change],
-        None if info.retired is None else seconds(info.retired, zone),
-    )
+    plans = []
+    for column in ("maintenance", "added_maintenance", "sleep", "power_change", "retired"):
+        for entry in info.entries(column):
+            when, _, reason = entry.partition(REASON_MARK)
+            if column in ("power_change", "retired"):
+                plans.append(Plan(column, when, reason, None, seconds(when, zone)))
+            else:
+                plans.append(Plan(column.removeprefix("added_"), when, reason, silence(when, zone), 0.0))
+    return plans
 
 
 @dataclass
@@ -113,7 +128,8 @@ class Inventory:
     """Shared by the stages of one process, and changed in place.
 
     It has two layers: the file's rows (`update`), and over them the fields that the cells topic gives (`apply`). So
-    the result does not depend on which was read first.
+    the result does not depend on which was read first. The plans that `maintain` puts on the topic are kept apart, in
+    `added`: no record of the inventory erases them, and they make no cell listed.
     """
 
     cells: dict[str, CellInfo] = field(default_factory=dict)
@@ -121,8 +137,9 @@ class Inventory:
     revision: int = field(default=0, compare=False)  # rises on each change
 
     def __post_init__(self) -> None:
+        self.added: dict[str, CellInfo] = {}
+        self.records: dict[str, dict[str, Any]] = {}  # the topic's, by key
         self._rows = dict(self.cells)
-        self._records: dict[str, dict[str, Any]] = {}
         self._plans = {cell: plans for cell, info in self.cells.items() if (plans := self._checked(info))}
         # Each is made when it is first asked for.
         self._aliases: dict[str, list[CellInfo]] | None = None
@@ -131,43 +148,50 @@ class Inventory:
 
     def update(self, changes: Mapping[str, CellInfo | None]) -> None:
         """Set each cell's row, or delete it for None. All of the changes are made, or none."""
-        self._set({cell: _overlaid(row, self._records.get(cell)) for cell, row in changes.items()})
+        self._set(self.cells, {cell: _overlaid(row, self.records.get(cell)) for cell, row in changes.items()})
         self._rows = {cell: row for cell, row in (self._rows | dict(changes)).items() if row}
 
-    def _set(self, changes: Mapping[str, CellInfo | None]) -> None:
-        changed = {cell: info for cell, info in changes.items() if info != self.cells.get(cell)}
-        plans = {cell: self._checked(info) for cell, info in changed.items() if info}
+    def _set(self, layer: dict[str, CellInfo], changes: Mapping[str, CellInfo | None]) -> None:
+        changed = {cell: info for cell, info in changes.items() if info != layer.get(cell)}
+        for info in changed.values():
+            self._checked(info)
         for cell, info in changed.items():
             if info:
-                self.cells[cell] = info
+                layer[cell] = info
             else:
-                del self.cells[cell]
-            if planned := plans.get(cell):
-                self._plans[cell] = planned
-            else:
-                self._plans.pop(cell, None)
+                del layer[cell]
+            self._plans.pop(cell, None)
+            if plans := self._checked(self.cells.get(cell)) + self._checked(self.added.get(cell)):
+                self._plans[cell] = plans
         if changed:
             self.revision += 1
             self._aliases = self._retirements = self._power_changes = None
 
     def apply(self, key: bytes | None, value: bytes | None) -> None:
-        """Take a record of the compacted topic. It replaces the cell's last record, and a tombstone deletes that."""
+        """Take a record of the compacted topic. It replaces the last one of its key, and a tombstone deletes that."""
         if not key:
             raise InputError("an inventory record needs its cell as its key")
         if value and len(value) > MAX_MESSAGE_BYTES:
             raise InputError(f"an inventory record is larger than {MAX_MESSAGE_BYTES:,} bytes")
         try:
-            cell = key.decode()
-            record = _record(value) if value else None
+            name = key.decode()
+            record = _record(value) if value else {}
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(f"bad inventory record: {error}") from None
-        if record and record["cell"] != cell:
-            raise InputError("the key of an inventory record is not its `cell`")
-        self._set({cell: _overlaid(self._rows.get(cell), record)})
-        if record:
-            self._records[cell] = record
+        cell = (record or self.records.get(name, {})).get("cell", name)
+        if name == cell:
+            self._set(self.cells, {cell: _overlaid(self._rows.get(cell), record)})
+        elif name == PLANS_KEY + cell:
+            self._set(self.added, {cell: _overlaid(None, record)})
         else:
-            self._records.pop(cell, None)
+            raise InputError("the key of an inventory record is not its `cell`")
+        if record:
+            self.records[name] = record
+        else:
+            self.records.pop(name, None)
+
+    def plans(self, cell: str) -> list[Plan]:
+        return self._plans.get(cell, [])
 
     def named(self, name: str) -> list[CellInfo]:
         """The cells that a feed may mean by `name`: the one of that id or ECI, or all of that `<earfcn>-<pci>`."""
@@ -196,15 +220,13 @@ class Inventory:
         """The end of the last planned silence of `cell` that overlaps `since` to `now`, if any does."""
         if (plans := self._plans.get(cell)) is None:
             return math.inf if TWIN_MARK in cell and self.supersedes(cell) else None
-        ends = (planned.end_of_last_begun(now) for planned in plans.silences)
+        ends = (plan.silence.end_of_last_begun(now) for plan in plans if plan.silence)
         return max((end for end in ends if end > since), default=None)
 
     def planned(self, cell: str, since: float, until: float) -> list[Span]:
         """When `cell` is off by plan, or retired: at least the spans that overlap this period."""
-        if (plans := self._plans.get(cell)) is None:
-            return []
-        retired = [] if plans.retired is None else [(plans.retired, math.inf)]
-        return [span for planned in plans.silences for span in planned.spans(since, until)] + retired
+        spans = [span for plan in self.plans(cell) if plan.silence for span in plan.silence.spans(since, until)]
+        return spans + [(plan.ts, math.inf) for plan in self.plans(cell) if plan.kind == "retired"]
 
     def retirements(self) -> dict[str, float]:
         """When each retired cell went out of service. The same object until the next change.
@@ -213,17 +235,22 @@ class Inventory:
         """
         if self._retirements is None:
             replaced = {name for info in self.cells.values() for name in info.physical_names()} - self.cells.keys()
-            planned = {cell: plan.retired for cell, plan in self._plans.items() if plan.retired is not None}
+            planned = {cell: ts for ts, cell in reversed(self._times("retired"))}
             self._retirements = dict.fromkeys(sorted(replaced), 0.0) | planned
         return self._retirements
 
     def power_changes(self) -> list[tuple[float, str]]:
         """The time and cell of each planned change of transmit power, in order. The same object until a change."""
         if self._power_changes is None:
-            self._power_changes = sorted((ts, cell) for cell, plan in self._plans.items() for ts in plan.power_changes)
+            self._power_changes = self._times("power_change")
         return self._power_changes
 
-    def _checked(self, info: CellInfo) -> Plans | None:
+    def _times(self, kind: str) -> list[tuple[float, str]]:
+        return sorted((plan.ts, cell) for cell, plans in self._plans.items() for plan in plans if plan.kind == kind)
+
+    def _checked(self, info: CellInfo | None) -> list[Plan]:
+        if not info:
+            return []
         try:
             return plans_of(info, self.zone)
         except ValueError as error:

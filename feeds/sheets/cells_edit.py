@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import tzinfo
 from pathlib import Path
@@ -36,12 +36,11 @@ def edit(path: Path, zone: tzinfo, names: Sequence[str], changes: Sequence[Chang
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # two commands at once must not lose a change
         listed = cells.read(path, zone)
-        if (unlisted := [name for name in names if name not in listed]) and not may_add:
-            close = "".join(f"; did you mean {one!r}?" for one in difflib.get_close_matches(unlisted[0], listed, 1))
-            raise InputError(f"{path} does not list {unlisted[0]!r}{close or '.'} To add it, give --add")
+        if (lacking := [name for name in names if name not in listed]) and not may_add:
+            raise InputError(unlisted(lacking[0], listed, path))
         sheet = cells.sheet(path)
         before = "".join(sheet.lines)
-        text = _edited(sheet, names, unlisted, changes)
+        text = _edited(sheet, names, lacking, changes)
         if text != before:
             _replace(path, (sheet.mark + text).encode(), zone)
         return text != before
@@ -49,7 +48,12 @@ def edit(path: Path, zone: tzinfo, names: Sequence[str], changes: Sequence[Chang
         os.close(folder)
 
 
-def _edited(sheet: Sheet, names: Sequence[str], unlisted: list[str], changes: Sequence[Change]) -> str:
+def unlisted(cell: str, listed: Iterable[str], path: Path | str) -> str:
+    close = "".join(f"; did you mean {one!r}?" for one in difflib.get_close_matches(cell, listed, 1))
+    return f"{path} does not list {cell!r}{close or '.'} To add it, give --add"
+
+
+def _edited(sheet: Sheet, names: Sequence[str], lacking: list[str], changes: Sequence[Change]) -> str:
     new_columns = [change.column for change in changes if change.added and change.column not in sheet.names]
     columns = [*sheet.names, *new_columns]
     lines = list(sheet.lines)
@@ -73,7 +77,7 @@ def _edited(sheet: Sheet, names: Sequence[str], unlisted: list[str], changes: Se
             seen.add(cell)
         lines[place] = [sheet.separator.join(written) + ending] + [""] * (place.stop - place.start - 1)
     text = "".join(lines)
-    for cell in unlisted:
+    for cell in lacking:
         written = [_quoted(cell, sheet.separator) if column == "cell" else "" for column in columns]
         _change(written, [], columns, changes, sheet.separator)
         text += ("" if text.endswith(("\n", "\r")) else newline) + sheet.separator.join(written) + newline

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import Any
 
+import click
 import orjson
 
 from femtowatch.commands import output
@@ -17,15 +17,12 @@ from femtowatch.commands.availability.run import moment
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells, cells_edit
 from femtowatch.feeds.sheets.cells_edit import Change
+from femtowatch.report.model import printable
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
-from femtowatch.topics.inventory import Inventory
-from femtowatch.topics.plans import Window, silence
-from femtowatch.topics.times import zone_named
-
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_PART = r"(\d{1,4}(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?) *"
+from femtowatch.topics.inventory import PLANS_KEY, CellInfo, Inventory
+from femtowatch.topics.plans import REASON_MARK, Window, duration_s, silence
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,31 +31,40 @@ class Run:
     length: str | None
     until: str | None
     retire: bool
+    relearn: bool
     end: bool
+    lists: bool
     since: str | None
+    reason: str
     may_add: bool
     to_kafka: bool
     feed: FeedSettings
     kafka: KafkaSettings
 
     def execute(self) -> None:
-        if sum(map(bool, (self.length, self.until, self.retire, self.end))) != 1:
-            raise InputError("give one of --for, --until, --retire and --end")
-        zone = zone_named(self.feed.zone)
+        if sum(map(bool, (self.length, self.until, self.retire, self.relearn, self.end, self.lists))) != 1:
+            raise InputError("give one of --for, --until, --retire, --relearn, --end and --list")
+        if not (self.names or self.lists):
+            raise InputError("name the cells")
+        inventory = cells.load(self.feed)
         names = list(dict.fromkeys(self.names))
-        to_file = self.feed.cells and not self.to_kafka
-        changes, outcome = self._changes(zone, "maintenance" if to_file else "added_maintenance")
-        if self.feed.cells and to_file:
-            place = self.feed.cells
-            changed = cells_edit.edit(Path(self.feed.cells), zone, names, changes, self.may_add)
+        file = None if self.to_kafka else self.feed.cells
+        since = math.floor(time.time() if self.since is None else moment(self.since, "--from", inventory.zone) or 0)
+        if self.lists:
+            if not file:
+                asyncio.run(self._read_topic(inventory))
+            return _list(inventory, names, since)
+        changes, outcome = self._changes(inventory.zone, since)
+        if file:
+            changed = cells_edit.edit(Path(file), inventory.zone, names, changes, self.may_add)
         else:
-            place = catalog.CELLS.name(self.kafka.prefix)
-            changed = asyncio.run(_publish(self.kafka, cells.load(self.feed), names, changes))
+            changed = asyncio.run(self._publish(inventory, names, changes))
+        place = file or catalog.CELLS.name(self.kafka.prefix)
         output.note(
             f"{', '.join(names)}: {outcome}. " + (f"Written to {place}." if changed else f"{place} needed no change.")
         )
 
-    def _changes(self, zone: tzinfo, column: str) -> tuple[list[Change], str]:
+    def _changes(self, zone: tzinfo, since: float) -> tuple[list[Change], str]:
         def spelled(ts: float) -> str:
             try:
                 return datetime.fromtimestamp(ts, zone).isoformat(timespec="seconds")
@@ -66,64 +72,77 @@ class Run:
                 raise InputError("that time is too far away") from None
 
         def cut_short(entry: str) -> str | None:
-            planned = silence(entry, zone)
+            when, mark, why = entry.partition(REASON_MARK)
+            planned = silence(when, zone)
             if not isinstance(planned, Window) or not planned.start <= since < planned.end:
                 return entry
-            return f"{spelled(planned.start)}/{spelled(since)}" if since - planned.start >= 1 else None
+            return f"{spelled(planned.start)}/{start}{mark}{why}" if since - planned.start >= 1 else None
 
-        since = math.floor(time.time() if self.since is None else moment(self.since, "--from", zone) or 0)
+        start = spelled(since)
+        # In a file, `|` and `;` part one plan from the next.
+        reason = (words := " ".join(re.sub("[|;]", ",", self.reason).split())) and REASON_MARK + words
         if self.end:
             changes = [Change(name, cut_short) for name in ("maintenance", "added_maintenance")]
-            return [*changes, Change("retired", lambda entry: None)], f"in service from {spelled(since)}"
+            return [*changes, Change("retired", lambda entry: None)], f"in service from {start}"
         if self.retire:
-            return [Change("retired", lambda entry: None, spelled(since))], f"retired from {spelled(since)}"
-        until = since + _seconds(self.length) if self.length else moment(self.until, "--until", zone) or 0
+            return [Change("retired", lambda entry: None, start + reason)], f"retired from {start}"
+        if self.relearn:
+            return [Change("power_change", added=start + reason)], f"learned again from {start}"
+        try:
+            until = since + duration_s(self.length) if self.length else moment(self.until, "--until", zone) or 0
+        except ValueError as error:
+            raise InputError(f"--for {error}") from None
         if until < since + 1:
-            raise InputError(f"the window must end after it starts, at {spelled(since)}")
-        change = Change(column, added=f"{spelled(since)}/{spelled(until)}")
-        return [change], f"in maintenance from {spelled(since)} to {spelled(until)}"
+            raise InputError(f"the window must end after it starts, at {start}")
+        change = Change("maintenance", added=f"{start}/{spelled(until)}{reason}")
+        return [change], f"in maintenance from {start} to {spelled(until)}"
+
+    async def _read_topic(self, inventory: Inventory) -> None:
+        from femtowatch.streams.kafka import topic_admin
+        from femtowatch.streams.kafka.reader import reading
+        from femtowatch.streams.worker.shared import read_cells_topic
+
+        plan = topic_admin.plan(catalog.CELLS, self.kafka)
+        counts = await topic_admin.ensure(self.kafka, [plan])
+        async with reading(self.kafka, plan.name, range(counts[plan.name])) as reader:
+            await read_cells_topic(reader, inventory)
+
+    async def _publish(self, inventory: Inventory, names: list[str], changes: list[Change]) -> bool:
+        """A plan is added under a key of its own. One that the inventory holds is ended in the cell's own record."""
+        from femtowatch.streams.kafka import client
+
+        await self._read_topic(inventory)
+        revisions = [change._replace(added=None) for change in changes]
+        messages = []
+        for cell in names:
+            if cell not in inventory.cells and not self.may_add:
+                if self.feed.cells:
+                    raise InputError(cells_edit.unlisted(cell, inventory.cells, self.feed.cells))
+                output.note(f"The topic has no record of {cell}. Check that the feed spells it so.")
+            layers = (
+                (PLANS_KEY + cell, inventory.added.get(cell), changes),
+                (cell, inventory.cells.get(cell), revisions),
+            )
+            for key, info, edits in layers:
+                if fields := _changed(info, edits):
+                    value = orjson.dumps(inventory.records.get(key, {}) | {"cell": cell} | fields)
+                    inventory.apply(key.encode(), value)
+                    messages.append((catalog.CELLS.name(self.kafka.prefix), key.encode(), value))
+        await client.send(self.kafka, messages)
+        return bool(messages)
 
 
-def _seconds(text: str) -> float:
-    if not re.fullmatch(f"(?:{_PART})+", text := text.strip().lower()):
-        raise InputError(f"--for {text}: write a duration like 90m, 4h or 2d")
-    return sum(float(number) * _UNITS_S[unit[0]] for number, unit in re.findall(_PART, text))
-
-
-async def _publish(kafka: KafkaSettings, inventory: Inventory, names: list[str], changes: list[Change]) -> bool:
-    """A record replaces the cell's last one, so it repeats that one's other fields."""
-    from femtowatch.streams.kafka import client, topic_admin
-    from femtowatch.streams.kafka.reader import reading
-
-    plan = topic_admin.plan(catalog.CELLS, kafka)
-    records = dict[bytes | None, bytes | None]()
-    counts = await topic_admin.ensure(kafka, [plan])
-    async with reading(kafka, plan.name, range(counts[plan.name])) as reader:
-        async for _, record in reader.records():
-            try:
-                inventory.apply(record.key, record.value)
-            except InputError:
-                continue  # as the workers skip it
-            records[record.key] = record.value
-    messages = []
-    for cell in names:
-        key = cell.encode(errors="replace")
-        fields = _changed(inventory, cell, changes)
-        if fields:
-            value = orjson.dumps(orjson.loads(records.get(key) or b"{}") | {"cell": cell} | fields)
-            if cell not in inventory.cells:
-                output.note(f"The topic had no record of {cell}. Check that the feed spells it so.")
-            inventory.apply(key, value)
-            messages.append((plan.name, key, value))
-    await client.send(kafka, messages)
-    return bool(messages)
-
-
-def _changed(inventory: Inventory, cell: str, changes: list[Change]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
+def _changed(info: CellInfo | None, changes: list[Change]) -> dict[str, object]:
+    fields: dict[str, object] = {}
     for change in changes:
-        value = getattr(inventory.cells.get(cell), change.column, None)
-        old = [] if value is None else list(value) if isinstance(value, tuple) else [str(value)]
+        old = info.entries(change.column) if info else []
         if (new := change.of(old)) != old:
             fields[change.column] = next(iter(new), None) if change.column == "retired" else new
     return fields
+
+
+def _list(inventory: Inventory, names: list[str], since: float) -> None:
+    for cell in names or sorted(inventory.cells | inventory.added):
+        for plan in inventory.plans(cell):
+            if plan.ends > since:
+                click.echo(printable(f"{cell}  {plan.kind}  {plan.when}  {plan.reason}".rstrip()))
