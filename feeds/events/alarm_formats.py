@@ -74,7 +74,7 @@ def ves(event: Event, inventory: Inventory | None = None) -> dict[str, Any] | No
         "domain": "fault",
         "eventName": f"Fault_{_SYSTEM}_{fault.condition}",
         "eventId": event["id"],
-        "sequence": event.get("revision", 0) + ends,
+        "sequence": event.get("revision", 0) + (2 if ends else 1),
         "priority": _PRIORITIES.get(severity, "Normal"),
         "reportingEntityName": _SYSTEM,
         "sourceName": event.get("cell") or event.get("source") or _SYSTEM,

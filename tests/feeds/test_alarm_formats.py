@@ -67,7 +67,7 @@ def test_each_change_updates_the_first_event():
     ]
     events = first, *changes, clear | {"revision": 2}
     converted = [ves(event)["event"] for event in events]
-    assert [one["commonEventHeader"]["sequence"] for one in converted] == [0, 1, 2, 3]
+    assert [one["commonEventHeader"]["sequence"] for one in converted] == [1, 2, 3, 4]
     assert [one["faultFields"]["eventSeverity"] for one in converted[1:]] == ["MAJOR", "MINOR", "NORMAL"]
     assert len({one["commonEventHeader"]["startEpochMicrosec"] for one in converted}) == 1
     assert [ts28532(change)["notificationType"] for change in changes] == ["notifyChangedAlarm"] * 2
