@@ -2,8 +2,11 @@ route:
   receiver: platform
   group_by: [alertname]
   routes:
-    - matchers: [scope="cell", severity="warning"] # off at this time every night
+    - matchers: [scope="cell", severity="warning"] # nobody need act
       receiver: recurring
+    - matchers: [scope=~"cell|incident", severity="minor"] # for working hours
+      receiver: tickets
+      group_by: [alertname, area, incident]
     - matchers: [scope="incident"]
       receiver: radio
       group_by: [incident]
@@ -22,6 +25,7 @@ inhibit_rules:
 
 # These send nothing until they are given a webhook, pager or mail configuration.
 receivers:
-  - name: radio
+  - name: radio # the pager
   - name: platform
-  - name: recurring # give this one no pager
+  - name: tickets # give these two no pager
+  - name: recurring

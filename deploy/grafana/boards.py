@@ -158,6 +158,7 @@ def network() -> dashboard.Dashboard:
 def cell_map() -> dashboard.Dashboard:
     """Grafana fits a map to its data again at every refresh, so this dashboard refreshes only when asked to."""
     located = 'topk by (cell) (1, femtowatch_cell_info{lat!=""})'
+    ranks = " or ".join(f"({STATE} == {state.value}) * 0 + {rank}" for rank, state in enumerate(panels.MAP_ORDER))
     return _board(
         "Map",
         "Where the faulty cells are.",
@@ -168,7 +169,7 @@ def cell_map() -> dashboard.Dashboard:
             "Cells",
             "Cells that the inventory locates. It stays empty without one.",
             # Sorted, so that faulty cells are drawn last.
-            f"sort({STATE} % {CellState.UNOBSERVED.value} * on (cell) group_left (name, lat, lon) {located})",
+            f"sort(({ranks}) * on (cell) group_left (name, lat, lon) {located})",
         )
         .span(24)
         .height(20),

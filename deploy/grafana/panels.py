@@ -30,6 +30,16 @@ STATE_COLOURS = {
     CellState.SILENT: "orange",
     CellState.PLANNED: "purple",
 }
+# On the map, a later state is drawn larger, and over the earlier ones.
+MAP_ORDER = (
+    CellState.UNOBSERVED,
+    CellState.LEARNING,
+    CellState.PLANNED,
+    CellState.HEALTHY,
+    CellState.SUSPECT,
+    CellState.SILENT,
+    CellState.FAULTY,
+)
 
 
 def mapping(results: dict[Any, tuple[str, str]]) -> list[model.ValueMapping]:
@@ -133,18 +143,17 @@ def state_timeline(title: str, description: str, expr: str) -> statetimeline.Pan
 
 
 def cell_map(title: str, description: str, expr: str) -> geomap.Panel:
-    """Markers at `lat` and `lon`, which grow with the value: 0 for a cell that is not watched, else its state."""
+    """Markers at `lat` and `lon`, which grow with the value: the place of the cell's state in MAP_ORDER."""
     location = common.FrameGeometrySource().mode(option.FrameGeometrySourceMode.COORDS).latitude("lat").longitude("lon")
     style = {"color": {"field": "Value"}, "size": {"field": "Value", "fixed": 5, "min": 2, "max": 11}, "opacity": 0.8}
     markers = common.MapLayerOptions().type("markers").name("Cells").location(location).tooltip(True)
-    ranks = {state.value: (state.name.lower(), colour) for state, colour in STATE_COLOURS.items() if 0 < state < 4}
-    ranks[0] = ("learning or unobserved", STATE_COLOURS[CellState.UNOBSERVED])
+    ranks = {rank: (state.name.lower(), STATE_COLOURS[state]) for rank, state in enumerate(MAP_ORDER)}
     numbers = [{"targetField": label, "destinationType": "number"} for label in ("lat", "lon")]
     links = [cell_link("__data.fields.cell").build()]
     return (
         _panel(geomap.Panel(), title, description, _rows(expr))
         .with_transformation(model.DataTransformerConfig("convertFieldType", options={"conversions": numbers}))
-        .override_by_name("Value", properties(displayName="state", mappings=mapping(ranks), min=0, max=3))
+        .override_by_name("Value", properties(displayName="state", mappings=mapping(ranks), min=0, max=max(ranks)))
         .override_by_name("cell", properties(links=links))
         .view(geomap.MapViewConfig().id(MapCenterID.FIT).all_layers(True).zoom(17).padding(10))
         .controls(geomap.ControlsOptions().show_zoom(True).show_attribution(True).show_scale(True))

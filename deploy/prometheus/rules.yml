@@ -24,15 +24,18 @@ groups:
             and on (partition) last_over_time(femtowatch_sources_left_behind[1d])
           )
 
-      # One alert a cell, so that it can inhibit that cell's own. Alertmanager sends an incident's alerts together.
-      # Cells that are off together every night are left out.
+      # One alert for each alarm, with that alarm's labels and severity, so that it is routed as the cell's own would be.
+      # It inhibits that one, and Alertmanager sends an incident's alerts together. Warnings are left out.
       - alert: CellIncident
         expr: |
-          max by (incident, cell) (femtowatch:incident_member:held)
-          unless on (cell) femtowatch:alarm_raised:held{severity="warning"}
-        labels: {severity: critical, scope: incident}
+          max without (partition) (femtowatch:alarm_raised:held{severity!="warning"})
+          * on (cell) group_left (incident) topk by (cell) (1, femtowatch:incident_member:held)
+        labels: {scope: incident}
         annotations:
           summary: "{{ $labels.cell }} failed together with its neighbours"
+          description: &description >-
+            Raised {{ $value | humanizeTimestamp }}. {{ $labels.why }}
+            {{- with $labels.impact }} {{ . }}{{ end }}{{ with $labels.inventory }} ({{ . }}){{ end }}
           runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=5'
 
       # The detector has already weighed the evidence, so these do not wait. The severity is the alarm's own.
@@ -41,9 +44,7 @@ groups:
         labels: {scope: cell}
         annotations:
           summary: "{{ $labels.cell }} is off the air"
-          description: &description >-
-            Raised {{ $value | humanizeTimestamp }}. {{ $labels.why }}
-            {{- with $labels.impact }} {{ . }}{{ end }}{{ with $labels.inventory }} ({{ . }}){{ end }}
+          description: *description
           runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=2'
       - alert: CellNotServing
         expr: max without (partition) (femtowatch:alarm_raised:held{kind="not_serving"})
@@ -236,3 +237,19 @@ groups:
           summary: '{{ or $labels.source "The feed" }} has reached a limit'
           description: "{{ $labels.why }}"
           runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=23'
+      - alert: CellMoved
+        expr: max by (code, source, why) (femtowatch_feed_problems{code="moved"})
+        keep_firing_for: 3m
+        labels: {severity: warning, scope: feed}
+        annotations:
+          summary: '{{ $labels.source }} is among other neighbours, and is being learned again'
+          description: "{{ $labels.why }}"
+          runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=24'
+      - alert: SchemaRegistryUnavailable
+        expr: max by (code, source, why) (femtowatch_feed_problems{code="schema_registry"})
+        keep_firing_for: 3m
+        labels: {severity: critical, scope: feed}
+        annotations:
+          summary: '{{ $labels.source }} waits for the schema registry'
+          description: "{{ $labels.why }}"
+          runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=25'

@@ -16,6 +16,7 @@ tests:
         values: _ _ 120 120 stale
       - {series: 'femtowatch_incident_member{partition="0", incident="i", cell="a"}', values: _ _ 1 1 stale}
       - {series: 'femtowatch_incident_member{partition="0", incident="i", cell="b"}', values: _ _ 1 1 stale}
+      - {series: 'femtowatch_incident_member{partition="0", incident="i", cell="c"}', values: _ _ 1 1 stale}
     alert_rule_test:
       - {eval_time: 1m, alertname: CellOutage}
       - {eval_time: 1m, alertname: CellDegraded}
@@ -47,10 +48,17 @@ tests:
               runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=3"
       - eval_time: 2m
         alertname: CellIncident
-        exp_alerts: &incident
-          - exp_labels: {severity: critical, scope: incident, incident: i, cell: a}
+        exp_alerts:
+          - &incident
+            exp_labels: {severity: critical, scope: incident, incident: i, id: "1", cell: a, kind: outage, why: Missed.}
             exp_annotations:
               summary: a failed together with its neighbours
+              description: Raised 1970-01-01 00:02:00 +0000 UTC. Missed.
+              runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=5"
+          - exp_labels: {severity: major, scope: incident, incident: i, id: "3", cell: c, kind: not_serving, why: Shunned., impact: Busy., inventory: "vendor: Acme"}
+            exp_annotations:
+              summary: c failed together with its neighbours
+              description: "Raised 1970-01-01 00:02:00 +0000 UTC. Shunned. Busy. (vendor: Acme)"
               runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=5"
       - {eval_time: 4m, alertname: CellOutage}
       - {eval_time: 4m, alertname: CellDegraded}
@@ -76,7 +84,7 @@ tests:
     alert_rule_test:
       - {eval_time: 4m, alertname: CellOutage, exp_alerts: *outage}
       - {eval_time: 19m, alertname: CellOutage, exp_alerts: *outage}
-      - {eval_time: 19m, alertname: CellIncident, exp_alerts: *incident}
+      - {eval_time: 19m, alertname: CellIncident, exp_alerts: [*incident]}
       - {eval_time: 21m, alertname: CellOutage, exp_alerts: *outage}
       - {eval_time: 22m, alertname: CellOutage}
       - {eval_time: 22m, alertname: CellIncident}
@@ -247,6 +255,10 @@ tests:
         values: _ _ 1 stale _ 1 stale
       - series: 'femtowatch_feed_problems{stage="fap", partition="0", code="capacity", why="Mend it."}'
         values: _ _ 1 stale _ 1 stale
+      - series: 'femtowatch_feed_problems{stage="fap", partition="0", code="moved", source="s", why="Mend it."}'
+        values: _ _ 1 stale _ 1 stale
+      - series: 'femtowatch_feed_problems{stage="fap", partition="0", code="schema_registry", source="s", why="Mend it."}'
+        values: _ _ 1 stale _ 1 stale
     alert_rule_test:
       - {eval_time: 1m, alertname: FeedClockWrong}
       - eval_time: 4m
@@ -328,3 +340,23 @@ tests:
               description: Mend it.
               runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=23"
       - {eval_time: 10m, alertname: CapacityReached}
+      - {eval_time: 1m, alertname: CellMoved}
+      - eval_time: 4m
+        alertname: CellMoved
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed, code: moved, source: s, why: Mend it.}
+            exp_annotations:
+              summary: s is among other neighbours, and is being learned again
+              description: Mend it.
+              runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=24"
+      - {eval_time: 10m, alertname: CellMoved}
+      - {eval_time: 1m, alertname: SchemaRegistryUnavailable}
+      - eval_time: 4m
+        alertname: SchemaRegistryUnavailable
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: feed, code: schema_registry, source: s, why: Mend it.}
+            exp_annotations:
+              summary: s waits for the schema registry
+              description: Mend it.
+              runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=25"
+      - {eval_time: 10m, alertname: SchemaRegistryUnavailable}

@@ -1,8 +1,6 @@
 import re
 from typing import get_args
 
-import pytest
-
 from femtowatch.feeds.events.alarm_formats import ves
 from femtowatch.processors.notices.feed_problems import Code, began
 from tests.deploy.queries import DASHBOARDS
@@ -38,7 +36,7 @@ def test_every_alert_has_a_runbook_entry_with_steps():
 
 def test_a_feed_problem_has_the_same_name_and_severity_in_ves():
     for rule in RULES:
-        for code in re.findall(r'code="(\w+)"', rule["expr"]):
+        for code in set(re.findall(r'code="(\w+)"', rule["expr"])) & set(get_args(Code)):
             fault = ves(began(code, None, 0.0, ""))["event"]["faultFields"]
             assert (fault["alarmCondition"], fault["eventSeverity"].lower()) == (
                 rule["alert"],
@@ -47,7 +45,8 @@ def test_a_feed_problem_has_the_same_name_and_severity_in_ves():
 
 
 def test_every_feed_problem_has_an_alert():
-    assert {code for rule in RULES for code in re.findall(r'code="(\w+)"', rule["expr"])} == set(get_args(Code))
+    alerted = {code for rule in RULES for code in re.findall(r'code="(\w+)"', rule["expr"])}
+    assert alerted == {*get_args(Code), "schema_registry"}  # the last is only a metric
 
 
 def alert(name, **labels):
@@ -55,23 +54,22 @@ def alert(name, **labels):
     return {"labels": {"alertname": name} | rule["labels"] | labels}
 
 
-@pytest.mark.parametrize(
-    ("cause", "delivered"),
-    [
-        (alert("DeadLetters"), {("a", "radio"), ("b", "radio"), ("DeadLetters", "platform")}),
-        (alert("CellIncident", incident="i", cell="a"), {("b", "radio"), ("CellIncident", "radio")}),
-        (alert("CellOutage", cell="c", severity="warning"), {("a", "radio"), ("b", "radio"), ("c", "recurring")}),
-        (alert("FeedStalled"), {("a", "radio"), ("b", "radio"), ("FeedStalled", "platform")}),
-    ],
-)
-def test_alertmanager_routes_and_inhibits(tmp_path, cause, delivered):
-    def active():
-        return {
-            (labels["cell"] if labels["scope"] == "cell" else labels["alertname"], found["receivers"][0]["name"])
-            for found in alertmanager.get("/api/v2/alerts", inhibited="false")
-            for labels in [found["labels"]]
-        }
+def test_each_severity_reaches_its_receiver_and_an_incident_replaces_its_cells_alerts(tmp_path):
+    receivers = {"critical": "radio", "major": "radio", "minor": "tickets", "warning": "recurring"}
+    alone = [alert("CellOutage", cell=f"alone {severity}", severity=severity) for severity in receivers]
+    members = [{"cell": f"member {severity}", "severity": severity} for severity in ("critical", "major", "minor")]
+    incident = [alert("CellIncident", incident="i", **member) for member in members]
+    inhibited = [alert("CellOutage", **member) for member in members]
+    expected = {
+        (labels["alertname"], labels.get("cell"), receivers[labels["severity"]] if "cell" in labels else "platform")
+        for one in (*alone, *incident, alert("FeedStalled"))
+        for labels in [one["labels"]]
+    }
 
-    with tools.alertmanager(tmp_path) as alertmanager:
-        alertmanager.post("/api/v2/alerts", [cause, alert("CellOutage", cell="a"), alert("CellDegraded", cell="b")])
-        tools.wait_until(lambda: active() == delivered, f"only {delivered} to be active")
+    def delivered():
+        return {(one["labels"]["alertname"], one["labels"].get("cell"), one["receiver"]) for one in alerts}
+
+    with tools.webhook() as (url, alerts), tools.alertmanager(tmp_path, url) as alertmanager:
+        alertmanager.post("/api/v2/alerts", [*incident, *inhibited, *alone, alert("FeedStalled")])
+        tools.wait_until(lambda: delivered() >= expected, "every notification")
+    assert delivered() == expected

@@ -2,39 +2,18 @@
 
 import contextlib
 import csv
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import msgspec
-import orjson
 
 from femtowatch.simulator.json_lines import report_lines
 from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.topics import catalog
 from tests.deploy.queries import QUERIES
 from tests.support import monitoring as tools
-from tests.support.broker import HOST
 from tests.support.kafka import wait_until
 
 TOWN = PRESETS["tiny"].but(hours=1.5, learn_hours=1, outages=1, fault_s=900, sensing_period_s=30)
-
-
-@contextlib.contextmanager
-def webhook():
-    """Its URL, and the alerts that have been posted to it."""
-    alerts = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            alerts.extend(orjson.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"])
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer((HOST, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://{HOST}:{server.server_port}", alerts
-        server.shutdown()
 
 
 def write_inventory(inventory, path):
@@ -66,7 +45,7 @@ def test_an_outage_is_shown_and_alerted_and_resolves(kafka, tmp_path):
     options = "--cells", cells, "--checkpoint-interval-s", 1
     worker = kafka.start_worker(*options)
     with (
-        webhook() as (url, alerts),
+        tools.webhook() as (url, alerts),
         tools.alertmanager(tmp_path, url) as alertmanager,
         tools.prometheus(tmp_path, [worker.port], alertmanager) as prometheus,
     ):

@@ -3,8 +3,10 @@
 import contextlib
 import shutil
 import subprocess
+import threading
 import urllib.parse
 import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import orjson
@@ -69,6 +71,24 @@ def _service(command, config, folder):
             yield service
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def webhook():
+    """Its URL, and the alerts that have been posted to it, each with its `receiver`."""
+    alerts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent = orjson.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            alerts.extend(alert | {"receiver": sent["receiver"]} for alert in sent["alerts"])
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer((HOST, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://{HOST}:{server.server_port}", alerts
+        server.shutdown()
 
 
 def alertmanager(folder, webhook=None):
