@@ -4,10 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.feed_changes import levels, lists, neighbours, phantoms, phones, renames
+from femtowatch.processors.feed_changes import levels, lists, moves, neighbours, phantoms, phones, renames
 from femtowatch.processors.feed_changes.phones import Phones
-from femtowatch.processors.feed_changes.records import GIVEN, NEIGHBOURS, NONE, SMALL_NUMBER, Cell, Feed, Report, Source
-from femtowatch.processors.feed_changes.scopes import MANY_SOURCES, count_report
+from femtowatch.processors.feed_changes.records import (
+    GIVEN,
+    NEIGHBOURS,
+    NONE,
+    SMALL_NUMBER,
+    Cell,
+    Feed,
+    Fingerprint,
+    Report,
+    Source,
+)
+from femtowatch.processors.feed_changes.scopes import DAY_S, MANY_SOURCES, count_report
 from femtowatch.processors.kernels.columns import Columns
 from femtowatch.processors.kernels.compiler import as_float32, as_int64, hot_entry, hot_inline, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, number_of
@@ -35,6 +45,7 @@ class Outgoing(NamedTuple):
     start: np.ndarray
     cell: np.ndarray
     rsrp_dbm: np.ndarray
+    is_visit: np.ndarray
     floor_dbm: np.ndarray
     measured_start: np.ndarray
     measured_cell: np.ndarray
@@ -69,10 +80,13 @@ def run(
         _prefetch_next(incoming, index, sources, cells, table)
         _read(feed, cells, report, incoming, new, index)
         measured = 0
-        if report.serving >= 0:
+        if report.serving >= 0 and feed.of_scans:
+            _test_scan(feed, sources, cells, report, table.linked[0])
+        elif report.serving >= 0:
             measured = _test(feed, sources, cells, table, report, out.measured_cell[out.measured_start[index] :])
         out.phone[index] = report.phone
         out.serving[index] = report.serving
+        out.is_visit[index] = report.is_visit
         out.floor_dbm[index] = report.floor_dbm
         out.measured_start[index + 1] = out.measured_start[index] + measured
         start = out.start[index]
@@ -117,7 +131,7 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, n
     report.ts = incoming.ts[index]
     report.phone = incoming.phone[index]
     report.lost_server = NONE
-    report.has_new_id = False
+    report.has_new_id = report.is_visit = False
     report.floor_dbm = -np.inf
     report.serving_dbm = 0.0
     if feed.began_at == NEVER:
@@ -175,6 +189,7 @@ def _number(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns,
         return ~name
     cell = cells[number]
     cell.form = new.forms[name]
+    cell.is_real = feed.of_scans  # a sensor may well hear a cell at one level
     cell.stem = new.stems[name]
     cell.first_heard = report.ts
     cell.first_visit = cell.served_visit = feed.visits
@@ -214,6 +229,8 @@ def _test(
 ) -> int:
     """Test and repair the report. Returns how many cells were written into `measured`."""
     source = sources[report.serving]
+    if report.now > source.scope.reported_at + moves.PAUSE_S:
+        source.visits_after_pause = moves.VISITS_AFTER_PAUSE
     count_report(feed.scope, feed, report.now)
     count_report(source.scope, feed, report.now)
     levels.watch_blanks(feed, feed.scope.levels, report, as_int64(MANY_SOURCES))
@@ -251,9 +268,12 @@ def _test(
         source = sources[report.serving]
     since = lists.restricted_since(feed, source, report.now)
     offset_db = levels.offset_db(feed, source)
+    is_comparable = not (report.has_new_id or is_saturated or feed.unmatched_since > report.now - DAY_S)
+    if report.is_visit and report.serving_dbm and is_comparable:
+        moves.watch(feed, source, cells, report, offset_db)
     if report.is_visit or since > NEVER:
         neighbours.note_listed(source, report)
-    if report.is_visit and report.floor_dbm < np.inf:
+    if report.is_visit and report.floor_dbm < np.inf and source.moved_nats < moves.DOUBT_NATS:
         if not is_saturated:
             neighbours.learn_levels(source, cells, report, offset_db)
         if max(feed.scope.lists.since, source.scope.lists.since) == NEVER:
@@ -264,6 +284,21 @@ def _test(
         return 0
     report.is_edited = True
     return lists.restrict(feed, source, report, since, offset_db, measured)
+
+
+@hot_kernel
+def _test_scan(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Report, blank: Fingerprint) -> None:
+    """Each scan is a visit to its sensor."""
+    feed.scope.reported_at = report.now
+    _note_heard(cells, report, False)
+    if report.has_new_id:
+        renames.watch(feed, sources, cells, report, blank)
+        renames.withhold(feed, sources, cells, report)
+    if report.size and report.floor_dbm < np.inf:
+        source = sources[report.serving]
+        neighbours.note_listed(source, report)
+        neighbours.learn_levels(source, cells, report, 0.0)
+        neighbours.learn_lists(feed, source, cells, report, 0.0)
 
 
 @hot_inline

@@ -10,7 +10,7 @@ from femtowatch.processors.feed_changes.records import NONE, PLACEHOLDER, ZERO
 from femtowatch.processors.feed_changes.scopes import DAY_S
 from femtowatch.processors.notices.feed_problems import Code
 
-CODES: tuple[Code, ...] = ("neighbour_lists", "levels", "phone_ids", "renamed")
+CODES: tuple[Code, ...] = ("neighbour_lists", "levels", "phone_ids", "renamed", "moved")
 Problem = tuple[Code, str | None, str]  # with its source and summary
 
 _UNHEARD_S = 3600.0
@@ -78,8 +78,14 @@ def _of_cells(
         why = "is a placeholder" if is_placeholder[at] else f"is always at {cells['first_dbm'][at]:g} dBm"
         yield "neighbour_lists", at, f"This neighbour {why}, so it is taken for no cell, and is not watched."
     for at in _where((now - cells["renamed_at"] < DAY_S) & (cells["old_id"] != NONE)):
-        summary = f"Reports now call this cell {names[at]}. It keeps its history, and its alarms keep the old id."
+        summary = f"The feed now calls this cell {names[at]}. It keeps its history, and its alarms keep the old id."
         yield "renamed", cells["old_id"][at], summary
+    for at in _where(now - sources["moved_at"] < DAY_S):
+        summary = (
+            "Its phones hear it as ever, but among other neighbours, so it seems to have moved. It is being learned"
+            " again. Check its address."
+        )
+        yield "moved", at, summary
 
 
 def _where(found: np.ndarray) -> list[int]:

@@ -141,12 +141,21 @@ class Source(Fields):
     usual_neighbours: F32
     usual_top_dbm: F32
     most_neighbours: I32
+    scattered_share: F32  # of visits, whose levels differ from the usual ones each in its own way
     frozen_at: Time
     first_linked: I32 = NONE
     # What its lists have shown since a change.
     profile_from: Time
     longest: I32
     weakest_dbm: F32
+    # The test for a move.
+    moved_at: Time
+    moved_nats: F32
+    own_dbm: F32  # the mean over many more visits than its neighbours' levels
+    own_visits: I32
+    visits_after_pause: I32
+    elsewhere_share: F32 = 0.1
+    judged: I32 = 4  # visits in that share, with those that its first value counts for
     # While its id is new.
     votes: I32
     passed: I32
@@ -164,6 +173,8 @@ class Feed(Fields):
     visits: I64
     began_at: Time
     review_at: Time
+    of_scans: Flag  # its reports are scans, of which only renaming is tested
+    moved: I32 = NONE  # the cell that the last report showed to have moved
     has_news: Flag  # a problem may have begun or ended
     period_s: F32 = 5.0  # the median gap between a phone's reports
     floor_dbm: F32 = -120.0

@@ -1,8 +1,9 @@
 """Matches a new id to the known cell whose place it took, so that the cell keeps its history and its alarms.
 
-Each phone that begins to list a new id votes for the cells that it should have listed at about that level, and that
-nobody has heard since the new id appeared. While an id has such a candidate it is left out of reports, and absences
-from those reports do not count. A match is taken back if the old id is heard again before it is confirmed.
+Each scan that lists a new id, and each phone that begins to, votes for the cells that it should have listed at about
+that level, and that nobody has heard since the new id appeared. While an id has such a candidate it is left out of
+reports, and absences from those reports do not count. A match is taken back if the old id is heard again before it is
+confirmed, and only a confirmed one gets a notice.
 """
 
 import re
@@ -21,6 +22,7 @@ _KNOWN_SIGHTINGS = 20
 # The spread of a level about the old id's.
 _STEP_DB = 2.5
 _VISIT_DB = 6.0
+_SCAN_DB = 3.0
 # The evidence of a perfect match.
 _STEP_NATS = 3.0
 _VISIT_NATS = 2.0
@@ -28,10 +30,13 @@ _SERVING_NATS = 9.0
 _STEM_NATS = 8.0
 _LEAST_NATS = -3.0
 _USUAL_SHARE = 0.25  # of a source's phones that would list a cell that really is new
+# Added to the share that listed the old id. Phones may be anywhere, and a sensor hears what it always did.
+_STRAY_SHARE = 0.1
+_STRAY_SCAN_SHARE = 0.01
 _MATCH_NATS = 10.0
 _MARGIN_NATS = 4.0
 _MOST_VOTES = 64
-_LONGEST_WAIT_S = 3600.0
+_LONGEST_WAIT_S = DAY_S
 _MOST_PASSED = 12  # sightings, soon after which the detector knows the id as a cell
 _CONFIRMED_S = 120.0
 _CONFIRMED_SIGHTINGS = 20
@@ -80,11 +85,13 @@ def watch(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Re
             _vote_by_own_phones(sources, cells, number, report, np.float64(by_db))
         else:
             source = sources[report.serving]
+            spread_db = _SCAN_DB if feed.of_scans else _VISIT_DB
+            stray_share = _STRAY_SCAN_SHARE if feed.of_scans else _STRAY_SHARE
             for known in range(source.known):
                 neighbour = source.neighbour[known]
                 if neighbour.visits >= KNOWN_VISITS and source.cell[known] != report.serving:
-                    nats = _nats(cells[number].dbm - by_db - neighbour.dbm, _VISIT_DB, _VISIT_NATS)
-                    nats += np.log((neighbour.share + 0.1) / _USUAL_SHARE)
+                    nats = _nats(cells[number].dbm - by_db - neighbour.dbm, spread_db, _VISIT_NATS)
+                    nats += np.log((neighbour.share + stray_share) / _USUAL_SHARE)
                     _vote(new, cells, number, as_int64(source.cell[known]), nats)
         _match(feed, new, cells, number, report.now)
 

@@ -44,10 +44,13 @@ _MOST_MEASURED = 1 << 20  # entries of `Measured` in one part of a batch
 class FeedChanges:
     """Reports in, the same reports repaired out. A report that is of no use stays, with no level."""
 
-    def __init__(self, max_cells: int, is_given: Callable[[str], bool] = lambda name: False) -> None:
+    def __init__(
+        self, max_cells: int, is_given: Callable[[str], bool] = lambda name: False, of_scans: bool = False
+    ) -> None:
         """`is_given` tells the ids that the inventory has put in place of the feed's. They are no renaming."""
         self._max_cells = max_cells
         self._is_given = is_given
+        self._of_scans = of_scans
         self._report = scratch(Report)
         self.restore({})
 
@@ -92,10 +95,11 @@ class FeedChanges:
             lengths = {"feed": 1, "by_id": _LEAST_PHONES, "linked": _LEAST_PHONES}
             self._arrays = {name: blank(record, lengths.get(name, 0)) for name, record in _RECORDS.items()}
         self._feed: Any = self._arrays["feed"][0]
+        self._feed["of_scans"] = self._of_scans
         self._index_phones()
 
     def _process_from(self, first: int, batch: ReportBatch, stamps: Stamps) -> ReportBatch:
-        """To the end of the batch, or until there is no room for `Measured`, or cells are to be forgotten."""
+        """To the end of the batch, or until `Measured` is full, cells are to be forgotten, or one has moved."""
         self._forget_cells(float(stamps[first]))
         index = self._index
         arrays = self._arrays
@@ -106,7 +110,8 @@ class FeedChanges:
         stems = np.zeros(len(numbers), np.int64)
         for at in unknown.tolist():
             name = batch.names[at]
-            forms[at] = GIVEN if self._is_given(name) else form_of(name)
+            if not self._of_scans:
+                forms[at] = GIVEN if self._is_given(name) else form_of(name)
             stems[at] = stem_of(name)
         incoming = columns_of(batch, stamps, numbers)
         out = _room_for(batch, first)
@@ -120,7 +125,8 @@ class FeedChanges:
             unknown = index.enrol(batch.names, numbers, unknown)
             if feed["has_news"]:
                 self._review(float(feed["scope"]["reported_at"]))
-            if done == len(batch) or out.measured_start[done] + loop.MOST_MEASURED > len(out.measured_cell):
+            is_full = out.measured_start[done] + loop.MOST_MEASURED > len(out.measured_cell)
+            if done == len(batch) or is_full or feed["moved"] != NONE:
                 break
             if stamps[done] >= feed["review_at"]:
                 if done > first and not index.free[0]:
@@ -130,7 +136,10 @@ class FeedChanges:
                 self._review(now)
             self._make_room(float(stamps[done]), int(batch.start[done + 1] - batch.start[done]))
         is_whole = done - first == len(batch) and not self._report["is_edited"][0]
-        return batch if is_whole else _repaired(batch, out, first, done, index)
+        moved = index.names[feed["moved"]] if feed["moved"] != NONE else None
+        feed["moved"] = NONE
+        part = batch if is_whole else _repaired(batch, out, first, done, index)
+        return replace(part, is_visit=out.is_visit[first:done], moved=moved)
 
     def _review(self, now: float) -> None:
         self._feed["has_news"] = False
@@ -202,6 +211,7 @@ def _room_for(batch: ReportBatch, first: int) -> loop.Outgoing:
         start,
         np.empty(len(batch.cell), np.int32),
         np.empty(len(batch.cell), np.float32),
+        np.empty(len(batch), np.bool_),
         np.empty(len(batch), np.float32),
         measured_start,
         np.empty(min(len(batch) * loop.MOST_MEASURED, _MOST_MEASURED), np.int32),

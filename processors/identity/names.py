@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from femtowatch.processors.identity import locator
 from femtowatch.processors.identity.neighbourhoods import Neighbourhoods, Site
+from femtowatch.processors.identity.replans import Renumbered, Replans
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import TWIN_MARK, UNLISTED_MARK, CellInfo, Inventory
@@ -29,16 +30,19 @@ class CellIdentity:
         self.kept = np.empty(0, np.bool_)  # which reports of the last batch, where some were dropped
         self._inventory = inventory
         self._map = Neighbourhoods()
+        self._replans = Replans(inventory)
+        self.problems = self._replans.problems
         self._answers = _Answers(inventory)
         self._packed: np.ndarray | None = None
         self._plain = NameCache()
 
     def process(self, batch: ReportBatch) -> ReportBatch:
         """The same reports in the same order, less those whose serving cell is in doubt."""
-        if not self._plain.get(batch.names, _pci_among).any():
+        if not (len(batch) and self._plain.get(batch.names, _pci_among).any()):
             return batch
         if self._answers.revision != self._inventory.revision or len(self._answers.names) > _MAX_CACHED_NAMES:
             self._answers = _Answers(self._inventory)
+            self._replans.take_rows(float(batch.ts[0]))
         names = self._answers.numbers(batch.names)
         physical = set(filter(_PCI.fullmatch, batch.names))
         is_pci = np.array([name in physical for name in batch.names])
@@ -49,12 +53,18 @@ class CellIdentity:
         # What a settled site means by a PCI stays the same, so only reports with something new need to go in order.
         new = serving == _UNKNOWN
         new[report[cell == _UNKNOWN]] = True
-        for row in np.flatnonzero(new).tolist():
+        rows = np.flatnonzero(new)[::-1].tolist()
+        while rows:
+            row = rows.pop()
+            changes = self._replans.changes
             entries = slice(batch.start[row], batch.start[row + 1])
             listed = [batch.names[batch.serving[row]], *map(batch.names.__getitem__, batch.cell[entries].tolist())]
             pcis = [name for name in dict.fromkeys(listed) if name in physical]
             eci = 0 if batch.eci is None else int(batch.eci[row])
             serving[row], *cell[entries] = self._resolve(listed, pcis, eci, float(batch.ts[row]))
+            if changes != self._replans.changes:  # what was looked up for the rest no longer holds
+                rows = list(range(len(batch) - 1, row, -1))
+        self._replans.end_notices(float(batch.ts.max()))
         return self._renamed(batch, serving, cell, report)
 
     def has_named(self, cell: str) -> bool:
@@ -72,7 +82,12 @@ class CellIdentity:
     def _resolve(self, names: list[str], pcis: list[str], eci: int, ts: float) -> list[int]:
         """The numbers of the names of one report, whose serving cell comes first."""
         serving = names[0]
-        if not (placed := self._place(names, eci)):
+        changes = self._replans.changes
+        is_current = not eci or serving not in pcis or self._replans.follow(self._map, serving, eci, ts)
+        if changes != self._replans.changes:
+            self._packed = None
+            self._answers.forget()
+        if not (placed := is_current and self._place(names, eci)):
             return [_AMBIGUOUS] * len(names)
         site, home = placed
         if site and not site.settled:
@@ -101,11 +116,13 @@ class CellIdentity:
     def _place(self, names: list[str], eci: int) -> tuple[Site | None, CellInfo | None] | None:
         """A report's serving cell, and its row in the inventory. None if that may be one of several."""
         serving = names[0]
-        twins = self._inventory.may_serve(names[0], eci)
+        twins = self._inventory.may_serve(serving, eci)
+        site = self._map.known_site(serving, eci) if eci else None
+        if site and site.means.get(serving) in self._replans.cells and not self._inventory.named(str(eci)):
+            return site, self._inventory.cells.get(site.means[serving])  # any row of it has another PCI
         if len(twins) <= 1:
             return self._map.site(serving, eci), twins[0] if twins else None
         # An ECI that the inventory lacks needs to be placed only once.
-        site = self._map.known_site(serving, eci) if eci else None
         home = site and next((twin for twin in twins if twin.cell == site.means.get(serving)), None)
         if not (home := home or self._answers.locator.among(serving, twins, names)):
             return None
@@ -114,7 +131,9 @@ class CellIdentity:
     def _meaning(self, site: Site | None, home: CellInfo | None, pci: str, serves: bool, anew: bool) -> str | None:
         """None if the inventory leaves it in doubt."""
         before = site.means.get(pci) if site else None
-        listed = self._inventory.named(pci)
+        listed = self._replans.listed(pci)
+        if before and not self._replans.has(before, pci):
+            before = None
         if near := ([home] if home else []) if serves else locator.in_range(listed, home):
             found = near[0] if len(near) == 1 else home and locator.nearest_to(near, home)
             # A twin that is added nearby must not make a known cell vanish from these reports.
@@ -124,13 +143,13 @@ class CellIdentity:
             return cell
         if site is None:
             return pci
-        if before and not anew and not self._inventory.supersedes(before):
+        if before in self._replans.cells or (before and not anew and not self._inventory.supersedes(before)):
             return before
         if listed:
             unlisted = f"{pci}{UNLISTED_MARK}"
             cell = self._map.choose(site, pci, unlisted, among=lambda cell: cell.startswith(unlisted))
         else:
-            cell = self._map.choose(site, pci, f"{pci}{TWIN_MARK}", among=lambda cell: True)
+            cell = self._map.choose(site, pci, f"{pci}{TWIN_MARK}", among=lambda cell: self._replans.has(cell, pci))
         if before and cell != before and not serves:
             site.fade(pci, before)
         return cell if self._record(site, pci, cell) else pci
@@ -155,12 +174,15 @@ class CellIdentity:
     def snapshot(self) -> State:
         if self._packed is None:
             self._packed = np.frombuffer(msgspec.msgpack.encode(self._map.sites), np.uint8)
-        return {"sites": self._packed, "counters": pack(self.counters)}
+        replans = pack(msgspec.to_builtins(self._replans.cells))
+        return {"sites": self._packed, "counters": pack(self.counters), "replans": replans} | self.problems.snapshot()
 
     def restore(self, state: State) -> None:
         self._map = Neighbourhoods(msgspec.msgpack.decode(state["sites"].tobytes(), type=list[Site]))
         self.counters = unpack(state["counters"])
-        self._answers = _Answers(self._inventory)
+        self._replans.cells = msgspec.convert(unpack(state["replans"]), dict[str, Renumbered])
+        self.problems.restore(state)
+        self._answers.revision = -1
         self._packed = None
 
 
@@ -175,9 +197,12 @@ class _Answers:
     def __init__(self, inventory: Inventory) -> None:
         self.revision = inventory.revision
         self.locator = locator.Locator(inventory)
-        self.by_site: dict[int, dict[str, int]] = {}  # also of those that are not settled
         self.names: list[str] = []
         self._numbers: dict[str, int] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        self.by_site: dict[int, dict[str, int]] = {}  # also of those that are not settled
         self._keys = np.array([np.iinfo(np.int64).max])
         self._cells = np.array([_UNKNOWN], np.int32)
         self._new: dict[int, int] = {}

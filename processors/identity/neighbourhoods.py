@@ -63,7 +63,8 @@ class Neighbourhoods:
     def __init__(self, sites: Iterable[Site] = ()) -> None:
         self.sites: list[Site] = []
         self._by_key: dict[tuple[str, int], Site] = {}
-        self._sectors: defaultdict[int, set[str]] = defaultdict(set)  # the names that each eNB serves under
+        self.by_eci: dict[int, list[Site]] = {}
+        self._sectors: defaultdict[int, list[Site]] = defaultdict(list)  # of each eNB
         self._listeners: defaultdict[str, set[int]] = defaultdict(set)  # the sites that have heard each PCI
         self._bit: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self._masks: list[int] = []  # each site's profile, a bit for each PCI
@@ -79,6 +80,22 @@ class Neighbourhoods:
 
     def known_site(self, name: str, eci: int) -> Site | None:
         return self._by_key.get((name, eci))
+
+    def rename(self, site: Site, pci: str, cell: str) -> None:
+        """The site, which is `cell`, now serves with this PCI."""
+        self._by_key[pci, site.eci] = self._by_key.pop((site.name, site.eci))
+        site.name = pci
+        self.assign(site, pci, cell)
+
+    def hearing(self, cell: str, pci: str) -> list[Site]:
+        sites = (self.sites[number] for number in sorted(self._listeners.get(pci, ())))
+        return [site for site in sites if site.means[pci] == cell]
+
+    def point(self, sites: list[Site], pci: str, cell: str) -> None:
+        """Let the sites mean `cell` by the PCI, except one that last served with it itself."""
+        for site in sites:
+            if site.name != pci:
+                self.assign(site, pci, cell)
 
     def observe(self, site: Site, ts: float, pcis: list[str]) -> bool:
         """Add a report to the profile of a site that is not settled. Whether its names are due for review."""
@@ -186,12 +203,13 @@ class Neighbourhoods:
         theirs = self._sectors[other.eci // _CELLS_PER_ENB]
         if ours is theirs or len(ours) > _MAX_SECTORS or len(theirs) > _MAX_SECTORS:
             return site.name == other.name
-        return not ours.isdisjoint(theirs)
+        return any(one.name == another.name for one in ours for another in theirs)
 
     def _enter(self, site: Site) -> None:
         self.sites.append(site)
         self._by_key[site.name, site.eci] = site
-        self._sectors[site.eci // _CELLS_PER_ENB].add(site.name)
+        self.by_eci.setdefault(site.eci, []).append(site)
+        self._sectors[site.eci // _CELLS_PER_ENB].append(site)
         self._masks.append(self._mask(site.profile))
         self._pairs += len(site.means)
         for pci in site.means:

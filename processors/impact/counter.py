@@ -28,6 +28,7 @@ class Tally(Fields):
     """One cell's reports in the present period."""
 
     reports: U32
+    connections: U32
     compared: U32
     uncovered: U32
     turn: U32
@@ -54,9 +55,10 @@ class TrafficCounter:
         first = 0
         numbers = self._numbers(batch.names)
         columns = batch.phone, batch.serving, batch.start, batch.cell, batch.rsrp_dbm
+        is_visit = np.zeros(len(batch), np.bool_) if batch.is_visit is None else batch.is_visit
         while True:
             end = int(stamps.searchsorted(self._ends))
-            _count(first, end, *columns, numbers, self._hashes, self._tallies)
+            _count(first, end, *columns, is_visit, numbers, self._hashes, self._tallies)
             self._last = float(stamps[end - 1]) if end > first else self._last
             if end == len(batch):
                 break
@@ -139,6 +141,7 @@ def _rows(names: list[str], tallies: np.ndarray, duration_s: float) -> Triggers:
     whole = rows[-1]
     traffic["cell"] = cells
     traffic["value"] = reports
+    traffic["phone"] = np.minimum(tallies["connections"][cells], 0xFFFF)
     if len(owners):  # a feed that lists no neighbours says nothing of cover
         traffic["expected"] = compared
         traffic["observed"] = tallies["uncovered"][cells]
@@ -166,6 +169,7 @@ def _count(
     start: np.ndarray,
     cells: np.ndarray,
     rsrp_dbm: np.ndarray,
+    is_visit: np.ndarray,
     numbers: np.ndarray,
     hashes: np.ndarray,
     tallies: Records[Tally],
@@ -189,6 +193,7 @@ def _count(
                 best = other
         tally = tallies[numbers[serving[report]]]
         tally.reports += 1
+        tally.connections += is_visit[report]
         if own_dbm < 0:
             _count_cover(tally, phones[report], best, best_dbm, own_dbm - best_dbm)
 

@@ -10,7 +10,7 @@ from femtowatch.processors.state.codec import dumps, loads
 from femtowatch.processors.state.migrations import v1_impact, v2_alerting
 from femtowatch.processors.state.protocol import pack, unnest
 from femtowatch.topics.inventory import CellInfo, Inventory
-from tests.support import street
+from tests.support import scanned_street, street
 
 HOUR = 3600.0
 
@@ -135,3 +135,9 @@ def test_the_pipeline_sends_the_change_and_shows_it_on_the_open_alarm(tmp_path):
     assert (raised["severity"], changed["event"], changed["severity"]) == ("warning", "changed", "major")
     assert 0 <= changed["ts"] - raised["tolerated_until"] < 65
     assert [(alarm["ts"], alarm["severity"]) for alarm in detector.open_alarms()] == [(raised["ts"], "major")]
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_cell_that_scans_is_ours_and_one_that_is_only_heard_is_not(is_own):
+    scans = [scan for scan in scanned_street.feed() if is_own or scan.sensor != "c2"]
+    assert scanned_street.alarms(scans)[0]["severity"] == ("critical" if is_own else "warning")

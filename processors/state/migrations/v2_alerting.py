@@ -1,5 +1,6 @@
-"""From format 2 to 3: what is added to open alarms is kept in one place, and weekends are learned apart."""
+"""From format 2 to 3: open alarms in one place, weekends learned apart, replans, and one test of renaming."""
 
+import msgspec
 import numpy as np
 
 from femtowatch.processors.state.migrations.edits import each_part
@@ -7,7 +8,29 @@ from femtowatch.processors.state.protocol import State, pack, unpack
 
 
 def migrate(state: State) -> State:
-    return each_part(state, "mbs", _mbs)
+    state = each_part(state, "identity", lambda part: part | {"replans": pack({}), "problems": pack([])})
+    return each_part(each_part(state, "mbs", _mbs), "renames", _renames)
+
+
+def _renames(part: State) -> State:
+    """Scans' matches of new ids to old ones, as confirmed ones of the test that reports have."""
+    matches = msgspec.msgpack.decode(part["ids"].tobytes())[1]
+    if not matches:
+        return {}
+    old = [(-1, -1e18, True)] * len(matches)
+    new = [(number, ts, True) for number, (_, ts, _) in enumerate(matches.values())]
+    free = (-1, -1e18, False)  # in a full table, ids that were not heard of late would be forgotten
+    cells = np.array([*old, *new, free], [("old_id", "i4"), ("renamed_at", "f8"), ("is_real", "?")])
+    unused = np.zeros(256, [("size", "i4")])
+    return {
+        "names": pack([*matches, *(match[0] for match in matches.values()), None]),
+        "problems": part["problems"],
+        "feed": np.ones(1, [("reports", "i8")]),
+        "cells": cells,
+        "sources": np.zeros(len(cells), unused.dtype),
+        "by_id": unused,
+        "linked": unused,
+    }
 
 
 def _mbs(stage: State) -> State:

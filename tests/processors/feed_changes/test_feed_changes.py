@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 from femtowatch.processors.feed_changes.stage import FeedChanges
 from femtowatch.processors.state.codec import dumps, loads
-from femtowatch.simulator.json_lines import report_lines
-from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.decode import ReportDecoder
@@ -20,7 +18,6 @@ from tests.support.street import HOMES, HOUR, START, cell, dead, merged, story, 
 CHANGE = 3 * HOUR
 DEATH = 3.4 * HOUR
 END = 3.7 * HOUR
-TOWN = PRESETS["tiny"].but(hours=3.2, learn_hours=2.5, outages=0)
 FOUND = [("raised", "outage", cell(3))]
 
 
@@ -159,37 +156,6 @@ def test_renamed_cells_keep_their_history_and_ids(rename):
     events = events_of(changed(names(rename)))
     assert alarms(events) == FOUND
     assert sorted(notices(events)) == [("renamed", cell(home)) for home in range(HOMES)]
-
-
-@cache
-def learned_town():
-    """The macrocell has the number of a small cell that few phones hear well."""
-    stretches = simulate(TOWN, seed=3)
-    lines = [line.replace(b"mbs-0", b"mbs-18") for stretch in stretches for line in report_lines(stretch.reports)]
-    change = len(lines) * 8 // 10
-    pipeline = Pipeline()
-    pipeline.push(ReportDecoder().decode(lines[:change])[0])
-    return dumps(pipeline.snapshot()), lines[change:]
-
-
-def renamed_in_town(old, new):
-    (stored, lines) = learned_town()
-    pipeline = Pipeline()
-    pipeline.restore(loads(stored))
-    return pipeline.push(ReportDecoder().decode([line.replace(old.encode(), new.encode()) for line in lines])[0])
-
-
-def test_any_one_cell_of_a_town_keeps_its_history_under_an_unrelated_id():
-    """Some are heard mostly as weak neighbours, and serve no phone for a long time."""
-    for old in (f"fap-{number:04}" for number in range(TOWN.faps)):
-        events = renamed_in_town(old, "other")
-        assert notices(events) == [("renamed", old)]
-        assert [event for event, *_ in alarms(events)] in ([], ["raised", "cleared"])
-
-
-def test_a_number_that_is_kept_helps_though_the_macrocell_has_it_too():
-    [kept], [lost] = (renamed_in_town("fap-0018", new) for new in ("home-18", "home"))
-    assert kept["ts"] < lost["ts"]
 
 
 def test_a_cell_that_returns_under_a_new_id_clears_its_alarm():

@@ -1,0 +1,61 @@
+"""Finds a cell that has come back at another address: its own phones hear it as ever, among other neighbours.
+
+A visit is *elsewhere* if it lists cells that the source's phones never heard, and has lost usual ones, and these are
+together more than it has kept. With r the share of the source's visits that were elsewhere, a CUSUM adds
+
+    nats = ln(0.9 / r) for such a visit, and ln(0.1 / (1 − r)) for any other
+
+A cell cannot be carried while it serves, so the sum grows only in the first visits after a pause.
+"""
+
+import numpy as np
+
+from femtowatch.processors.feed_changes.neighbours import MEMORY_VISITS
+from femtowatch.processors.feed_changes.records import Cell, Feed, Report, Source
+from femtowatch.processors.kernels.compiler import hot_kernel
+from femtowatch.processors.kernels.records import Records
+
+PAUSE_S = 600.0
+VISITS_AFTER_PAUSE = 12
+DOUBT_NATS = 3.0  # from which visits teach nothing of what is usual
+_MOVED_NATS = 11.0
+_OWN_DB = 12.0  # from its usual level, within which a phone is on the cell's premises
+_OTHER_DB = 10.0  # by which a neighbour's level must change to count as lost
+_USUAL_SHARE = 0.6
+_LONG_MEMORY_VISITS = 200
+
+
+@hot_kernel
+def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offset_db: float) -> None:
+    """Weigh a visit. Once the cell has moved, the source forgets its neighbours, and the batch is ended."""
+    kept = 0
+    lost = 0
+    gained = report.neighbours
+    for at in range(source.known):
+        cell = cells[source.cell[at]]
+        usual = source.neighbour[at]
+        change_db = cell.dbm - offset_db - usual.dbm if cell.listed_in == report.serial else -np.inf
+        if usual.visits and source.cell[at] != report.serving:
+            gained -= change_db > -np.inf
+            if usual.share > _USUAL_SHARE:
+                kept += abs(change_db) < _OTHER_DB
+                lost += abs(change_db) >= _OTHER_DB
+    source.visits_after_pause = max(source.visits_after_pause - 1, 0)
+    own_db = report.serving_dbm - offset_db - source.own_dbm
+    source.own_visits = min(source.own_visits + 1, _LONG_MEMORY_VISITS)
+    source.own_dbm += own_db / source.own_visits
+    if abs(own_db) > _OWN_DB or source.visits < MEMORY_VISITS:
+        return
+    is_elsewhere = min(gained, lost) > 0 and gained + lost > kept
+    share = source.elsewhere_share
+    nats = np.log(0.9 / (share + 0.02) if is_elsewhere else 0.1 / (1.02 - share))
+    if source.moved_nats < DOUBT_NATS:
+        source.judged = min(source.judged + 1, _LONG_MEMORY_VISITS)
+        source.elsewhere_share += ((1.0 if is_elsewhere else 0.0) - share) / source.judged
+    source.moved_nats = max(source.moved_nats + nats, 0.0) if source.visits_after_pause else 0.0
+    if source.moved_nats >= _MOVED_NATS:
+        source.moved_nats = 0.0
+        source.visits = source.known = 0
+        source.moved_at = report.now
+        feed.moved = report.serving
+        feed.has_news = True
