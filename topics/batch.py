@@ -39,7 +39,10 @@ class ReportBatch:
     cell: NDArray[np.int32]
     rsrp_dbm: NDArray[np.float32]
     eci: NDArray[np.int64] | None = None  # the serving cell's network-wide number, or 0; None if no report has one
-    measured: Measured | None = None  # set for the detector alone, so the methods below do not carry it over
+    # These are set for the detector alone, so the methods below do not carry them over.
+    measured: Measured | None = None
+    is_visit: NDArray[np.bool_] | None = None  # whether each is its phone's first report from that serving cell
+    moved: str | None = None  # a cell that these reports show to have moved, and that is to be learned again
 
     def __len__(self) -> int:
         return len(self.ts)

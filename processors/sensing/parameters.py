@@ -210,13 +210,6 @@ class ScanParameters(NamedTuple):
     notice_nats: float = 15.0  # about the default threshold, less what the wait for a scan adds
     most_miss_nats: float = 4.0  # misses come in runs, so no link is trusted further
     coverage_change: float = 1.25  # a time to notice that changed by less is not sent again
-    # renames
-    new_id_s: float = 3600.0  # for which an id may still be matched to an old one
-    rename_db: float = 6.0  # from the old id's level: about three times a scan's noise
-    rename_hits: int = 10  # a link with fewer has no usual level
-    rename_gap_scans: int = 5  # without either id, as while the cell restarts
-    rename_sightings: int = 5  # that confirm a match
-    rename_notice_s: float = _DAY_S  # after which the new id is the normal one
 
 
 class ScheduleParameters(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from femtowatch.processors.event_time.watermark import Arrival, Release, Watermark
+from femtowatch.processors.feed_changes.stage import FeedChanges
 from femtowatch.processors.sensing.arrays import decoded
 from femtowatch.processors.sensing.band import Band
 from femtowatch.processors.sensing.estimators.base import Estimator
@@ -19,7 +20,7 @@ from femtowatch.processors.sensing.messages import SensorMessages
 from femtowatch.processors.sensing.parameters import DEFAULTS, SensingParameters
 from femtowatch.processors.sensing.scans.coverage import Coverage
 from femtowatch.processors.sensing.scans.links import Links
-from femtowatch.processors.sensing.scans.renames import Renames
+from femtowatch.processors.sensing.scans.renames import under_old_ids
 from femtowatch.processors.sensing.scans.trigger import ScanTrigger
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.total_power import OF_CELL, TotalPowers
@@ -103,7 +104,7 @@ class SensingStage:
         self._rows: list[tuple[float, ...]] = []
         self._names: dict[str, int] = {}
         self._links = Links(parameters, MAX_SENSORS)
-        self._renames = Renames(parameters.scans, self._links)
+        self._renames = FeedChanges((detector or DetectorSettings()).max_cells, of_scans=True)
         self._totals = TotalPowers(parameters, self._links, MAX_SENSORS)
         self._scans = ScanTrigger(detector or DetectorSettings(), inventory or Inventory())
         self._coverage = Coverage(parameters.scans)
@@ -156,17 +157,19 @@ class SensingStage:
             if shift_s:
                 self._shift_times(shift_s - 1)  # a step at the same time as the last would join it
             named = iter(self._scans.named([each for each in observations if isinstance(each, Scan)]))
-            for observation, clock in zip(observations, stamps.tolist(), strict=True):
+            renamed = [next(named) if isinstance(each, Scan) else each for each in observations]
+            under_old_ids(self._renames, renamed, stamps)
+            for observation, message, clock in zip(observations, renamed, stamps.tolist(), strict=True):
                 if clock > self._progress.clock:
                     self._advance(clock)
-                if isinstance(observation, Scan):
-                    reason = self._add_scan(next(named))
-                elif OF_CELL in observation.band:
+                if message is None or isinstance(message, Scan):
+                    reason = self._add_scan(message)
+                elif OF_CELL in message.band:
                     reason = "bad_band"
-                elif isinstance(observation, Observation):
-                    reason = "decibels" if self._units.is_wrong(observation, clock) else self._add(observation)
+                elif isinstance(message, Observation):
+                    reason = "decibels" if self._units.is_wrong(message, clock) else self._add(message)
                 else:
-                    reason = self._add_total(observation)
+                    reason = self._add_total(message)
                 if reason:
                     places = places or {id(each): place for place, each in enumerate(offered)}
                     self._drop(places.get(id(observation), -1), reason)
@@ -211,7 +214,8 @@ class SensingStage:
 
     def _keep_house(self, now: float) -> None:
         self._links.forget(now)
-        self._renames.keep_house(now)
+        for sensor in sorted(self._links.of):  # a cell that scans is one of ours
+            self._write(Kind.TRAFFIC, sensor, now, 0)
         self._totals.keep_house(now)
         watched = [pair for band in self._bands.values() for pair in band.watched(now)]
         for cell, notice_s in self._coverage.changes(now, self._links, watched):
@@ -220,7 +224,6 @@ class SensingStage:
     def _add_scan(self, scan: Scan | None) -> str | None:
         if scan is None:
             return "ambiguous"
-        scan = self._renames.under_old_ids(scan, self._progress.clock)
         if reason := self._links.add(scan):
             return reason
         if self._fusion:
@@ -228,7 +231,6 @@ class SensingStage:
         return None
 
     def _add_total(self, reading: TotalPower) -> str | None:
-        reading = msgspec.structs.replace(reading, sensor=self._renames.old_id(reading.sensor))
         reason = self._totals.add(reading)
         for observation in () if reason else self._totals.observations(reading):
             self._add(observation)  # a step that has no room for it already has a reading of this sensor, or is over

@@ -111,6 +111,8 @@ class _OpenEvents:
     def _take(self, event: Event) -> None:
         if "cell" in event:
             self._clock = max(self._clock, event["ts"])
+        if event["event"] == "changed":
+            event |= {"event": "raised", "ts": event["raised_at"]}
         if event["event"] in _ENDS:
             self._open[event["id"]] = event
         elif event["event"] in _ENDS.values():

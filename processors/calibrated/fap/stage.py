@@ -38,6 +38,8 @@ class CalibratedTrigger:
         while done < len(batch):
             part, done = self._process_from(done, batch, stamps)
             parts.append(part)
+        if batch.moved and batch.moved in self.storage.index:
+            self.storage.forget_levels(self.storage.index.numbers[batch.moved], float(stamps[-1]))
         return parts[0] if len(parts) == 1 else Triggers.concatenate(parts)
 
     def shift_times(self, by_s: float) -> None:

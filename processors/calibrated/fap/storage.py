@@ -125,12 +125,12 @@ class Storage:
         self.index.resize(len(self.index.names), numbers.tolist())
 
     def forget_levels(self, number: int, now: float) -> None:
-        """After a planned change of power, nothing that was known of the cell's level holds."""
+        """After a change of power or a move, no level holds. The next sighting withdraws a suspicion of `degraded`."""
         status = self.arrays["status"][number]
         status["fault_from"] = NEVER
         status["fault_until"] = now
         status["degraded_cusum"] = status["silence_nats"] = status["sightings"] = 0
-        self.arrays["degradation"][number]["sent_cusum"] = self.arrays["service"][number]["served"] = 0
+        self.arrays["service"][number]["served"] = 0
         self._drop_tracks(self.arrays["tracks"]["cell"] == number)
 
     def make_room_for_report(self, now: float) -> None:
