@@ -4,11 +4,9 @@ Installing runs this module. The first run compiles only if the installed code d
 """
 
 import gc
-import io
 import math
 import subprocess
 import sys
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,9 +14,7 @@ import numpy as np
 import orjson
 
 from femtowatch.commands import output
-from femtowatch.feeds import files
 from femtowatch.feeds.json.json_reports import ScanningDecoder
-from femtowatch.feeds.storage.byte_streams import Source
 from femtowatch.processors.calibrated.fap import loop
 from femtowatch.processors.calibrated.fap.stage import CalibratedTrigger
 from femtowatch.processors.calibrated.mbs.loop import phone_of
@@ -36,14 +32,9 @@ from femtowatch.topics.wire import Message
 
 # Long enough to end a period of traffic counts, and with an id that is no cell, so that a batch is repaired.
 _JSON = [
-    orjson.dumps({"ts": 1e9 + 10 * n, "ue": "u", "serving": "a", "rsrp": {"a": -80 - n % 3, "b": -90, "65535": -140}})
+    orjson.dumps({"ts": 1e9 + 10 * n, "ue": "u", "serving": "a", "rsrp": {"a": -80 - n % 3, "b": -90, "99999": -140}})
     for n in range(200)
 ]
-_MRO = b"""<bulkPmMrDataFile><eNB id="1"><measurement>
-<smr>MR.LteScEarfcn MR.LteScPci MR.LteScRSRP MR.LteNcEarfcn MR.LteNcPci MR.LteNcRSRP</smr>
-<object id="1" TimeStamp="2026-01-01T00:00:00.000"><v>100 1 50 100 2 40</v></object>
-</measurement></eNB></bulkPmMrDataFile>"""
-_CSV = b"ts,ue,serving,cell,rsrp\n1000000000,u,a,a,-80\n"
 
 
 def compile_kernels(settings: DetectorSettings) -> None:
@@ -91,8 +82,7 @@ def _feed() -> None:
 
 
 def _readers() -> None:
-    for content in (_MRO, _CSV):
-        list(files.read([Source("sample", partial(io.BytesIO, content), len(content))]))
+    ScanningDecoder().decode(_JSON)
 
 
 def _sensing() -> None:

@@ -9,7 +9,6 @@ from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from femtowatch.feeds.ahead import in_other_process, is_worth_forking
 from femtowatch.feeds.formats import HEAD_BYTES, MRO, Opened, Readers
 from femtowatch.feeds.json.scans import as_scans
 from femtowatch.feeds.order import merge, second_pass
@@ -37,13 +36,16 @@ _BLOCK_BYTES = 1 << 20
 # With many files open at once, each is read in smaller blocks.
 _ALL_BLOCKS_BYTES = 64 << 20
 _MIN_BLOCK_BYTES = 32 << 10
-_MIN_AHEAD_BYTES = 1 << 20
 _PEEK_ROWS = 3
 _PERIOD_S = 900  # of MRO files
 _LATE_ROWS_S = 60
 _NOTHING = Piece()
 
 Paths = Iterable[str | Path | Source]
+
+
+class NothingToRead(InputError):
+    """The files have no fault, and no report or scan either. It is raised after the last chunk."""
 
 
 class FileRefusal(NamedTuple):
@@ -87,36 +89,11 @@ class Feed:
         self._size = sum(source.size for source in self._sources)
         self._block_bytes = min(_BLOCK_BYTES, max(_MIN_BLOCK_BYTES, _ALL_BLOCKS_BYTES // (len(self._sources) or 1)))
         self._refusals: list[FileRefusal] = []
-        self._other_kinds: Counter[str] = Counter()
         self._bytes_read = self._rows = 0
         self.unusable: list[FileRefusal] = []  # the files that were refused, whole or from some line on
         self.formats: Counter[str] = Counter()  # how many files of each have been read
 
-    def chunks(self, ahead: bool = False) -> Iterator[Chunk]:
-        """With `ahead`, a forked process reads while the caller works, if that saves time."""
-        if not (ahead and is_worth_forking() and self._is_slow_to_read()):
-            yield from self._chunks()
-            return
-        for item in in_other_process(self._chunks_and_findings):
-            if isinstance(item, Chunk):
-                yield item
-            else:
-                self.formats, self.unusable = item
-
-    def _chunks_and_findings(self) -> Iterator[Chunk | tuple[Counter[str], list[FileRefusal]]]:
-        yield from self._chunks()
-        yield self.formats, self.unusable
-
-    def _is_slow_to_read(self) -> bool:
-        """Our own JSON is read in less time than handing it over would take."""
-        if self._size < _MIN_AHEAD_BYTES or any(source.live for source in self._sources):
-            return False
-        with suppress(Unreadable):
-            largest = max(self._sources, key=lambda source: source.size)
-            return bool(self._readers.settings.foreign) or not Stream(largest).block(HEAD_BYTES).startswith(b"{")
-        return True
-
-    def _chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         # The counts as last told.
         dropped = Counter[str]()
         skipped = Counter[str]()
@@ -156,14 +133,13 @@ class Feed:
                 self._file(source, start, shape, spool) for source, start in zip(self._sources, starts, strict=True)
             ]
             yield from merge.by_time(files)
-        if not (self._rows or self._lenient):
-            if self.unusable:
-                raise InputError(str(self.unusable[0]))
-            if self._other_kinds:
-                found = "; ".join(f"{number:,} × {kind}" for kind, number in self._other_kinds.items())
-                raise InputError(f"no periodic reports (MRO), only {found}")
+        if self.unusable and not (self._rows or self._lenient):
+            raise InputError(str(self.unusable[0]))
         if self._refusals or self._readers.skipped.total():
             yield shape(Piece())
+        if not (self._rows or self._lenient):
+            found = "; ".join(f"{number:,} × {kind}" for kind, number in (+self._readers.skipped).items())
+            raise NothingToRead(f"no periodic reports or scans, only {found}")
 
     def _file(
         self, source: Source, start: "_Start", shape: Callable[[Piece], merge.T], spool: Spool
@@ -193,9 +169,9 @@ class Feed:
         yield from map(as_scans, pieces) if layout and layout.of_scans else pieces
 
     def _checked(self, source: Source, opened: Opened) -> Iterator[Piece]:
-        guard = BadFeedGuard()
+        guard = BadFeedGuard(may_be_foreign=opened.name.endswith("JSON Lines"))
         check = UnitCheck(self._readers.decoder, self._readers.settings.unit, source.name)
-        name = opened.name
+        name = None
         rows = 0
         try:
             check.begin()
@@ -215,11 +191,10 @@ class Feed:
                 self._readers.skipped[NO_REPORT] += 1
         except mro.NotPeriodic as kind:
             name = str(kind)
-            self._other_kinds[name] += 1
             self._readers.skipped[name] += 1
         except Unreadable as error:
             self._give_up(source, error)
-        self.formats[name] += 1
+        self.formats[name or opened.described] += 1
 
     def _judge(self, unit_check: Callable[[], None]) -> None:
         """A unit in doubt stops the whole run, since it is a setting of all the files."""
@@ -315,11 +290,9 @@ def _preview(source: Source, readers: Readers, start: float) -> Opened:
     return Opened("", iter(()))
 
 
-def read(
-    paths: Paths, settings: FeedSettings | None = None, key: bytes = UNSTORED_KEY, ahead: bool = False
-) -> Iterator[Chunk]:
+def read(paths: Paths, settings: FeedSettings | None = None, key: bytes = UNSTORED_KEY) -> Iterator[Chunk]:
     """`paths` are files, folders or `-`. Phone ids become pseudonyms under `key`."""
-    return Feed(paths, settings or FeedSettings(), key).chunks(ahead)
+    return Feed(paths, settings or FeedSettings(), key).chunks()
 
 
 def messages(

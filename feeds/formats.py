@@ -14,7 +14,8 @@ from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Unreadable
 from femtowatch.feeds.storage.lines import Lines, line_blocks
 from femtowatch.feeds.storage.sources import is_archive
-from femtowatch.feeds.tables import csv_table, frames
+from femtowatch.feeds.storage.text import UTF_8, Recoder, check_encoding
+from femtowatch.feeds.tables import frames
 from femtowatch.feeds.tables.header import MAX_TITLE_LINES, Layout, check_columns, layout_of
 from femtowatch.feeds.tables.table import Table
 from femtowatch.feeds.xml import mro
@@ -23,16 +24,23 @@ from femtowatch.topics.repeated_hour import RepeatedHour
 MRO = "MRO XML"
 HEAD_BYTES = 4 << 10  # enough to tell a format by
 
-_XML = re.compile(rb"\s*<(?:\?xml|!DOCTYPE|!--|" + mro.ROOT.encode() + b")")
-_JSON = re.compile(rb'\s*\{\s*"')
+_XML = re.compile(rb"\s*<(?:\?xml|!DOCTYPE|!--|(?:\w+:)?" + mro.ROOT.encode() + b")")
+_JSON = re.compile(rb'^[ \t]*\{\s*"', re.MULTILINE)
 _JSON_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{\s*"|\{\s*\n\s*")')
-_NO_FEED = "not JSON Lines, MRO XML, or a CSV or Parquet file of reports"
+_NO_FEED = "not JSON Lines, MRO XML, or a table of reports"
 
 
 class Opened(NamedTuple):
     name: str  # what the file is, in words
     pieces: Iterator[Piece]  # in the file's own order
     layout: Layout | None = None  # of a table
+    recoder: Recoder | None = None  # of text
+
+    @property
+    def described(self) -> str:
+        """With the encoding, which may show only as the file is read."""
+        encoding = self.recoder.encoding if self.recoder else None
+        return f"{self.name}, read as {encoding}" if encoding and not encoding.startswith(UTF_8) else self.name
 
 
 class Readers:
@@ -40,6 +48,7 @@ class Readers:
 
     def __init__(self, settings: FeedSettings, key: bytes) -> None:
         check_columns(settings.columns)
+        check_encoding(settings.encoding)
         self.settings = settings
         self.decoder = plain_decoder(settings, key)
         self.mro_decoder = plain_decoder(FeedSettings(unit=mro.UNIT, zone=settings.zone), key)
@@ -59,18 +68,24 @@ class Readers:
             yield piece
 
     def _open(self, blocks: Iterator[bytes], file_name: str) -> Opened:
-        head = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise Unreadable("UTF-16 text: save it as UTF-8")
-        if not self.settings.scan_mapping and tr196.is_dump(head[:HEAD_BYTES]):
-            return Opened(tr196.NAME, tr196.pieces(chain([head], blocks), self.decoder.parse_time))
-        if _XML.match(head):
-            return Opened(MRO, mro.pieces(chain([head.lstrip()], blocks), self.mro_decoder, file_name))
+        head = next(blocks, b"")
+        blocks = chain([head], blocks)
         if head.startswith(frames.PARQUET):
-            layout, pieces = frames.parquet(chain([head], blocks), self.decoder, self.settings)
+            layout, pieces = frames.parquet(blocks, self.decoder, self.settings)
             return Opened(f"Parquet, {layout.described()}", pieces, layout)
         if is_archive(head):
-            raise Unreadable("an archive cannot be read from a pipe: give its path")
+            raise Unreadable("an archive or a workbook cannot be read from a pipe: give its path")
+        recoder = Recoder(self.settings.encoding)
+        if self.settings.encoding or not _JSON.search(head, 0, HEAD_BYTES):  # JSON is UTF-8 by its standard
+            blocks = recoder.blocks(blocks)
+        return self._open_text(blocks, file_name)._replace(recoder=recoder)
+
+    def _open_text(self, blocks: Iterator[bytes], file_name: str) -> Opened:
+        head = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+        if not self.settings.scan_mapping and tr196.is_dump(head[:HEAD_BYTES]):
+            return Opened(tr196.NAME, tr196.pieces(chain([head], blocks), self.decoder))
+        if _XML.match(head):
+            return Opened(MRO, mro.pieces(chain([head.lstrip()], blocks), self.mro_decoder, file_name))
         try:
             return self._open_lines(line_blocks(chain([head], blocks)))
         except Unreadable:
@@ -90,8 +105,7 @@ class Readers:
                 layout = layout_of(line.decode(errors="replace"), self.settings.columns)
                 if not layout.lack():
                     below = chain([lines.without_first(at + 1)], blocks)
-                    table = Table(layout, self.decoder, self.settings)
-                    return Opened(f"CSV, {layout.described()}", csv_table.pieces(below, table), layout)
+                    return Opened(f"CSV, {layout.described()}", self._csv(below, layout), layout)
                 likeliest = max(likeliest, (lines.first + at, layout), key=lambda pair: pair[1].known_columns())
                 above.append((lines.first + at, "not a JSON object"))
                 if len(above) > MAX_TITLE_LINES:
@@ -99,6 +113,11 @@ class Readers:
         if above:
             raise _no_feed(*likeliest)
         return Opened("empty", iter(()))
+
+    def _csv(self, blocks: Iterator[Lines], layout: Layout) -> Iterator[Piece]:
+        from femtowatch.feeds.tables import arrow, csv_table  # a feed of JSON has no use for Arrow's memory
+
+        return arrow.pieces(csv_table.blocks(blocks, layout), Table(layout, self.decoder, self.settings))
 
 
 def _no_feed(line: int, layout: Layout) -> Unreadable:

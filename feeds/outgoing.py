@@ -12,24 +12,13 @@ from numpy.typing import NDArray
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.checks import nan_as_null
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Observation, Report, Scan, SensorMessage
 
 Message = tuple[float, Literal["reports", "observations"], bytes, bytes]  # ts, topic, key, value
 
 
-class _Sender(msgspec.Struct, gc=False):
-    ue: str | None = None
-    area: str | None = None
-
-
 _encode = msgspec.json.Encoder().encode
-_decode_sender = msgspec.json.Decoder(_Sender).decode
-
-
-def _sender(line: bytes) -> _Sender:
-    return _decode_sender(nan_as_null(line))
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +61,7 @@ def sensor_key(message: SensorMessage, inventory: Inventory) -> bytes:
 
 def report_messages(piece: Piece, inventory: Inventory, verbatim: bool = False) -> list[Message]:
     batch = piece.reports
-    phones = piece.phones
-    areas = piece.areas
-    if piece.lines and not verbatim:
-        senders = list(map(_sender, piece.lines))
-        phones = [sender.ue for sender in senders]
-        areas = [sender.area for sender in senders]
-    payloads = piece.lines if verbatim and piece.lines else _encoded(batch, phones, areas)
+    payloads = piece.lines if verbatim and piece.lines else _encoded(batch, piece.phones, piece.areas)
     return list(zip(batch.ts.tolist(), repeat("reports"), report_keys(piece, inventory), payloads))
 
 
@@ -86,8 +69,6 @@ def report_keys(piece: Piece, inventory: Inventory) -> list[bytes]:
     """The area, from the report or the inventory, and otherwise the serving cell."""
     keys = _keys(piece.reports, inventory)
     areas = piece.areas
-    if b'"area"' in b"".join(piece.lines):
-        areas = [sender.area for sender in map(_sender, piece.lines)]
     return [area.encode() if area else key for area, key in zip(areas, keys, strict=True)] if any(areas) else keys
 
 

@@ -21,7 +21,7 @@ class Piece:
     observed: NDArray[np.bool_] | None = None  # which rows are observations, if any are
     # The rest is for whoever reads the file, and does not outlive `take` or `concatenate`.
     refused: list[tuple[int, str]] = field(default_factory=list)  # line and reason
-    phones: Sequence[str | None] = ()  # a report's `ue` and `area`, unless `lines` has them
+    phones: Sequence[str | None] = ()  # a report's `ue` and `area`
     areas: Sequence[str | None] = ()
     lines: Sequence[bytes] = ()  # each report, if it came as our own JSON
 

@@ -18,6 +18,7 @@ class Mapping(Struct, frozen=True, forbid_unknown_fields=True):
     neighbours: str | None = None  # from the report: its list of cells heard, or an object from cell to RSRP
     cell: str | None = None  # from a neighbour
     rsrp: str | None = None  # from a neighbour
+    skip: str | None = None  # from the message: what shows that one with no report is of another kind, and no fault
 
     def __post_init__(self) -> None:
         if (self.cell is None) != (self.rsrp is None) or (self.cell and not self.neighbours):
@@ -55,12 +56,15 @@ PRESETS = {
         neighbours="neighbourCellList",
         cell="nbCellIdentity",
         rsrp="nbCellRfReport.rsrp",
+        skip="cellMeasReport",
     )
 }
 
 
 class FeedSettings(Struct, frozen=True):
-    cells: Annotated[str | None, Meta(description="Inventory: a CSV of cells, locations and planned silences.")] = None
+    cells: Annotated[str | None, Meta(description="Inventory: a table of cells, locations and planned silences.")] = (
+        None
+    )
     unit: Annotated[
         Literal["dbm", "lte-index", "nr-index"] | None,
         Meta(description="What RSRP values are. Unset, they are dBm, and a feed that looks like indices is refused."),
@@ -68,6 +72,9 @@ class FeedSettings(Struct, frozen=True):
     zone: Annotated[str, Meta(description="Zone of times that name none, like Europe/Berlin or +08:00.")] = "UTC"
     time_format: Annotated[
         str | None, Meta(description="For unusual times: a strptime format, `spreadsheet` or `unix`.")
+    ] = None
+    encoding: Annotated[
+        str | None, Meta(description="Of text files, like gbk or cp1251. Unset, it is detected in each file.")
     ] = None
     preset: Annotated[Literal["oran"] | None, Meta(description="A built-in mapping of foreign JSON messages.")] = None
     mapping: Annotated[Mapping | None, Meta(description="Your own mapping of foreign JSON messages.")] = None

@@ -8,6 +8,7 @@ import msgspec
 
 from femtowatch.topics import times
 from femtowatch.topics.messages import (
+    MAX_CELLS_PER_REPORT,
     MAX_CONTAINERS,
     MAX_ID_CHARS,
     MAX_MESSAGE_BYTES,
@@ -20,47 +21,14 @@ Fault = tuple[RefusalCode, str]
 
 TimeParser = Callable[[Any], float]  # takes a string or a number
 
-
 BAD_TIME: Fault = ("bad_time", "`ts` is neither Unix time nor an ISO 8601 time since 1970")
-
-
 BAD_ID: Fault = ("bad_id", f"an id is empty, or longer than {MAX_ID_CHARS} characters")
-
 NO_SERVING: Fault = ("bad_id", "no serving cell")
-
-# In lower case. The long numbers are what Android gives for an id that it does not know.
-NO_VALUE = frozenset(
-    {"", "-", "--", "–", "—", "nil", "null", "none", "nan", "n/a", "#n/a", "unavailable", "-1", "-999"}
-    | {str(2**31 - 1), str(2**63 - 1)}
-)
-PLACEHOLDER_IDS = frozenset(spelling for word in NO_VALUE for spelling in (word, word.upper(), word.title())) | {"NaN"}
+TOO_MANY_CELLS: Fault = ("too_large", f"more than {MAX_CELLS_PER_REPORT} cells in one report")
+# Such a scan must not pass for one that heard no cell, which is evidence against all of its neighbours.
+UNMEASURED_SCAN: Fault = ("wrong_type", "no level in the scan is a measurement: are they in dBm?")
 
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
-
-
-def parse_message(payload: bytes | None, parse: Callable[[bytes], T]) -> T | Fault:
-    if not payload:
-        return "empty", "an empty message or a tombstone"
-    if fault := size_fault(payload):
-        return fault
-    # msgspec's messages name types, positions and our own fields, never a key or a value.
-    try:
-        return parse(payload)
-    except msgspec.ValidationError as error:
-        return "wrong_type", str(error)
-    except msgspec.DecodeError as error:
-        if (mended := nan_as_null(payload)) != payload:
-            return parse_message(mended, parse)
-        return "malformed", str(error)
-    except UnicodeDecodeError:
-        return "malformed", "not UTF-8"
-
-
-def nan_as_null(payload: bytes) -> bytes:
-    """Python's `json` module writes NaN and Infinity, which JSON does not have."""
-    if b"NaN" not in payload and b"Infinity" not in payload:
-        return payload
-    return _STRING_OR_NAN.sub(lambda match: match[1] or b"null", payload)
 
 
 def size_fault(payload: bytes) -> Fault | None:
@@ -69,6 +37,35 @@ def size_fault(payload: bytes) -> Fault | None:
     if len(payload) > 2 * MAX_CONTAINERS and payload.count(b"{") + payload.count(b"[") > MAX_CONTAINERS:
         return "too_large", f"more than {MAX_CONTAINERS} nested objects and arrays"
     return None
+
+
+def parse_message(
+    payload: bytes | None, parse: Callable[[bytes], T], too_large: Callable[[bytes], Fault | None] = size_fault
+) -> T | Fault:
+    if not payload:
+        return "empty", "an empty message or a tombstone"
+    if fault := too_large(payload):
+        return fault
+    # msgspec's messages name types, positions and our own fields, never a key or a value.
+    try:
+        return parse(payload)
+    except msgspec.ValidationError as error:
+        return "wrong_type", str(error)
+    except msgspec.DecodeError as error:
+        if (mended := nan_as_null(payload)) != payload:
+            return parse_message(mended, parse, too_large)
+        return "malformed", str(error)
+    except UnicodeDecodeError:
+        return "malformed", "not UTF-8"
+    except RecursionError:
+        return "malformed", "nested too deeply"
+
+
+def nan_as_null(payload: bytes) -> bytes:
+    """Python's `json` module writes NaN and Infinity, which JSON does not have."""
+    if b"NaN" not in payload and b"Infinity" not in payload:
+        return payload
+    return _STRING_OR_NAN.sub(lambda match: match[1] or b"null", payload)
 
 
 def ids_fit(ids: list[str]) -> bool:

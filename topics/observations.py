@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Any
+from unicodedata import normalize
 
 import msgspec
 
-from femtowatch.topics import times
+from femtowatch.topics import times, values
 from femtowatch.topics.checks import (
     BAD_ID,
     BAD_TIME,
+    UNMEASURED_SCAN,
     Fault,
     TimeParser,
     checked_seconds,
@@ -44,7 +46,7 @@ class _SentLevels(msgspec.Struct):
     ts: float | str
     sensor: str
     rsrp: dict[str, float | str | None] | None = None
-    eci: Annotated[int, msgspec.Meta(ge=0, lt=10**18)] | None = None
+    eci: int | float | str | None = None
     band: str = UNNAMED_BAND
     power_dbm: float | None = None
     power: float | None = None  # with no gains, only dBm would mean anything
@@ -112,17 +114,19 @@ def _parse(payload: bytes) -> _SentObservation | _SentLevels:
 
 def _message(sent: _SentObservation | _SentLevels) -> SensorMessage | Fault:
     """Its time is still to be set."""
+    sensor = normalize("NFC", sent.sensor)
     if isinstance(sent, _SentObservation):
-        return _observation_fault(sent) or Observation(
-            0, sent.sensor, sent.band, sent.power, sent.gains, sent.noise_var
-        )
+        gains = sent.gains
+        if not "".join(gains).isascii():
+            gains = {normalize("NFC", cell): gain for cell, gain in gains.items()}
+        return _observation_fault(sent) or Observation(0, sensor, sent.band, sent.power, gains, sent.noise_var)
     if sent.rsrp is not None:
-        return checked_scan(0, sent.sensor, sent.rsrp, sent.eci)
+        return checked_scan(0, sensor, sent.rsrp, sent.eci)
     if (power_dbm := sent.power if sent.power_dbm is None else sent.power_dbm) is None:
         return "wrong_type", "a sensor's message needs `rsrp`, `power_dbm`, or `power` with `gains`"
     if not MIN_POWER_DBM <= power_dbm <= _NEXT_DOOR_DBM:
         return "wrong_type", f"a power with no `gains` must be in dBm, from {MIN_POWER_DBM:.0f} to {_NEXT_DOOR_DBM:.0f}"
-    return TotalPower(0, sent.sensor, sent.band, power_dbm) if ids_fit([sent.sensor, sent.band]) else BAD_ID
+    return TotalPower(0, sensor, sent.band, power_dbm) if ids_fit([sensor, sent.band]) else BAD_ID
 
 
 def _observation_fault(observation: Observation) -> Fault | None:
@@ -133,21 +137,12 @@ def _observation_fault(observation: Observation) -> Fault | None:
     return None if ids_fit([observation.sensor, observation.band, *observation.gains]) else BAD_ID
 
 
-def checked_scan(ts: float, sensor: str, written: Mapping[str, float | str | None], eci: int | None) -> Scan | Fault:
-    """Levels that are no measurement are dropped."""
+def checked_scan(ts: float, sensor: str, written: Mapping[str, Any], eci: Any) -> Scan | Fault:
+    """Levels that are no measurement, or whose cell has a placeholder for an id, are dropped."""
     if len(written) > MAX_CELLS_PER_REPORT:
         return "too_large", f"more than {MAX_CELLS_PER_REPORT} cells in one scan"
     if not ids_fit([sensor, *written]):
         return BAD_ID
-    levels = {cell: level if type(level) is float else _number(level) for cell, level in written.items()}
-    heard = {cell: min(dbm, MAX_RSRP_DBM) for cell, dbm in levels.items() if MIN_RSRP_DBM <= dbm <= _NEXT_DOOR_DBM}
-    if not heard and any(level > 0 for level in levels.values()):  # it must not pass for a scan that heard none
-        return "wrong_type", "a scan's levels must be in dBm, and these are positive"
-    return Scan(ts, sensor, heard, eci)
-
-
-def _number(written: float | str | None) -> float:
-    try:
-        return float(written or "nan")
-    except ValueError:
-        return math.nan
+    levels = zip(map(values.cell_id, written), map(values.level, written.values()), strict=True)
+    heard = {cell: min(dbm, MAX_RSRP_DBM) for cell, dbm in levels if cell and MIN_RSRP_DBM <= dbm <= _NEXT_DOOR_DBM}
+    return UNMEASURED_SCAN if written and not heard else Scan(ts, sensor, heard, values.eci(eci) or None)

@@ -7,6 +7,7 @@ from femtowatch.topics.errors import InputError
 
 RefusalCode = Literal["empty", "too_large", "malformed", "wrong_type", "bad_time", "bad_id"]
 REFUSAL_CODES: tuple[RefusalCode, ...] = get_args(RefusalCode)
+_FOREIGN = ". If they are in a format of their own, give --preset, or a [mapping] in --config"
 
 
 class Refusal(NamedTuple):
@@ -25,7 +26,8 @@ class BadFeedGuard:
     _WINDOW = 20_000
     _WORST_SHARE = 0.95
 
-    def __init__(self) -> None:
+    def __init__(self, may_be_foreign: bool = True) -> None:
+        self._advice = _FOREIGN if may_be_foreign else ""
         self._good = self._bad = 0
         self._window = self._FIRST_WINDOW
         self._reason = ""
@@ -49,6 +51,6 @@ class BadFeedGuard:
         total = self._good + self._bad
         if self._bad > self._WORST_SHARE * total:
             raise InputError(
-                f"the feed is nearly all bad: {self._bad:,} of {total:,} messages refused ({self._reason}). "
-                "If they are in a format of their own, give --preset, or a [mapping] or [columns] in --config"
+                f"the feed is nearly all bad: {self._bad:,} of {total:,} messages refused ({self._reason})"
+                + self._advice
             )

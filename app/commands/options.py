@@ -3,6 +3,7 @@
 import difflib
 import functools
 import math
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable
@@ -20,6 +21,13 @@ Command = Callable[..., None]
 _PLAIN_TYPES = {inspect.BoolType: click.BOOL, inspect.FloatType: click.FLOAT, inspect.IntType: click.INT}
 # One file serves every command, so a key is unknown only if no command has it.
 _known_keys: set[str] = set()
+_PREFIX = "FEMTOWATCH_"
+# Variables that are no setting, most of them because they hold a secret.
+_ONLY_VARIABLES = {"config", "pseudonym_key", "sasl_password", "tls_key_password"}
+_ONLY_VARIABLES |= {"schema_registry_password", "schema_registry_token"}
+# Few users run the papers' methods, so their settings come last.
+_COD = "COD settings"
+_ADMM = "LADMM and GADMM settings"
 
 
 class _Setting(click.Option):
@@ -38,6 +46,7 @@ def settings(**groups: type[msgspec.Struct]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, **given: Any) -> None:
+            _warn_of_unknown_variables()
             stored = _read(config) if config else {}
             for keyword, group in groups.items():
                 flags = {
@@ -61,14 +70,15 @@ def build_settings(given: dict[str, Any], *groups: type[msgspec.Struct]) -> list
 
 
 def format_by_section(command: click.Command, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-    """List a command's own options first, and then each group of settings under a heading."""
+    """List a command's own options and settings first, then those that it shares, and the papers' methods last."""
     sections: dict[str, list[tuple[str, str]]] = {"Options": []}
     for parameter in command.get_params(ctx):
         if record := parameter.get_help_record(ctx):
             sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
-    for heading, records in sections.items():
+    own = "Options", f"{command.name} settings".capitalize()
+    for heading in sorted(sections, key=lambda heading: (heading in (_COD, _ADMM), heading not in own)):
         with formatter.section(heading):
-            formatter.write_dl(records)
+            formatter.write_dl(sections[heading])
 
 
 def fields(group: type[msgspec.Struct]) -> tuple[inspect.Field, ...]:
@@ -109,10 +119,10 @@ def _option(field: inspect.Field, section: str) -> Callable[[Any], Any] | None:
     return click.option(
         f"--{flag}/--no-{flag}" if click_type is click.BOOL else f"--{flag}",
         cls=_Setting,
-        section=section,
+        section=_ADMM if re.match(r"[^:]*ADMM[^:]*:", description) else section,
         type=click_type,
         default=None,
-        envvar=f"FEMTOWATCH_{field.name.upper()}",
+        envvar=_PREFIX + field.name.upper(),
         help=description if field.default in (None, "") else f"{description} [default: {field.default}]",
     )
 
@@ -126,6 +136,17 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: nested too deeply") from None
     _refuse_unknown(stored, _known_keys, f"{path}: ")
     return stored
+
+
+def _warn_of_unknown_variables() -> None:
+    """It is no error, because Kubernetes, for one, sets variables that are named for a service."""
+    known = sorted(name.upper() for name in _known_keys | _ONLY_VARIABLES)
+    for variable in sorted(os.environ):
+        if variable.upper().startswith(_PREFIX) and variable.removeprefix(_PREFIX) not in known:
+            nearest = _PREFIX + difflib.get_close_matches(variable.upper().removeprefix(_PREFIX), known, 1, 0)[0]
+            click.echo(
+                f"femtowatch: warning: {variable} is no setting, and is ignored; did you mean {nearest}?", err=True
+            )
 
 
 def _refuse_unknown(keys: Iterable[str], known: set[str], where: str) -> None:

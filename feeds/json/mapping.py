@@ -9,7 +9,7 @@ from femtowatch.feeds import values
 from femtowatch.feeds.json.json_reports import ScanningDecoder
 from femtowatch.feeds.json.mapped import MappedDecoder
 from femtowatch.feeds.json.scans import SensorDecoder
-from femtowatch.feeds.registry.schemas import NEEDS_REGISTRY, Schemas, is_framed
+from femtowatch.feeds.registry.schemas import NEEDS_REGISTRY, Schemas, header_of
 from femtowatch.feeds.settings import OUR_SHAPE, FeedSettings
 from femtowatch.feeds.units import UnitCheck
 from femtowatch.processors.state.protocol import State, pack, unpack
@@ -50,7 +50,7 @@ class StreamDecoder(_TopicDecoder):
         self._decoder = plain_decoder(settings, key, schemas)
         self._has_registry = schemas is not None
         self._check = UnitCheck(self._decoder, settings.unit)
-        self.areas: Sequence[str | None] = ()  # of the last batch's reports, if a mapping read them
+        self.areas: Sequence[str | None] = ()  # of the last batch's reports
         self.origins = np.empty(0, np.intp)  # the message of each: one may hold several, and be refused for some
 
     def decode(self, payloads: Sequence[bytes | None], arrived: float = 0.0) -> tuple[ReportBatch, list[Refusal]]:
@@ -58,19 +58,12 @@ class StreamDecoder(_TopicDecoder):
         self._repeated_hour.expected = arrived
         self._decoder.repeated_hour = self._repeated_hour
         self._check.begin()
-        if isinstance(self._decoder, MappedDecoder):
-            piece, refusals = self._decoder.piece(payloads)
-            batch = piece.reports
-            self.areas = piece.areas
-            self.origins = self._decoder.origins
-        else:
-            batch, refusals = self._decoder.decode(payloads)
-            self.origins = np.arange(len(payloads))
-            if refusals:
-                self.origins = np.delete(self.origins, [refusal.index for refusal in refusals])
+        batch, refusals = self._decoder.decode(payloads)
+        self.areas = self._decoder.areas
+        self.origins = self._decoder.origins
         self._check.end()
-        if not self._has_registry:
-            refusals = [r._replace(reason=NEEDS_REGISTRY) if is_framed(payloads[r.index]) else r for r in refusals]
+        if refusals and not self._has_registry:
+            refusals = [r._replace(reason=NEEDS_REGISTRY) if header_of(payloads[r.index]) else r for r in refusals]
         return batch, refusals
 
 

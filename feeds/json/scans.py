@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from femtowatch.feeds.json.mapped import MappedDecoder
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings, Mapping, ScanMapping
+from femtowatch.topics import values
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.checks import TimeParser
-from femtowatch.topics.decode import UNSTORED_KEY
+from femtowatch.topics.checks import UNMEASURED_SCAN, Fault, TimeParser
+from femtowatch.topics.decode import UNSTORED_KEY, Row
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import SensorMessage
 from femtowatch.topics.observations import decode_observations, is_from_sensor
@@ -42,15 +44,24 @@ class SensorDecoder:
         if not (self._mapped and refusals):
             return messages, refusals
         self._mapped.repeated_hour = hour
-        piece, unmapped = self._mapped.piece([payloads[refusal.index] for refusal in refusals])
+        batch, unmapped = self._mapped.decode([payloads[refusal.index] for refusal in refusals])
         left = {}
         for at, code, reason in unmapped:
             index = refusals[at].index
             reason = reason.replace("mapping's `serving`", "mapping's `sensor` or `neighbours`")
             left[index] = refusals[at] if is_from_sensor(payloads[index] or b"") else Refusal(index, code, reason)
         foreign = {refusal.index for refusal in refusals}
-        kinds = (iter(messages), iter(scans_of(piece.reports)))
+        kinds = (iter(messages), iter(scans_of(batch)))
         return [next(kinds[at in foreign]) for at in range(len(payloads)) if at not in left], list(left.values())
+
+
+class _MappedScans(MappedDecoder):
+    def _row(self, *fields: Any) -> Row | Fault:
+        row = super()._row(*fields)
+        if isinstance(row, tuple) or not row[-1]:
+            return row
+        is_heard = self.is_measured(values.levels(row[-1])) & list(map(bool, row[-2]))
+        return row if is_heard.any() else UNMEASURED_SCAN
 
 
 def _mapped(scans: ScanMapping, settings: FeedSettings) -> MappedDecoder:
@@ -58,6 +69,6 @@ def _mapped(scans: ScanMapping, settings: FeedSettings) -> MappedDecoder:
     sensor = f"({scans.neighbours}) != `null` && ({scans.sensor})"
     mapping = Mapping(scans.ts, sensor, eci=scans.eci, neighbours=scans.neighbours, cell=scans.cell, rsrp=scans.rsrp)
     try:
-        return MappedDecoder(mapping, UNSTORED_KEY, msgspec.structs.replace(settings, unit=scans.unit))
+        return _MappedScans(mapping, UNSTORED_KEY, msgspec.structs.replace(settings, unit=scans.unit))
     except InputError as error:
         raise InputError(f"scan_{error}".replace("mapping.serving", "mapping.sensor or .neighbours")) from None

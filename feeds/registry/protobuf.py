@@ -4,19 +4,31 @@ import base64
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pool, json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
+from google.type import date_pb2
 
-from femtowatch.feeds.registry.schemas import HEADER_BYTES, Reader, Schema, Undecodable
+from femtowatch.feeds.registry.schemas import Reader, Schema, Undecodable
 
 _MAIN = "femtowatch-message.proto"
 _WELL_KNOWN = ("any", "descriptor", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
 _COMPILE_TIMEOUT_S = 60
+# Confluent's registry has these files built in, so a schema imports them without listing them as references.
+_BUILT_IN = [
+    f"--proto_path={Path(__file__).with_name('built_in')}",
+    f"--proto_path=google/type={Path(date_pb2.__file__).parent}",
+]
+# An RSRP index of 0 is a value, so fields are given even if they have their default.
+_converted = partial(
+    json_format.MessageToDict, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+)
 
 
 def reader(schema: Schema) -> Reader:
@@ -34,20 +46,30 @@ def reader(schema: Schema) -> Reader:
     def read(payload: bytes) -> Any:
         try:
             indices, start = _message_indices(payload)
-            return json_format.MessageToDict(
-                classes[indices].FromString(payload[start:]),
-                always_print_fields_with_no_presence=True,  # an RSRP index of 0 is a value
-                preserving_proto_field_name=True,
-            )
+            return _as_dict(classes[indices].FromString(payload[start:]))
         except Exception:  # of many kinds, and some quote the message
             raise Undecodable("it does not fit its Protobuf schema") from None
 
-    return read
+    return Reader(read)
+
+
+def _as_dict(message: Message) -> Any:
+    """A part that has no form in JSON, such as a time past the year 9999, costs only itself."""
+    with suppress(ValueError, TypeError, json_format.Error):
+        return _converted(message)
+    for _, value in message.ListFields():
+        for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, Sequence) else [value]:
+            if isinstance(part, Message):
+                _as_dict(part)
+    with suppress(ValueError, TypeError, json_format.Error):
+        return _converted(message)
+    message.Clear()
+    return {}
 
 
 def _message_indices(payload: bytes) -> tuple[tuple[int, ...], int]:
     """Which message of the file it is, and where it starts. A count comes first; none means the first message."""
-    count, at = _varint(payload, HEADER_BYTES)
+    count, at = _varint(payload, 0)
     indices = []
     for _ in range(count):
         index, at = _varint(payload, at)
@@ -93,7 +115,7 @@ def _compiled(sources: dict[str, str]) -> dict[str, FileDescriptorProto]:
                 raise Undecodable(f"it imports {name!r}, which is outside its folder")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
-        options = ["--include_imports", f"--descriptor_set_out={scratch}/out", f"--proto_path={folder}"]
+        options = ["--include_imports", f"--descriptor_set_out={scratch}/out", f"--proto_path={folder}", *_BUILT_IN]
         command = [sys.executable, "-m", "grpc_tools.protoc", *options, *(str(folder / name) for name in sources)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=_COMPILE_TIMEOUT_S)
         if done.returncode:
@@ -108,6 +130,7 @@ def _drop_what_is_missing(files: dict[str, FileDescriptorProto]) -> None:
     messages = {name: one for file in files.values() for name, one in _messages(file.message_type, _scope(file))}
     scopes = [*messages.items(), *((_scope(file), file) for file in files.values())]
     known = messages.keys() | {f"{scope}.{enum.name}" for scope, holder in scopes for enum in holder.enum_type}
+    known.discard(".google.protobuf.Any")  # it names a type that the schema need not have
     for field in (field for message in messages.values() for field in message.field):
         if field.type_name.startswith((".confluent.", ".google.")) and field.type_name not in known:
             field.type = field.TYPE_INT32 if field.type == field.TYPE_ENUM else field.TYPE_BYTES

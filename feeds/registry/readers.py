@@ -1,9 +1,8 @@
 """The reader for a schema of any kind. This module needs the `registry` extra."""
 
-import msgspec
-
 from femtowatch.feeds.registry import avro, protobuf
-from femtowatch.feeds.registry.schemas import HEADER_BYTES, Reader, Schema, Undecodable
+from femtowatch.feeds.registry.schemas import Reader, Schema, Undecodable, parse_json
+from femtowatch.feeds.scanner.plan import as_json
 
 
 def reader(schema: Schema) -> Reader:
@@ -13,5 +12,5 @@ def reader(schema: Schema) -> Reader:
     if schema.kind == "PROTOBUF":
         return protobuf.reader(schema)
     if schema.kind == "JSON":
-        return lambda payload: msgspec.json.decode(payload[HEADER_BYTES:])
+        return Reader(parse_json, as_json)
     raise Undecodable(f"its type is {schema.kind}")

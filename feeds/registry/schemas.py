@@ -1,19 +1,23 @@
-"""Confluent's framing, a zero byte and a four-byte schema id, and the schemas that a worker has at hand."""
+"""Confluent's framing, and the schemas that a worker has at hand.
 
-from collections.abc import Callable
+A message begins with a header: a zero byte and a schema's four-byte id, or a one and its GUID. A producer may put that
+in one of Kafka's own headers instead.
+"""
+
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 
-HEADER_BYTES = 5
 NEEDS_REGISTRY = "it begins as a Schema Registry's messages do: give the worker --schema-registry-url"
-
-Reader = Callable[[bytes], Any]  # from a whole message to dicts and lists. Raises Undecodable
+_HEADER_BYTES = {0: 5, 1: 17}  # by the first byte
+_KAFKA_HEADER = "__value_schema_id"
 
 _json = msgspec.json.Decoder().decode
 
 
-class Undecodable(ValueError):
+class Undecodable(msgspec.DecodeError):
     """Of a message or a schema. It never quotes a message, which may hold a phone's id."""
 
 
@@ -21,6 +25,12 @@ class Schema(NamedTuple):
     kind: str  # AVRO, PROTOBUF or JSON
     text: str
     references: dict[str, str]  # the text of each schema that it builds on, by name; each after its own references
+
+
+class Reader(NamedTuple):
+    read: Callable[[bytes], Any]  # from what follows the header to dicts and lists. Raises msgspec.DecodeError
+    describe: Any = None  # for `scanner.plan`, if the scanner can read such messages
+    schema: Any = None
 
 
 class Schemas:
@@ -31,16 +41,35 @@ class Schemas:
         self.refused: dict[bytes, str] = {}  # why a header has no reader
 
     def parse(self, payload: bytes) -> Any:
-        if reader := self.readers.get(header := payload[:HEADER_BYTES]):
-            return reader(payload)
-        if is_framed(payload):
+        if not (header := header_of(payload)):
+            return parse_json(payload)
+        if header not in self.readers:
             raise Undecodable(self.refused.get(header) or "its schema id is one of too many unknown ones")
+        return self.readers[header].read(payload[len(header) :])
+
+
+def parse_json(payload: bytes) -> Any:
+    """Bytes that are not UTF-8 cost only the field that holds them."""
+    try:
         return _json(payload)
+    except UnicodeDecodeError:
+        return _json(payload.decode(errors="replace"))
 
 
-def is_framed(payload: bytes | None) -> bool:
-    return payload is not None and len(payload) >= HEADER_BYTES and payload[0] == 0
+def header_of(payload: bytes | None) -> bytes:
+    """Empty if it has none."""
+    return payload[:size] if payload and len(payload) >= (size := _HEADER_BYTES.get(payload[0], 0)) else b""
 
 
-def schema_id(header: bytes) -> int:
-    return int.from_bytes(header[1:HEADER_BYTES], signed=True)
+def framed(records: Iterable[Any]) -> list[bytes | None]:
+    """The values of Kafka records, each behind its header wherever the producer put that."""
+    return [
+        (dict(record.headers).get(_KAFKA_HEADER) or b"") + record.value
+        if record.headers and record.value
+        else record.value
+        for record in records
+    ]
+
+
+def schema_id(header: bytes) -> int | UUID:
+    return UUID(bytes=header[1:]) if header[0] else int.from_bytes(header[1:], signed=True)

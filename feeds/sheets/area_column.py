@@ -21,9 +21,9 @@ def can_list(cell: str) -> bool:
         return False
 
 
-def with_areas(own: Path | None, areas: Mapping[str, str]) -> str:
-    """The text of `own`, with these cells' areas. An area that is replaced moves to a column of its own, once."""
-    sheet = cells.sheet(own) if own else None
+def with_areas(own: Path | None, areas: Mapping[str, str], encoding: str | None = None) -> bytes:
+    """The content of `own`, with these cells' areas. An area that is replaced moves to a column of its own, once."""
+    sheet = cells.sheet(own, encoding) if own else None
     header, names = (list(sheet.written), list(sheet.names)) if sheet else (["cell"], ["cell"])
     if "area" not in names:
         header = [*header, "area"]
@@ -43,13 +43,13 @@ def with_areas(own: Path | None, areas: Mapping[str, str]) -> str:
     for name, row in zip(ids, rows, strict=True):
         row[area] = areas.get(name, row[area])
     text = io.StringIO(newline="")
-    text.write(sheet.mark + "".join(sheet.lines[: sheet.header_line - 1]) if sheet else "")
+    text.write("".join(sheet.lines[: sheet.header_line - 1]) if sheet else "")
     csv.writer(text, delimiter=sheet.separator if sheet else ",", lineterminator="\n").writerows([header, *rows])
-    return text.getvalue()
+    return sheet.encoded(text.getvalue()) if sheet else text.getvalue().encode()
 
 
-def write(path: Path, text: str) -> None:
+def write(path: Path, content: bytes) -> None:
     """By renaming, since a worker may be following the file."""
     draft = path.with_name(f".{path.name}.part")
-    draft.write_bytes(text.encode())
+    draft.write_bytes(content)
     draft.replace(path)

@@ -1,4 +1,4 @@
-"""The inventory as a CSV file."""
+"""The inventory as a CSV file or a workbook."""
 
 import re
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ def load(settings: FeedSettings, paths: Iterable[str | Path] = ()) -> Inventory:
     zone = zone_named(settings.zone)
     found = [file for path in paths if (file := Path(path, INVENTORY_NAME)).is_file()]
     files = [Path(settings.cells)] if settings.cells else found
-    return Inventory({cell: info for file in files for cell, info in read(file, zone).items()}, zone)
+    return Inventory({cell: info for file in files for cell, info in read(file, zone, settings.encoding).items()}, zone)
 
 
 class CellsFile:
@@ -50,6 +50,7 @@ class CellsFile:
 
     def __init__(self, settings: FeedSettings) -> None:
         self._path = Path(settings.cells) if settings.cells else None
+        self._encoding = settings.encoding
         self._cells: dict[str, CellInfo] = {}
         self._version: tuple[int, ...] = ()  # that of a file that is not there yet
 
@@ -59,7 +60,7 @@ class CellsFile:
             return False
         self._version = version
         revision = inventory.revision
-        cells = read(self._path, inventory.zone)
+        cells = read(self._path, inventory.zone, self._encoding)
         inventory.update(dict.fromkeys(self._cells.keys() - cells.keys()) | cells)
         self._cells = cells
         return inventory.revision != revision
@@ -73,9 +74,9 @@ def _version(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def read(path: Path, zone: tzinfo) -> dict[str, CellInfo]:
+def read(path: Path, zone: tzinfo, encoding: str | None = None) -> dict[str, CellInfo]:
     """Any fault refuses the whole file: half an inventory would resolve PCIs wrongly."""
-    rows = list(sheet(path).rows())
+    rows = list(sheet(path, encoding).rows())
     marks = _decimal_marks(row.known for row in rows)
     fields: dict[str, dict[str, Any]] = {}
     cells = {}
@@ -94,8 +95,8 @@ def read(path: Path, zone: tzinfo) -> dict[str, CellInfo]:
     return cells
 
 
-def sheet(path: Path) -> Sheet:
-    found = Sheet(path, [_COLUMNS], ("cell",))
+def sheet(path: Path, encoding: str | None = None) -> Sheet:
+    found = Sheet(path, [_COLUMNS], ("cell",), encoding)
     try:
         check_spelling([text for text, name in zip(found.written, found.names, strict=True) if not name], found.names)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Small CSV files that people keep in a spreadsheet: the inventory, and trouble tickets."""
+"""Small tables that people keep in a spreadsheet: the inventory, and trouble tickets."""
 
 import csv
 import io
@@ -7,6 +7,10 @@ from itertools import product, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from femtowatch.feeds.storage import sources
+from femtowatch.feeds.storage.byte_streams import Stream, Unreadable
+from femtowatch.feeds.storage.spool import Spool
+from femtowatch.feeds.storage.text import UTF_8, check_encoding, encoding_of
 from femtowatch.feeds.tables.header import MAX_TITLE_LINES, plain_name, splittings
 from femtowatch.topics.errors import InputError
 
@@ -28,22 +32,34 @@ class Sheet:
     """A file with any separator and letter case, a title above its header, and empty rows.
 
     Each of `choices` gives our names for some columns, by their `plain_name`. The header is the first line in which
-    one of them finds all that are `needed`.
+    one of them finds all that are `needed`. Of a workbook, the first sheet with such a header is read.
     """
 
-    def __init__(self, path: Path, choices: Sequence[Mapping[str, str]], needed: tuple[str, ...]) -> None:
+    def __init__(
+        self, path: Path, choices: Sequence[Mapping[str, str]], needed: tuple[str, ...], encoding: str | None = None
+    ) -> None:
         self.path = path
-        text = _text(path)
-        self.mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
-        self.lines = list(io.StringIO(text.removeprefix(self.mark), newline=""))
-        for self.header_line, line in enumerate(self.lines[:MAX_TITLE_LINES], 1):  # noqa: B020
-            for (self.separator, self.written), self._columns in product(splittings(line.rstrip("\r\n")), choices):
-                self.names = [self._columns.get(plain_name(name)) for name in self.written]
-                if set(needed) <= set(self.names):
-                    if doubled := [name for name in self.names if name and self.names.count(name) > 1]:
-                        raise InputError(f"{path}:{self.header_line}: two columns mean `{doubled[0]}`")
-                    return
+        self._encoding, texts = _texts(path, encoding)
+        for text in texts:
+            self.mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+            self.lines = list(io.StringIO(text.removeprefix(self.mark), newline=""))
+            for self.header_line, line in enumerate(self.lines[:MAX_TITLE_LINES], 1):  # noqa: B020
+                for (self.separator, self.written), self._columns in product(splittings(line.rstrip("\r\n")), choices):
+                    self.names = [self._columns.get(plain_name(name)) for name in self.written]
+                    if set(needed) <= set(self.names):
+                        if doubled := [name for name in self.names if name and self.names.count(name) > 1]:
+                            raise InputError(f"{path}:{self.header_line}: two columns mean `{doubled[0]}`")
+                        return
         raise InputError(f"{path}: no header with a column {' and a column '.join(f'`{name}`' for name in needed)}")
+
+    def encoded(self, text: str) -> bytes:
+        """A new text for the file, as the file is written."""
+        if not self._encoding:
+            raise InputError(f"{self.path}: a workbook is not changed, since that would lose its formatting: use CSV")
+        try:
+            return (self.mark + text).encode(self._encoding)
+        except UnicodeError:
+            raise InputError(f"{self.path}: {self._encoding} cannot hold the change: save it as CSV UTF-8") from None
 
     def records(self) -> Iterator[tuple[slice, list[str]]]:
         """The lines and fields of each row from the header on. An empty row, a rule or a Markdown fence is none."""
@@ -73,14 +89,22 @@ class Sheet:
         return all(self._columns.get(plain_name(text or "")) == name for name, text in pairs if name)
 
 
-def _text(path: Path) -> str:
+def _texts(path: Path, given: str | None) -> tuple[str | None, list[str]]:
+    """The file's encoding and its text; or None, and the text of each sheet."""
+    check_encoding(given)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{path}: a file of more than {MAX_FILE_BYTES >> 20} MB")
-        return data.decode()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text: save it as CSV UTF-8") from None
+        if sources.is_archive(data):
+            members = sources.sources_of(path, Spool())
+            return None, [Stream(member).block(MAX_FILE_BYTES).decode(errors="replace") for member in members]
+        encoding = encoding_of(data, given) or UTF_8
+        return encoding, [data.decode(encoding)]
+    except UnicodeError:
+        raise InputError(f"{path}: not {encoding} text: give --encoding, or save it as CSV UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    except Unreadable as error:
+        raise InputError(f"{path}: {error}") from None

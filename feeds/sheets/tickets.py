@@ -22,8 +22,6 @@ _TIME_HEADERS = (
     {"opened": "start started from", "closed": "end ended to"},
 )
 _AFFIXES = ("{}", "{}at", "{}on", "{}time", "{}date", "{}datetime", "date{}", "time{}")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.DOTALL)
-_MONTH_FIRST = re.compile(r"([a-z]{3})[a-z]*\.? (\d\d?),? (\d{4})(.*)", re.IGNORECASE | re.DOTALL)
 _DATE_ALONE = re.compile(r"\d{1,4}[-/. ]\w+[-/. ]\d{1,4}")
 _DAY_S = 86_400.0
 
@@ -44,11 +42,11 @@ class Reading(NamedTuple):
 class TicketsFile:
     """Times that name no zone are in `zone`. Raises InputError at once if the file has no ticket."""
 
-    def __init__(self, path: Path, zone: str) -> None:
+    def __init__(self, path: Path, zone: str, encoding: str | None = None) -> None:
         self._path = path
         self._zone = zone_named(zone)
         self._parsers = [values.time_parser(FeedSettings(zone=zone, time_format=how)) for how in (None, "spreadsheet")]
-        rows = list(_sheet(path).rows())
+        rows = list(_sheet(path, encoding).rows())
         readings = [self._read(rows, day_first) for day_first in (True, False)]
         most = max(len(reading.tickets) for reading in readings)
         if not most:
@@ -77,7 +75,7 @@ class TicketsFile:
     def _ticket(self, row: Row, day_first: bool) -> Ticket:
         if not (cell := values.identifier(row.known.get("cell", ""))):
             raise ValueError("no cell")
-        opened, closed = (_year_first(row.known.get(name, ""), day_first) for name in ("opened", "closed"))
+        opened, closed = (values.year_first(row.known.get(name, ""), day_first) for name in ("opened", "closed"))
         start = self._seconds(opened, "opened")
         # Such as `open` or `pending`.
         end = None if values.is_blank(closed) or not re.search(r"\d", closed) else self._seconds(closed, "closed")
@@ -97,23 +95,11 @@ class TicketsFile:
             raise ValueError(f"`{column}` is {text[:40]!r}: {error}") from None
 
 
-def _sheet(path: Path) -> Sheet:
+def _sheet(path: Path, encoding: str | None) -> Sheet:
     choices = [
         dict.fromkeys(cells.split(), "cell")
         | {affix.format(word): name for name, words in times.items() for word in words.split() for affix in _AFFIXES}
         for times in _TIME_HEADERS
         for cells in _CELL_HEADERS
     ]
-    return Sheet(path, choices, _NEEDED)
-
-
-def _year_first(text: str, day_first: bool) -> str:
-    """Respell the dates that the reader of feeds does not take. Dots always have the day first."""
-    text = " ".join(text.split())
-    if match := _YEAR_LAST.fullmatch(text):
-        first, separator, second, year, clock = match.groups()
-        day, month = (first, second) if day_first or separator == "." else (second, first)
-        return f"{year if len(year) == 4 else f'20{year}'}-{month:0>2}-{day:0>2}{clock}"
-    if match := _MONTH_FIRST.fullmatch(text):
-        return "{1} {0} {2}{3}".format(*match.groups())
-    return text
+    return Sheet(path, choices, _NEEDED, encoding)

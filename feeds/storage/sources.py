@@ -1,4 +1,4 @@
-"""Paths to sources: the files of folders, and the members of zip and tar archives."""
+"""Paths to sources: the files of folders, the members of zip and tar archives, and the sheets of workbooks."""
 
 import sys
 import tarfile
@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
+from femtowatch.feeds.storage import workbook
 from femtowatch.feeds.storage.byte_streams import (
     DAMAGE,
     GZIP,
@@ -102,7 +103,7 @@ def _unpacked(source: Source, spool: Spool, depth: int = 0) -> Iterator[Source]:
         if depth == MAX_ARCHIVE_DEPTH:
             raise Unreadable(f"archives are nested more than {MAX_ARCHIVE_DEPTH} deep")
         content, fault = _seekable(source, spool)
-        for member in _zip_members(content, source) if head.startswith(_ZIP_STARTS) else _tar_members(content):
+        for member in _zip_members(content, source, spool) if head.startswith(_ZIP_STARTS) else _tar_members(content):
             if may_be_feed(Path(member.name)):
                 members.append(member)
     except NoRoom:
@@ -137,14 +138,15 @@ def _seekable(source: Source, spool: Spool) -> tuple[Window, Damaged | None]:
     return Window(spool.read_at, offset, spool.size - offset), fault
 
 
-def _zip_members(content: Window, source: Source) -> list[_Member]:
+def _zip_members(content: Window, source: Source, spool: Spool) -> list[_Member]:
     archive = zipfile.ZipFile(content)
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-    if "[Content_Types].xml" in archive.namelist():
-        raise Unreadable("a workbook: save its sheet as CSV")
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
         raise Unreadable("a zip archive that is neither stored nor deflated")  # zipfile puts no bound on the others
     source.check_size(sum(member.file_size for member in members), source.size)
+    if workbook.MARK in archive.namelist():
+        places = {name: spool.append(text) for name, text in workbook.sheets(content.part(0, content.size))}
+        return [_Member(name, place[1], partial(Window, spool.read_at, *place)) for name, place in places.items()]
     return [_Member(member.filename, member.file_size, partial(archive.open, member)) for member in members]
 
 

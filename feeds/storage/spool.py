@@ -21,7 +21,6 @@ class NoRoom(InputError):
 
 class Spool:
     def __init__(self) -> None:
-        # With no buffer, a forked process can read it.
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.size = 0

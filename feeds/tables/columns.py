@@ -1,22 +1,20 @@
 """Columns of text, from a table or MRO, to reports. Each distinct text is parsed once, and the rest is numpy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from femtowatch.feeds import values
 from femtowatch.feeds.piece import Piece
-from femtowatch.feeds.tables.fields import Column
 from femtowatch.processors.kernels.compiler import entry
-from femtowatch.topics import time_columns
+from femtowatch.topics import time_columns, values
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.checks import NO_SERVING
+from femtowatch.topics.checks import NO_SERVING, TOO_MANY_CELLS, UNMEASURED_SCAN
 from femtowatch.topics.decode import ReportDecoder
-from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
+from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 from femtowatch.topics.names import NameTable
 from femtowatch.topics.repeats import without_repeats
 from femtowatch.topics.times import MAX_SECONDS, repeats
@@ -28,6 +26,30 @@ _MAX_PCI = 1007
 _MAX_EARFCN = 3_279_165
 
 Indices = NDArray[np.int32]
+
+
+class Column(NamedTuple):
+    """Row `i` holds `texts[rows[i]]`."""
+
+    texts: list[str]
+    rows: NDArray[np.int32]
+
+    @staticmethod
+    def of(fields: Sequence[str]) -> "Column":
+        table = NameTable()
+        rows = table.indices(fields)
+        return Column(table.names(), rows)
+
+    def take(self, rows: NDArray[np.integer]) -> "Column":
+        return Column(self.texts, self.rows[rows])
+
+    def text(self, row: int) -> str:
+        return self.texts[self.rows[row]]
+
+    def tolist(self) -> list[str]:
+        return list(map(self.texts.__getitem__, self.rows.tolist()))
+
+
 Field = Column | np.ndarray  # a typed table gives its times and levels as they are
 
 
@@ -81,19 +103,17 @@ class Rows:
         return self._parsed(column, _whole_number, NONE, np.int64)
 
     def ecis(self, column: Column) -> NDArray[np.int64]:
-        return self._parsed(column, eci_of, 0, np.int64)
+        return self._parsed(column, values.eci, 0, np.int64)
 
     def levels(self, column: Field) -> NDArray[np.float64]:
         if not isinstance(column, Column):
             return column.astype(np.float64, copy=False)
-        try:
-            return np.array(column.texts, np.float64)[column.rows]
-        except ValueError:
-            return self._parsed(column, values.level, np.nan, np.float64)
+        return values.levels(column.texts)[column.rows]
 
-    def physical_cells(self, earfcn: NDArray[np.int64], pci: NDArray[np.int64]) -> Indices:
-        """Cells named `<earfcn>-<pci>`."""
-        known = (earfcn >= 0) & (earfcn <= _MAX_EARFCN) & (pci >= 0) & (pci <= _MAX_PCI)
+    def physical_cells(self, earfcn: NDArray[np.int64], pci: NDArray[np.int64], own: NDArray[np.int64]) -> Indices:
+        """Cells named `<earfcn>-<pci>`. For a carrier that is missing or 0 they have the serving cell's `own`, or 0."""
+        earfcn = np.where(earfcn > 0, earfcn, np.maximum(own, 0))
+        known = (earfcn <= _MAX_EARFCN) & (pci >= 0) & (pci <= _MAX_PCI)
         pairs, index = np.unique(earfcn[known] * (_MAX_PCI + 1) + pci[known], return_inverse=True)
         cells = np.full(len(pci), NONE, np.int32)
         cells[known] = self._cells.indices("{}-{}".format(*divmod(pair, _MAX_PCI + 1)) for pair in pairs.tolist())[
@@ -118,7 +138,7 @@ class Rows:
         unserved[list(self.faults)] = True
         return np.flatnonzero(~unserved)
 
-    def reports(self, rows: NDArray[np.intp], first: NDArray[np.bool_]) -> Piece:
+    def reports(self, rows: NDArray[np.intp], first: NDArray[np.bool_], of_scans: bool = False) -> Piece:
         """The reports made of `rows`, one beginning wherever `first` is set."""
         heads = rows[first]
         start, cell, level = self._entries(rows, first)
@@ -131,12 +151,14 @@ class Rows:
         repeat_s = None if self._repeat_s is None else self._repeat_s[heads]
         batch = self._decoder.from_columns(names, self.ts[heads], phone, serving, start, cell, level, eci, repeat_s)
         batch = each_cell_once(batch)
-        if (too_long := np.diff(batch.start) > MAX_CELLS_PER_REPORT).any():
-            self.faults |= dict.fromkeys(
-                heads[too_long].tolist(), f"more than {MAX_CELLS_PER_REPORT} cells in a report"
-            )
-            batch = batch.take(np.flatnonzero(~too_long))
-            heads = heads[~too_long]
+        listed = np.diff(batch.start)
+        too_long = listed > MAX_CELLS_PER_REPORT
+        emptied = (listed == 0) & (np.diff(start) > 0) & of_scans
+        if (bad := too_long | emptied).any():
+            self.faults |= dict.fromkeys(heads[too_long].tolist(), TOO_MANY_CELLS[1])
+            self.faults |= dict.fromkeys(heads[emptied].tolist(), UNMEASURED_SCAN[1])
+            batch = batch.take(np.flatnonzero(~bad))
+            heads = heads[~bad]
         refused = [(int(self.line[row]), reason) for row, reason in self.faults.items()]
         phones = labels[self.phone[heads]].tolist()
         areas = labels[self.area[heads]].tolist()
@@ -166,7 +188,7 @@ class Rows:
         raise ValueError("not a time since 1970")
 
     def _numbered(self, column: Column, table: NameTable) -> Indices:
-        ids = self._parsed_each(column, _id, None)
+        ids = self._parsed_each(column, values.identifier, None)
         numbers = np.full(len(ids), NONE, np.int32)
         numbers[[name is not None for name in ids]] = table.indices(filter(None, ids))
         return numbers[column.rows]
@@ -213,24 +235,9 @@ def as_column(field: Field) -> Column:
     return Column(distinct.astype(str).tolist(), rows.astype(np.int32))
 
 
-def _id(text: str) -> str | None:
-    if len(text) > MAX_ID_CHARS:
-        raise ValueError(f"an id is longer than {MAX_ID_CHARS} characters")
-    return values.identifier(text)
-
-
+@lru_cache(1 << 12)
 def _whole_number(text: str) -> int:
-    if len(text) <= 9 and text.isdecimal():
-        return int(text)
     try:
         return NONE if (number := values.whole_number(text)) is None else number
     except ValueError:
         raise ValueError("a carrier or PCI is not a whole number") from None
-
-
-def eci_of(text: str) -> int:
-    """An id that is no number gets one of its own."""
-    try:
-        return values.whole_number(text) or 0
-    except ValueError:
-        return xxhash.xxh3_64_intdigest(text.strip().encode()) >> 8

@@ -27,13 +27,35 @@ _OWN = {
     "area": "area",
     "eci": "eci|nci",
     "sensor": "sensor(?:id)?",
-    "is_serving": "isserving(?:cell)?",
+    "is_serving": "isserving(?:cell)?|isneighbou?r|(?:is)?neighbou?ring",
 }
 # Words that files use for other things too. They mean these only by `[columns]`, or in an app's own layout.
 _ONLY_GIVEN = ("report", "enb")
-_TECHNOLOGY = re.compile(r"(?:serving|n(\d{1,3}))_technology")
+_TECHNOLOGY = re.compile(r"(?:(serving)_|n(\d{1,3})_)?technology")
 _PHYSICAL_OR_CELL = ("cell", "pci", "earfcn")
 _GIVEN, _EXACT, _ALIAS = range(3)  # how a column got its meaning; the first beats the others
+
+# Drive-test apps: the headers that mark an export, its `columns`, and whether they are all that it has about cells.
+_APPS = [
+    (  # Network Survey
+        {"groupnumber", "servingcell"},
+        {"ts": "devicetime", "ue": "deviceserialnumber", "report": "groupnumber", "is_serving": "servingcell"},
+        False,
+    ),
+    (  # G-NetTrack
+        {"level", "psc", "node"},
+        {"serving_rsrp": "level", "serving_pci": "psc", "serving_earfcn": "arfcn", "serving_technology": "networktech"}
+        | {"enb": "node", "eci": "cellid"}
+        | {"n{}_rsrp": "nrxlev{}", "n{}_pci": "ncell{}", "n{}_earfcn": "narfcn{}", "n{}_technology": "ntech{}"},
+        True,
+    ),
+    (  # Tower Collector
+        {"measuredat", "neighboring", "psc"},
+        {"ts": "measuredat", "ue": "device", "eci": "cellid", "technology": "nettype"}
+        | {"pci": "psc", "earfcn": "arfcn", "rsrp": "rsrp"},
+        True,
+    ),
+]
 
 Slot = dict[str, int]  # the columns of one cell, by role
 Meaning = tuple[str | int | None, str]  # "own", "serving" or the number of a cell heard; and the role
@@ -143,6 +165,7 @@ def _claims(names: list[str], plain: list[str], given: Mapping[str, str]) -> tup
     """What each column may mean, and the names in `given` that have no column."""
     claims: Claims = defaultdict(list)
     app, app_names_cells = _app_columns(plain)
+    app = {ours: header for ours, header in app.items() if header not in map(plain_name, given.values())}
     wanted = {_given_meaning(ours): header for ours, header in (app | dict(given)).items()}
     for meaning, header in wanted.items():
         same = [at for at, name in enumerate(names) if name.strip().casefold() == header.strip().casefold()]
@@ -176,22 +199,17 @@ def _drop_strays(claims: Claims, plain: list[str], any_given: bool) -> None:
 
 def _app_columns(plain: list[str]) -> tuple[dict[str, str], bool]:
     """The `columns` of a drive-test app's export, and whether they are all that it has about cells."""
-    if {"groupnumber", "servingcell"} <= set(plain):  # Network Survey
-        columns = {"ts": "devicetime", "ue": "deviceserialnumber", "report": "groupnumber", "is_serving": "servingcell"}
-        return {ours: header for ours, header in columns.items() if header in plain}, False
-    if {"level", "psc", "node"} <= set(plain):  # G-NetTrack
-        columns = {"serving_rsrp": "level", "serving_pci": "psc", "serving_earfcn": "arfcn"}
-        columns |= {"serving_technology": "networktech", "enb": "node", "eci": "cellid"}
-        for n in [match[1] for name in plain if (match := re.fullmatch(r"nrxlev(\d{1,3})", name))]:
-            columns |= {f"n{n}_rsrp": f"nrxlev{n}", f"n{n}_pci": f"ncell{n}", f"n{n}_earfcn": f"narfcn{n}"}
-            columns[f"n{n}_technology"] = f"ntech{n}"
-        return {ours: header for ours, header in columns.items() if header in plain}, True
+    for marks, columns, names_cells in _APPS:
+        if marks <= set(plain):
+            numbers = [match[1] for name in plain if (match := re.fullmatch(r"nrxlev(\d{1,3})", name))] or [""]
+            every = {ours.format(n): header.format(n) for ours, header in columns.items() for n in numbers}
+            return {ours: header for ours, header in every.items() if header in plain}, names_cells
     return {}, False
 
 
 def _given_meaning(ours: str) -> Meaning | None:
     if match := _TECHNOLOGY.fullmatch(ours):
-        return int(match[1]) if match[1] else "serving", "technology"
+        return int(match[2]) if match[2] else match[1], "technology"
     return ("own", ours) if ours in _ONLY_GIVEN else _meaning(plain_name(ours))
 
 

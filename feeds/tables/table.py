@@ -9,18 +9,20 @@ from numpy.typing import NDArray
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Unreadable
-from femtowatch.feeds.tables.columns import CELLS_PER_ENB, NONE, Field, Indices, Rows, as_column
-from femtowatch.feeds.tables.fields import Column
+from femtowatch.feeds.tables.columns import CELLS_PER_ENB, NONE, Column, Field, Indices, Rows, as_column
 from femtowatch.feeds.tables.header import Layout, Slot
-from femtowatch.feeds.values import looks_like_day_number
+from femtowatch.feeds.values import YEAR_LAST, looks_like_day_number, year_first
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:")
+_MONTHS = 12
+_FEW_TIMES = 4  # the first may be an empty row
 _ENBS = 1 << 20
 _TRUE = frozenset({"true", "yes", "y", "t", "1", "1.0", "wahr", "vrai"})
+_FALSE = frozenset({"false", "no", "n", "f", "0", "0.0", "falsch", "faux"})
 _TRUTH_VALUES = frozenset({"true", "false", "wahr", "falsch", "vrai", "faux"})
-_OLDER_TECHNOLOGIES = frozenset({"2g", "3g"})  # their levels are no RSRP
+_OLDER_TECHNOLOGIES = frozenset({"2g", "3g", "gsm", "umts", "wcdma", "cdma", "tdscdma"})  # their levels are no RSRP
 
 Numbers = NDArray[np.int64]
 Columns = Mapping[int, Field]  # at least those that the layout uses
@@ -34,6 +36,7 @@ class Table:
         self._decoder = decoder
         self._plain_times = not settings.time_format
         self._begun = False
+        self._day_first: bool | None = None  # once a date has shown it
 
     def read(self, numbers: Numbers, columns: Columns, more: bool) -> tuple[Piece, NDArray[np.intp]]:
         """If `more` rows follow, the last report may go on in them. Its rows are returned, to be given again."""
@@ -54,12 +57,12 @@ class Table:
             first = np.ones(len(good), np.bool_) if self.layout.wide else _firsts(rows, good)
             held = good[len(good) - 1 - int(np.argmax(first[::-1])) :] if len(good) else good
         if not more or self.layout.wide or not 0 < len(held) <= 4 * MAX_CELLS_PER_REPORT:
-            return rows.reports(good, first), held[:0]
+            return rows.reports(good, first, self.layout.of_scans), held[:0]
         for row in held.tolist():
             rows.faults.pop(row, None)
         rows.unmeasured_rows = np.setdiff1d(rows.unmeasured_rows, held)
         cut = int(np.searchsorted(good, held[0]))
-        return rows.reports(good[:cut], first[:cut]), held
+        return rows.reports(good[:cut], first[:cut], self.layout.of_scans), held
 
     def _notice_flags(self, columns: Columns) -> None:
         """A `serving` column of true and false says which of a report's rows is its serving cell's."""
@@ -95,39 +98,65 @@ class Table:
                 enb = rows.ecis(own["enb"])
                 within = np.where((enb > 0) & (enb < _ENBS), enb * CELLS_PER_ENB + rows.eci, 0)
                 rows.eci = np.where(rows.eci < CELLS_PER_ENB, within, rows.eci)
-        rows.heard = [self._heard(rows, columns, slot, by_pci) for slot in layout.heard.values()]
         if "cell" not in layout.serving and "pci" not in layout.serving:
-            return rows, _serve_by_flags(rows, own["is_serving"], own.get("report"))
+            # A column that is named for neighbours says the opposite.
+            words = _FALSE if "neighbo" in layout.names[layout.own["is_serving"]].lower() else _TRUE
+            report, lead = _leads(rows, _is_among(own["is_serving"], words), own.get("report"))
+            carrier = _carriers(rows, columns, layout.heard[None])[lead]
+            rows.heard = [_heard(rows, columns, layout.heard[None], by_pci, carrier)]
+            rows.serving = np.where(lead == NONE, NONE, rows.heard[0][0][lead])
+            rows.eci = rows.eci[lead]
+            rows.ts = rows.ts[lead]
+            return rows, report
+        carrier = _carriers(rows, columns, layout.serving)
+        rows.heard = [_heard(rows, columns, slot, by_pci, carrier) for slot in layout.heard.values()]
         if "rsrp" in layout.serving:
-            rows.serving, rows.serving_level = self._heard(rows, columns, layout.serving, by_pci)
+            rows.serving, rows.serving_level = _heard(rows, columns, layout.serving, by_pci, carrier)
         else:
-            rows.serving = self._cells(rows, columns, layout.serving, by_pci)
+            rows.serving = _cells(rows, columns, layout.serving, by_pci, carrier)
         return rows, None
 
     def _times(self, columns: Columns) -> Field:
         own = self.layout.own
-        if "date" not in own or not isinstance(times := columns[own["ts"]], Column):
-            return columns[own["ts"]]
-        pairs = zip(as_column(columns[own["date"]]).tolist(), times.tolist(), strict=True)
-        return Column.of(
-            [f"{day.removesuffix(' 00:00:00')} {ts}" if _TIME_OF_DAY.match(ts) else ts for day, ts in pairs]
-        )
+        if not isinstance(times := columns[own["ts"]], Column):
+            return times
+        if "date" in own:
+            pairs = zip(as_column(columns[own["date"]]).tolist(), times.tolist(), strict=True)
+            times = Column.of(
+                [f"{day.removesuffix(' 00:00:00')} {ts}" if _TIME_OF_DAY.match(ts) else ts for day, ts in pairs]
+            )
+        if self._plain_times and self._day_first is None and any(map(YEAR_LAST.match, times.texts[:_FEW_TIMES])):
+            dates = [(int(date[1]), int(date[3])) for date in map(YEAR_LAST.match, times.texts) if date]
+            if len(orders := {first > _MONTHS for first, second in dates if max(first, second) > _MONTHS}) == 1:
+                self._day_first = orders.pop()
+        if self._day_first is None:
+            return times
+        return Column([year_first(text, self._day_first) for text in times.texts], times.rows)
 
-    def _heard(self, rows: Rows, columns: Columns, slot: Slot, by_pci: bool) -> tuple[Indices, NDArray[np.float64]]:
-        cells = self._cells(rows, columns, slot, by_pci)
-        levels = rows.levels(columns[slot["rsrp"]])
-        if "technology" not in slot:
-            return cells, levels
-        older = _is_among(as_column(columns[slot["technology"]]), _OLDER_TECHNOLOGIES)
-        return np.where(older, NONE, cells), np.where(older, np.nan, levels)
 
-    def _cells(self, rows: Rows, columns: Columns, slot: Slot, by_pci: bool) -> Indices:
-        if "cell" in slot and not (by_pci and "pci" in slot):
-            return rows.cells(as_column(columns[slot["cell"]]))
-        pci = rows.whole_numbers(as_column(columns[slot["pci"]]))
-        carrier = slot.get("earfcn", self.layout.serving.get("earfcn"))
-        earfcn = np.zeros_like(pci) if carrier is None else rows.whole_numbers(as_column(columns[carrier]))
-        return rows.physical_cells(earfcn, pci)
+def _heard(
+    rows: Rows, columns: Columns, slot: Slot, by_pci: bool, carrier: Numbers
+) -> tuple[Indices, NDArray[np.float64]]:
+    cells = _cells(rows, columns, slot, by_pci, carrier)
+    levels = rows.levels(columns[slot["rsrp"]])
+    if "technology" not in slot:
+        return cells, levels
+    older = _is_among(as_column(columns[slot["technology"]]), _OLDER_TECHNOLOGIES)
+    return np.where(older, NONE, cells), np.where(older, np.nan, levels)
+
+
+def _cells(rows: Rows, columns: Columns, slot: Slot, by_pci: bool, carrier: Numbers) -> Indices:
+    """`carrier` is the serving cell's."""
+    if "cell" in slot and not (by_pci and "pci" in slot):
+        return rows.cells(as_column(columns[slot["cell"]]))
+    pci = rows.whole_numbers(as_column(columns[slot["pci"]]))
+    return rows.physical_cells(_carriers(rows, columns, slot), pci, carrier)
+
+
+def _carriers(rows: Rows, columns: Columns, slot: Slot) -> Numbers:
+    if "earfcn" not in slot:
+        return np.zeros_like(rows.line)
+    return rows.whole_numbers(as_column(columns[slot["earfcn"]]))
 
 
 def _is_among(column: Column, words: frozenset[str]) -> NDArray[np.bool_]:
@@ -143,21 +172,19 @@ def _changes(*columns: np.ndarray) -> NDArray[np.bool_]:
     return changed
 
 
-def _serve_by_flags(rows: Rows, is_serving: Column, group: Column | None) -> NDArray[np.intp]:
-    """Gives every row the serving cell, ECI and time of its report's first flagged row. Returns each row's report."""
+def _leads(
+    rows: Rows, is_serving: NDArray[np.bool_], group: Column | None
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each row's report, and that report's first row that `is_serving`, or NONE."""
     sound = np.delete(np.arange(len(rows.line)), list(rows.faults))  # so that an empty row divides no report
     first = np.zeros(len(rows.line), np.bool_)
     first[sound] = _changes(rows.phone[sound], (rows.ts if group is None else group.rows)[sound])
     report = np.cumsum(first, dtype=np.intp)
-    flagged = sound[_is_among(is_serving, _TRUE)[sound]]
+    flagged = sound[is_serving[sound]]
     lead = np.full(len(report) + 1, NONE)
     served, place = np.unique(report[flagged], return_index=True)
     lead[served] = flagged[place]
-    lead = lead[report]
-    rows.serving = np.where(lead == NONE, NONE, rows.heard[0][0][lead])
-    rows.eci = rows.eci[lead]
-    rows.ts = rows.ts[lead]
-    return report
+    return report, lead[report]
 
 
 def _firsts(rows: Rows, good: NDArray[np.intp]) -> NDArray[np.bool_]:

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, lru_cache
-from typing import Final, NamedTuple
+from functools import lru_cache
+from itertools import chain, compress
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.storage.byte_streams import Unreadable
-from femtowatch.feeds.tables.columns import CELLS_PER_ENB, Rows, eci_of
-from femtowatch.feeds.tables.fields import WHITESPACE, Column, split
-from femtowatch.feeds.values import is_blank
-from femtowatch.feeds.xml import xml_tags
-from femtowatch.feeds.xml.xml_tags import Tags
+from femtowatch.feeds.tables.columns import CELLS_PER_ENB, Column, Rows
+from femtowatch.feeds.xml import elements
+from femtowatch.feeds.xml.elements import attributes, plain
+from femtowatch.topics import values
 from femtowatch.topics.checks import checked_seconds
 from femtowatch.topics.decode import UNITS, ReportDecoder
 
@@ -25,9 +25,6 @@ MRS = "MRS file (statistics)"
 MRE = "MRE file (event-triggered reports)"
 EVENT_TRIGGERED = "event-triggered report"
 
-_TAGS = ("object", "smr", "v", "eNB", "gNB", "measurement", ROOT)
-_OBJECT, _SMR, _ROW, _ENB, _GNB, _MEASUREMENT, _ROOT = range(len(_TAGS))
-_ATTRIBUTES = ("id", "objectId", "TimeStamp", "EventType")
 # A connection's id is unique only within its MME or AMF, which the attributes before it name.
 _LTE_PHONE = ("MmeGroupId", "MmeCode", "MmeUeS1apId")
 _NR_PHONE = ("AMFRegionID", "AMFSetID", "AMFPointer", "AMFUENGAPID")
@@ -74,8 +71,8 @@ def pieces(blocks: Iterable[bytes], decoder: ReportDecoder, file_name: str = "")
     if named := _KIND_IN_NAME.search(file_name.rpartition("/")[2]):
         raise NotPeriodic(MRS if named[1] == "MRS" else MRE)
     reader = _Reader(decoder)
-    for tags in xml_tags.read(blocks, _codes(_TAGS), whole=_SMR + 1):
-        yield from reader.read(tags)
+    for parent, children in elements.read(blocks, ROOT, whole=("object", "smr")):
+        yield from reader.read(parent, children)
     if not reader.periodic and (reader.events or reader.has_bins):
         raise NotPeriodic(MRE if reader.events else MRS)
     decoder.skipped[EVENT_TRIGGERED] += reader.events
@@ -92,107 +89,81 @@ def first_times(head: bytes, decoder: ReportDecoder, count: int) -> list[float]:
 class _Reader:
     def __init__(self, decoder: ReportDecoder) -> None:
         self._decoder = decoder
-        self._rooted = False
-        self._site = ""
+        self._measurement: Any = None  # the element that `_block` describes
         self._block: _Block | None = None
         self.periodic = self.events = 0
         self.has_bins = False
 
-    def read(self, tags: Tags) -> Iterator[Piece]:
-        if not self._rooted and tags.name[0] != _ROOT:
-            raise Unreadable(f"XML, but not MRO: its root is not {ROOT}", int(tags.line[0]))
-        self._rooted = True
-        begin = 0
-        for end in [*np.flatnonzero((tags.name == _SMR) | (tags.name > _ROW)).tolist(), len(tags.name)]:
-            if self._block and (tags.name[begin:end] == _OBJECT).any():
-                yield self._piece(self._block, tags.take(slice(begin, end)))
-            if end < len(tags.name):
-                self._begin(tags.take(slice(end, end + 1)))
-            begin = end + 1
-
-    def _begin(self, tag: Tags) -> None:
-        self._block = None
-        if tag.name[0] in (_ENB, _GNB):
-            self._site = _either(*tag.attributes(_codes(("id", "eNBId", "gNBId")))).text(0)
-        elif tag.name[0] == _SMR:
+    def read(self, parent: Any, children: list[Any]) -> Iterator[Piece]:
+        """Some more of one element's children, all of one name."""
+        if plain(children[0].tag) == "smr":
+            columns = list(map(plain, (children[-1].text or "").split()))
+            self.has_bins |= bool(columns) and all(map(_BIN.search, columns))
+            self._measurement = parent
             try:
-                self._block, has_bins = _read_smr(tag.texts()[:-1])
+                self._block = _block(tuple(columns))
             except KeyError as missing:
-                raise Unreadable(f"its `smr` line lacks MR.{missing.args[0]}", int(tag.line[0])) from None
-            self.has_bins |= has_bins
+                raise Unreadable(f"its `smr` line lacks MR.{missing.args[0]}", children[-1].sourceline) from None
+        elif self._block and parent is self._measurement:
+            sites = [one for one in parent.iterancestors() if plain(one.tag) in ("enb", "gnb")]
+            site = "".join(next(attributes(sites[:1], ("id", "eNBId", "gNBId"))))
+            yield self._piece(self._block, site, children)
 
-    def _piece(self, block: _Block, tags: Tags) -> Piece:
-        is_object = tags.name == _OBJECT
-        owner = np.cumsum(is_object) - 1
-        is_row = (tags.name == _ROW) & (owner >= 0)
-        objects = tags.take(is_object)
-        columns, fits = split(tags.take(is_row).texts(), b"\0", WHITESPACE, block.width, block.wanted)
-        cell, zte_cell, time, event, *phone = objects.attributes(_codes(_ATTRIBUTES + block.technology.phone))
-        is_event = np.array([bool(_EVENT.match(text)) for text in event.texts])[event.rows]
+    def _piece(self, block: _Block, site: str, objects: list[Any]) -> Piece:
+        names = ("id", "objectId"), ("TimeStamp",), ("EventType",), *zip(block.technology.phone)
+        cell, time, event, *phone = attributes(objects, *names)
+        line = np.array([one.sourceline for one in objects])
+        is_event = np.array([bool(kind and _EVENT.match(kind)) for kind in event])
         self.events += int(is_event.sum())
         self.periodic += int((~is_event).sum())
+        children = list(chain.from_iterable(objects))
+        owner = np.repeat(np.arange(len(objects)), list(map(len, objects)))
+        written = [(child.text or "").split() for child in children]
+        fits = np.array(list(map(len, written))) == block.width
         # A list that is short of a neighbour would count against that cell, so the whole report goes.
-        owner = owner[is_row]
-        broken = np.isin(np.arange(len(is_event)), owner[~fits]) & ~is_event
-        used = np.flatnonzero(~(broken | is_event)[owner[fits]])
-        owner = owner[fits][used]
-        columns = [column.take(used) for column in columns]
-        rows = Rows(objects.line[owner], self._decoder)
-        rows.ts = rows.times(time.take(owner), plain_numbers=False)
-        rows.phone = rows.labels(_connections(phone).take(owner))
-        ids = _either(cell, zte_cell)
-        rows.eci = np.array([_eci(self._site, text, block.technology) for text in ids.texts], np.int64)[ids.rows[owner]]
+        misfits = [at for at in np.flatnonzero(~fits).tolist() if plain(children[at].tag) == "v"]
+        broken = np.isin(np.arange(len(objects)), owner[misfits]) & ~is_event
+        used = fits & ~(broken | is_event)[owner]
+        owner = owner[used]
+        written = list(compress(written, used.tolist()))
+        columns = [Column.of([row[column] for row in written]) for column in block.wanted]
+        rows = Rows(line[owner], self._decoder)
+        rows.ts = rows.times(Column.of(time).take(owner), plain_numbers=False)
+        phones = [
+            "/".join(parts) if parts[-1].isdecimal() or not values.is_blank(parts[-1]) else ""
+            for parts in zip(*phone, strict=True)
+        ]
+        rows.phone = rows.labels(Column.of(phones).take(owner))
+        ids = Column.of(cell)
+        rows.eci = np.array([_eci(site, text, block.technology) for text in ids.texts], np.int64)[ids.rows[owner]]
+        carrier = rows.whole_numbers(columns[0])
         (rows.serving, rows.serving_level), *rows.heard = (
             (
-                rows.physical_cells(rows.whole_numbers(earfcn), rows.whole_numbers(pci)),
+                rows.physical_cells(rows.whole_numbers(earfcn), rows.whole_numbers(pci), carrier),
                 _as_nr_index(rows.levels(rsrp), block.technology.unit),
             )
             for earfcn, pci, rsrp in zip(columns[::3], columns[1::3], columns[2::3], strict=True)
         )
         good = rows.good(report=owner)
         piece = rows.reports(good, np.diff(owner[good], prepend=-1) != 0)
-        refused = dict.fromkeys(objects.line[broken].tolist(), "a `v` line has not as many values as `smr` has columns")
+        refused = dict.fromkeys(line[broken].tolist(), "a `v` line has not as many values as `smr` has columns")
         return replace(piece, refused=sorted((dict(piece.refused) | refused).items()))
 
 
 @lru_cache(maxsize=16)
-def _read_smr(text: bytes) -> tuple[_Block | None, bool]:
-    """With whether the columns are the bins of a histogram. Raises KeyError for a column that is missing."""
-    columns = [_plain(name) for name in text.decode("latin-1").split()]
-    return _block(columns), bool(columns) and all(map(_BIN.search, columns))
+def _block(columns: tuple[str, ...]) -> _Block | None:
+    """Neighbours of the other technology are measured only now and then, and are not read.
 
-
-def _block(columns: list[str]) -> _Block | None:
-    """Neighbours of the other technology are measured only now and then, and are not read."""
-    technology = _NR if _plain("NRScSSRSRP") in columns and _plain("LteScRSRP") not in columns else _LTE
+    Raises KeyError for a column that is missing.
+    """
+    technology = _NR if plain("NRScSSRSRP") in columns and plain("LteScRSRP") not in columns else _LTE
     serving, neighbour = technology.cells[:2]
-    if _plain(neighbour[-1]) not in columns:
+    if plain(neighbour[-1]) not in columns:
         return None
-    if missing := [name for name in (*serving, *neighbour) if _plain(name) not in columns]:
+    if missing := [name for name in (*serving, *neighbour) if plain(name) not in columns]:
         raise KeyError(missing[0])
-    cells = [cell for cell in technology.cells if set(map(_plain, cell)) <= set(columns)]
-    return _Block(technology, len(columns), [columns.index(_plain(name)) for cell in cells for name in cell])
-
-
-_codes = cache(xml_tags.name_codes)
-
-
-def _plain(name: str) -> str:
-    return name.lower().removeprefix("mr.")
-
-
-def _either(*spellings: Column) -> Column:
-    """The attribute that this vendor writes."""
-    return next((column for column in spellings if any(column.texts)), spellings[0])
-
-
-def _connections(parts: list[Column]) -> Column:
-    key = np.zeros(len(parts[0].rows), np.int64)
-    for part in parts:
-        key = key * len(part.texts) + part.rows
-    _, first, rows = np.unique(key, return_index=True, return_inverse=True)
-    distinct = zip(*(part.take(first).tolist() for part in parts), strict=True)
-    return Column(["" if is_blank(texts[-1]) else "/".join(texts) for texts in distinct], rows.astype(np.int32))
+    cells = [cell for cell in technology.cells if set(map(plain, cell)) <= set(columns)]
+    return _Block(technology, len(columns), [columns.index(plain(name)) for cell in cells for name in cell])
 
 
 def _as_nr_index(index: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
@@ -209,4 +180,4 @@ def _eci(site: str, written: str, technology: _Technology) -> int:
     named_site, cell = [site, *parts][-2:]
     if named_site.isdecimal() and cell.isdecimal() and len(named_site + cell) <= 15:
         return int(named_site) * per_site + int(cell)
-    return 0 if is_blank(written) else eci_of(f"{site}/{written}")
+    return 0 if values.is_blank(written) else values.eci(f"{site}/{written}")

@@ -4,6 +4,7 @@ import base64
 import ssl
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
+from uuid import UUID
 
 import aiohttp
 import msgspec
@@ -53,6 +54,11 @@ class Client:
         """Raises InputError for settings that cannot work."""
         self.url = _checked_url(settings.schema_registry_url or "")
         self._settings = settings
+        cloud = {
+            "target-sr-cluster": settings.schema_registry_logical_cluster,
+            "Confluent-Identity-Pool-Id": settings.schema_registry_identity_pool_id,
+        }
+        self._cloud = {name: value for name, value in cloud.items() if value}
         self._tls = _tls_context(settings, self.url)
         if self._login() and not self._tls and not allow_cleartext_password:
             raise InputError(
@@ -60,17 +66,19 @@ class Client:
                 "or set allow_cleartext_password"
             )
 
-    async def schema(self, number: int) -> Schema:
+    async def schema(self, number: int | UUID) -> Schema:
         """Raises Unavailable, or Undecodable if the registry has no such schema."""
-        if number < 0:  # a registry would call that a bad request, not an unknown schema
+        if isinstance(number, int) and number < 0:  # a registry would call that a bad request, not an unknown schema
             raise Undecodable("no schema has a negative id")
+        path = f"schemas/{'guids' if isinstance(number, UUID) else 'ids'}/{number}"
         try:
-            async with aiohttp.ClientSession(headers=self._login(), timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as http:
-                answer = await self._get(http, f"schemas/ids/{number}", {})
+            headers = self._login() | self._cloud
+            async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as http:
+                answer = await self._get(http, path, {})
                 query = {}
                 if answer.schema_type == "PROTOBUF":  # some registries refuse this format for any other type
                     query = {"format": "serialized"}
-                    answer = await self._get(http, f"schemas/ids/{number}", query)
+                    answer = await self._get(http, path, query)
                 references: dict[str, str] = {}
                 await self._follow(http, answer, query | {"deleted": "true"}, references, set())
         except (aiohttp.ClientError, OSError, InputError) as error:

@@ -8,9 +8,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
+from uuid import UUID
 
 from femtowatch.feeds.registry import schemas
-from femtowatch.feeds.registry.schemas import HEADER_BYTES, Schemas, Undecodable
+from femtowatch.feeds.registry.schemas import Schemas, Undecodable
 from femtowatch.streams.registry.client import Client, NotFound, Unavailable
 from femtowatch.streams.registry.settings import RegistrySettings
 from femtowatch.topics.errors import InputError
@@ -48,8 +49,8 @@ class Lookups:
 
     def readable(self, payloads: Sequence[bytes | None]) -> int:
         """How many messages, from the first on, can be read or refused now. Starts to look up what the rest need."""
-        headers = [payload[:HEADER_BYTES] if payload else b"" for payload in payloads]
-        if not (lacking := set(filter(schemas.is_framed, set(headers).difference(self.schemas.readers)))):
+        headers = list(map(schemas.header_of, payloads))
+        if not (lacking := set(headers).difference(self.schemas.readers, [b""])):
             return len(headers)
         if self._now() - self._window_began >= WINDOW_S:
             self._window_began = self._now()
@@ -83,7 +84,7 @@ class Lookups:
                 await asyncio.sleep(REPLICA_LAG_S)
                 reader = await self._reader(number)
             self.schemas.readers[header] = reader
-            log.info("read schema %d from the registry", number)
+            log.info("read schema %s from the registry", number)
         except Undecodable as error:
             self.schemas.refused[header] = f"schema {number}: {error}"
             log.error("refusing the messages of %s", self.schemas.refused[header])
@@ -91,7 +92,7 @@ class Lookups:
         if not self._pending:
             self.trouble = None
 
-    async def _reader(self, number: int) -> schemas.Reader:
+    async def _reader(self, number: int | UUID) -> schemas.Reader:
         from femtowatch.feeds.registry import readers  # it needs the `registry` extra
 
         pause_s = FIRST_RETRY_S

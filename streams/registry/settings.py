@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 PASSWORD_VARIABLE = "FEMTOWATCH_SCHEMA_REGISTRY_PASSWORD"
 TOKEN_VARIABLE = "FEMTOWATCH_SCHEMA_REGISTRY_TOKEN"
 
+_Id = Annotated[str, Meta(pattern=r"\A[ -~]+\Z")]
+
 
 class RegistrySettings(Struct, frozen=True):
     schema_registry_url: Annotated[
@@ -18,6 +20,12 @@ class RegistrySettings(Struct, frozen=True):
     ] = None
     schema_registry_token_file: Annotated[
         str | None, Meta(description=f"File that holds a bearer token instead; or put it in {TOKEN_VARIABLE}.")
+    ] = None
+    schema_registry_logical_cluster: Annotated[
+        _Id | None, Meta(description="Confluent Cloud, with a token: the registry's cluster, like lsrc-123abc.")
+    ] = None
+    schema_registry_identity_pool_id: Annotated[
+        _Id | None, Meta(description="Confluent Cloud, with a token: the identity pool, like pool-abcd.")
     ] = None
     schema_registry_tls_ca_file: Annotated[
         str | None, Meta(description="PEM file of the authorities to trust, in place of the system's.")

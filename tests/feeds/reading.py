@@ -30,8 +30,8 @@ class Whole(NamedTuple):
         return [refusal.line for refusal in self.refusals]
 
 
-def whole(*paths, ahead=False, **settings):
-    chunks = list(files.read(paths, FeedSettings(**settings), ahead=ahead))
+def whole(*paths, **settings):
+    chunks = list(files.read(paths, FeedSettings(**settings)))
     return Whole(
         ReportBatch.concatenate([chunk.reports for chunk in chunks]),
         [observation for chunk in chunks for observation in chunk.observations],

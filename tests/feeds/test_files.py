@@ -149,12 +149,11 @@ def test_a_compression_bomb_is_refused(tmp_path, monkeypatch, pack):
     ("content", "cause"),
     [
         (orjson.dumps(sample(3)), "one object per line"),
-        (writers.long_csv(sample(3)).decode().encode("utf-16"), "UTF-8"),
         (zipped(**{"[Content_Types].xml": "x"}), "workbook"),
         (zipped(a=zipped(b=zipped(c="x"))), "nested"),
         (writers.json_lines([{"hello": 1}] * 2000), "nearly all bad"),
     ],
-    ids=["document", "utf-16", "workbook", "nested", "foreign"],
+    ids=["document", "workbook", "nested", "foreign"],
 )
 def test_what_is_no_feed_gets_a_message_that_names_the_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):

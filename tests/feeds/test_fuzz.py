@@ -1,6 +1,5 @@
 """Damaged files give a clear error, or reports that keep the contract. HYPOTHESIS_PROFILE=fuzz runs many more."""
 
-import csv
 import gzip
 from contextlib import suppress
 from datetime import UTC
@@ -11,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from femtowatch.feeds.sheets import cells
-from femtowatch.feeds.tables import fields
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM
@@ -77,13 +75,3 @@ def test_damaged_inventories(folder, edits):
         inventory = Inventory(cells.read(saved(folder, damaged(INVENTORY, edits)), UTC))
         for cell in inventory.cells:
             assert cell and (inventory.silence_excused_until(cell, 1.7e9, 1.8e9) or 1.8e9) > 1.7e9
-
-
-@given(st.lists(st.lists(st.text("ab é", max_size=3), min_size=2, max_size=4), max_size=20))
-def test_the_splitter_agrees_with_the_csv_module(rows):
-    lines = [",".join(row) + "\n" for row in rows]
-    columns, fits = fields.split("".join(lines).encode(), b"\n", ",", 3, [2, 0])
-    assert fits.tolist() == [len(row) == 3 for row in rows]
-    expected = [(row[2], row[0]) for row in csv.reader(lines) if len(row) == 3]
-    assert list(zip(*(column.tolist() for column in columns), strict=True)) == expected
-    assert all(len(set(column.texts)) == len(column.texts) for column in columns)

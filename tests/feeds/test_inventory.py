@@ -52,7 +52,6 @@ def test_an_inventory_as_people_save_it(tmp_path, text):
         ("cell,x_m\n\n", "lists no cell"),
         ("cell,Maintenence\na,", ":1: unknown field 'Maintenence'; did you mean `maintenance`"),
         ("cell,sleap\na,", "did you mean `sleep`"),
-        ("cell,name\na,Köln".encode("cp1252"), "UTF-8"),
     ],
 )
 def test_a_fault_names_its_line_and_cause(tmp_path, text, cause):

@@ -85,4 +85,4 @@ def test_full_tables_start_again(monkeypatch):
     for first in range(0, 6000, 600):
         payloads = [line(ue=f"u{n}", serving=f"c{n}", rsrp={f"c{n // 2}": -90}) for n in range(first, first + 600)]
         assert outcome(scanning, payloads) == outcome(library, payloads)
-    assert len(scanning._cells.words) <= 2048 and not scanning._next_rest
+    assert len(scanning._tables[0].words) <= 2048 and not scanning._next_rest

@@ -58,7 +58,7 @@ def test_the_decoder_tells_the_area_of_each_report_that_it_took():
     decoder = mapping.decoder(FeedSettings(mapping=Mapping(ts="t", serving="s", serving_rsrp="r", area="a")))
     messages = [{"t": ts, "s": "x", "r": -80, "a": area} for ts, area in ((T, "n"), ("soon", "w"), (T, None))]
     decoder.decode(list(map(orjson.dumps, messages)))
-    assert decoder.areas == ["n", None]
+    assert list(decoder.areas) == ["n", None]
 
 
 def test_a_topic_of_indices_stops_with_the_question():

@@ -2,7 +2,7 @@ import pytest
 
 from femtowatch.feeds import files
 from femtowatch.feeds.tables import columns
-from femtowatch.feeds.xml import xml_tags
+from femtowatch.feeds.xml import elements
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import T, plain, sample, saved, whole
 from tests.support import writers
@@ -64,7 +64,7 @@ def test_a_file_that_breaks_off_gives_no_half_report(tmp_path):
     ids=["entity", "dtd", "deep", "long", "other", "columns"],
 )
 def test_refused_xml(tmp_path, monkeypatch, content, cause):
-    monkeypatch.setattr(xml_tags, "MAX_OBJECT_BYTES", 2 << 20)
+    monkeypatch.setattr(elements, "MAX_OBJECT_BYTES", 2 << 20)
     with pytest.raises(InputError, match=cause):
         whole(saved(tmp_path, content))
 
@@ -107,4 +107,4 @@ def test_other_spellings_of_the_same_xml(tmp_path, monkeypatch, old, new, block_
 
 def test_nothing_after_a_fault_in_the_xml_is_used(tmp_path):
     found = whole(saved(tmp_path, writers.mro(sample(6)).replace(b'03.000">', b'03.000"></w>')))
-    assert found.reports == plain(sample(3)) and "mismatched tag" in found.refusals[0].reason
+    assert found.reports == plain(sample(3)) and "tag mismatch" in found.refusals[0].reason

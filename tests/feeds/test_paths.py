@@ -1,7 +1,4 @@
 import jmespath
-import msgspec
-import orjson
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jmespath.exceptions import JMESPathError
@@ -27,14 +24,9 @@ def searched(expression, message):
         return None
 
 
-@pytest.mark.parametrize("parsed_whole", [False, True])
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(EXPRESSIONS), min_size=1, max_size=3), st.lists(JSON, max_size=6))
-def test_expressions_give_what_the_library_gives(parsed_whole, expressions, messages):
-    shape = paths.Shape(whole=parsed_whole)
-    compiled = [paths.compiled(expression, shape) for expression in expressions]
-    for path in compiled:
-        path.shape.whole = True
-    parsed = msgspec.json.decode(orjson.dumps(messages), type=list[shape.annotation()])
+def test_expressions_give_what_the_library_gives(expressions, messages):
+    compiled = list(map(paths.compiled, expressions))
     for expression, path in [*zip(expressions, compiled, strict=True)] * 2:
-        assert repr(path.of(parsed)) == repr([searched(expression, message) for message in messages])
+        assert repr(path.of(messages)) == repr([searched(expression, message) for message in messages])

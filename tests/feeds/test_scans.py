@@ -5,8 +5,8 @@ import pytest
 from femtowatch.feeds import tr196
 from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings, ScanMapping
+from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import Scan, TotalPower
-from femtowatch.topics.times import seconds
 from tests.feeds.reading import T, sample, saved, whole
 
 SCANS = [Scan(T, "1850-7", {"1850-12": -104.0, "6300-1": -91.0}, 257), Scan(T + 60, "1850-7", {}, 257)]
@@ -96,7 +96,7 @@ def test_a_tr196_dump_gives_its_scans_however_it_is_written(tmp_path, style):
 def test_how_a_dump_is_cut_into_blocks_changes_nothing(size):
     text = "".join(STYLES["XML"](parameters(scan)) for scan in SCANS * 2).encode()
     blocks = [text[at : at + size] for at in range(0, len(text), size)]
-    assert [scan for piece in tr196.pieces(blocks, seconds) for scan in piece.observations] == SCANS * 2
+    assert [scan for piece in tr196.pieces(blocks, ReportDecoder()) for scan in piece.observations] == SCANS * 2
 
 
 @pytest.mark.parametrize(

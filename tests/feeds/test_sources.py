@@ -5,7 +5,6 @@ import tarfile
 import pytest
 
 from femtowatch.feeds import files
-from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage import byte_streams, spool
 from femtowatch.feeds.xml import mro
 from femtowatch.topics.errors import InputError
@@ -77,16 +76,3 @@ def test_a_file_that_is_still_being_written_is_refused(tmp_path):
     found = whole(tmp_path)
     assert found.reports == plain(SITES["MRO_7_0.xml"])
     assert ["still being written" in refusal.reason for refusal in found.refusals] == [True]
-
-
-def test_reading_in_another_process_changes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_MIN_AHEAD_BYTES", 0)
-    monkeypatch.setattr(files, "is_worth_forking", lambda: True)
-    monkeypatch.setattr(spool, "_MEMORY_BYTES", 1000)
-    path = saved(tmp_path, gzip.compress(tarred(FILES | {"a": MRS, "b": b"Dear reader"})))
-    assert whole(path, ahead=True)[1:] == whole(path)[1:] and whole(path, ahead=True).reports == ALL
-    feed = files.Feed([path], FeedSettings())
-    list(feed.chunks(ahead=True))
-    assert (feed.formats["MRO XML"], len(feed.unusable)) == (4, 1)
-    with pytest.raises(InputError, match="not JSON Lines"):
-        whole(saved(tmp_path, "Dear reader"), ahead=True)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -119,7 +120,7 @@ def examine(
     refused = dict[str, Refused]()
     dropped = Counter[str]()
     sensors = set[str]()
-    with output.progress("Reading") as show:
+    with output.progress("Reading") as show, suppress(files.NothingToRead):
         for chunk in feed.chunks():
             pipeline.push(chunk.reports, chunk.observations)
             witnesses.add(identity.process(chunk.reports))

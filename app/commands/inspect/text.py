@@ -46,12 +46,12 @@ def _facts(found: Findings) -> Iterator[tuple[str, str]]:
     if not found.refused and not found.dropped:
         yield "Dropped", "nothing"
     watched = Counter(cell.watched for cell in found.cells)
-    yield "Cells", f"{len(found.cells):,}; seen as a serving cell: {sum(cell.served > 0 for cell in found.cells):,}"
     states = Counter(found.states)
+    yield "Cells", f"{states.total():,}; seen as a serving cell: {sum(cell.served > 0 for cell in found.cells):,}"
     yield "Watched", f"{watched['yes']:,}; still learning: {states['learning']:,}"
     yield "Blind spots", f"{states['unobserved']:,} (heard too seldom for an outage to be noticed)"
     if watched["forgotten"]:
-        yield "Forgotten", f"{watched['forgotten']:,} (retired, or heard only a few times)"
+        yield "Forgotten", f"{watched['forgotten']:,} more (retired, or heard only a few times)"
     if found.listed:
         yield "Inventory", _inventory(found)
 

@@ -87,7 +87,7 @@ def test_avro_references_may_be_used_twice():
     message = {"ts": T, "own": {"id": "a", "dbm": -80}, "others": [{"id": "b", "dbm": -90}]}
     payload = avro(record("ran.R", ts="double", own=cell, others=array("ran.Cell")), message)
     read = reader(Schema("AVRO", orjson.dumps(schema).decode(), {"ran.Cell": orjson.dumps(cell).decode()}))
-    assert read(payload) == message
+    assert read.read(payload[5:]) == message
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_type_that_is_built_into_the_registry_costs_only_its_field():
     source = 'syntax = "proto3"; import "decimal.proto"; message R { confluent.type.Decimal d = 1; string id = 2; }'
     read = reader(Schema("PROTOBUF", serialized(descriptors(decimal=built_in, r=source)[-1]), {}))
     body = message_class("R", decimal=built_in, r=source)(d={"value": b"1"}, id="a").SerializeToString()
-    assert read(header(1) + b"\0" + body)["id"] == "a"
+    assert read.read(b"\0" + body)["id"] == "a"
 
 
 def test_a_protobuf_schema_that_cannot_be_used_says_why():

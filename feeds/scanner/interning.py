@@ -32,8 +32,11 @@ class Words:
         return self.slots, self.starts, self.text
 
     def since(self, first: int) -> list[str]:
-        """Words must be UTF-8, with no line feed."""
-        return self.text[self.starts[first] : self.starts[len(self)]].tobytes().decode().split("\n")[:-1]
+        """Raises ValueError unless they are UTF-8, with no line feed."""
+        words = self.text[self.starts[first] : self.starts[len(self)]].tobytes().decode().split("\n")[:-1]
+        if first + len(words) != len(self):
+            raise ValueError("a word holds a line feed")
+        return words
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -49,12 +52,8 @@ def number(
     slot = as_int64(((digest ^ (digest >> np.uint64(32))) * multiplier) >> np.uint64(33)) & (len(slots) - 1)
     while slots[slot]:
         word = as_int64(slots[slot]) - 1
-        if starts[word + 1] - starts[word] == size + 1:
-            differs = False
-            for at in range(0, size, STEP_BYTES):
-                differs |= _step(stored, as_int64(starts[word]) + at, size - at) != _step(text, begin + at, size - at)
-            if not differs:
-                return word
+        if starts[word + 1] - starts[word] == size + 1 and is_same(stored, as_int64(starts[word]), text, begin, size):
+            return word
         slot = (slot + 1) & (len(slots) - 1)
     word = as_int64(starts[-1])
     if word == len(starts) - 2 or starts[word] + size + 1 + STEP_BYTES > len(stored):
@@ -66,6 +65,14 @@ def number(
     starts[-1] = word + 1
     slots[slot] = word + 1
     return word
+
+
+@kernel(_nrt=False, forceinline=True)
+def is_same(one: np.ndarray, one_begin: int, other: np.ndarray, other_begin: int, size: int) -> bool:
+    differs = False
+    for at in range(0, size, STEP_BYTES):
+        differs |= _step(one, one_begin + at, size - at) != _step(other, other_begin + at, size - at)
+    return not differs
 
 
 @kernel(_nrt=False, forceinline=True)
