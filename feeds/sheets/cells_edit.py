@@ -42,7 +42,7 @@ def edit(path: Path, zone: tzinfo, names: Sequence[str], changes: Sequence[Chang
         before = "".join(sheet.lines)
         text = _edited(sheet, names, lacking, changes)
         if text != before:
-            _replace(path, (sheet.mark + text).encode(), zone)
+            _replace(path, sheet.encoded(text), zone)
         return text != before
     finally:
         os.close(folder)

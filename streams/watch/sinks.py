@@ -59,7 +59,7 @@ class Detecting:
         may_overlap = is_mro and not self._pipeline.fap.watermark.wait_s  # otherwise the watermark sorts them
         if not may_overlap:
             progress(self._release(), [])
-        for chunk in feed.chunks(ahead=True):
+        for chunk in feed.chunks():
             count += len(chunk.reports) + len(chunk.observations)
             reports = self.overlap.exchange(chunk.reports) if may_overlap else chunk.reports
             progress(self._metered.push(reports, chunk.observations, arrival), chunk.refusals)

@@ -72,7 +72,7 @@ class IntakeRunner(FeedRunner):
         self.parts = Parts(watermark=self.watermark, decoder=self._decoder)
 
     def consume(self, records: list[Record]) -> None:
-        payloads = [record.value for record in records]
+        payloads = self.payloads(records)
         decoded, refusals = self._decoder.decode(payloads, records[0].timestamp / 1000)
         self.refuse(records, refusals)
         arrivals = self.arrivals(records, ())[self._decoder.origins]

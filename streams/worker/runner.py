@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from femtowatch.feeds.registry.schemas import HEADER_BYTES, Schemas
+from femtowatch.feeds.registry.schemas import Schemas, framed, header_of
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
@@ -86,9 +86,13 @@ class Runner(ABC):
         """How many of the records, from the first on, `consume` can take now."""
         if not self._registry:
             return len(records)
-        count = self._registry.readable([record.value for record in records])
-        self._awaited = (records[count].value or b"")[:HEADER_BYTES] if count < len(records) else None
+        count = self._registry.readable(payloads := framed(records))
+        self._awaited = header_of(payloads[count]) if count < len(records) else None
         return count
+
+    def payloads(self, records: list[Record]) -> list[bytes | None]:
+        """With a schema's id before the value, if it came in a header."""
+        return framed(records) if self._registry else [record.value for record in records]
 
     @abstractmethod
     def consume(self, records: list[Record]) -> None: ...

@@ -117,7 +117,7 @@ class FapRunner(_FirstStage):
         self.parts = Parts(fap=self._fap, sender=self._sender, decoder=self._decoder)
 
     def consume(self, records: list[Record]) -> None:
-        batch, refusals = self._decoder.decode([record.value for record in records], records[0].timestamp / 1000)
+        batch, refusals = self._decoder.decode(self.payloads(records), records[0].timestamp / 1000)
         self.refuse(records, refusals)
         self._process(batch, self.arrivals(records, ())[self._decoder.origins], refusals)
 

@@ -91,7 +91,7 @@ class Run:
             refused = self._outputs.refused and stack.enter_context(self._outputs.refused.open("wb", buffering=0))
             interrupts = stack.enter_context(_Interrupts())
             key = self._state.key if self._state else UNSTORED_KEY
-            for chunk in files.read(self._paths, self._feed, key, ahead=True):
+            for chunk in files.read(self._paths, self._feed, key):
                 with interrupts.deferred():
                     if refused:
                         refused.write(b"".join(map(_refusal_line, chunk.refusals)))

@@ -25,7 +25,7 @@ def run(
     detector: DetectorSettings,
     sensing: SensingSettings,
 ) -> None:
-    file = TicketsFile(tickets, feed.zone)
+    file = TicketsFile(tickets, feed.zone, feed.encoding)
     refusals = output.Refusals()
     log, heard = logged(paths, feed, detector, sensing)
     reading = file.reading(log.since, log.until)

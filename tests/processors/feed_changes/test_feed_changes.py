@@ -133,7 +133,7 @@ def test_a_change_at_one_source_names_that_source():
 
 
 @pytest.mark.parametrize(
-    ("name", "level"), [("268435455", lambda report: -100 - int(report["ts"]) % 7), ("ghost", lambda _: -90)]
+    ("name", "level"), [("99999", lambda report: -100 - int(report["ts"]) % 7), ("ghost", lambda _: -90)]
 )
 def test_an_id_that_is_no_cell_is_not_missed_when_it_goes(name, level):
     events = events_of(changed(with_neighbour(name, level), for_s=1200))
