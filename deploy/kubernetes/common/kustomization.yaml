@@ -1,0 +1,4 @@
+# What workers and `watch` share. Each adds the ConfigMap `femtowatch`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [deployment.yaml, network-policy.yaml]
