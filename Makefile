@@ -5,7 +5,7 @@ LAYERS := feeds processors simulator streams topics
 # The build compiles the kernels, and must do so with the numba that will run them.
 INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt $(BIN)/pip install --quiet --editable
 
-.PHONY: demo test lint kafka chaos bench
+.PHONY: demo test lint arm kafka chaos bench
 
 demo: $(READY)
 	$(BIN)/femtowatch demo
@@ -18,6 +18,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p femtowatch
 	$(BIN)/lint-imports --no-cache --no-logo
+
+arm: $(READY)
+	$(BIN)/python .ci/arm.py
 
 kafka: $(READY)
 	$(BIN)/python -m tests.support.broker

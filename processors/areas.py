@@ -8,11 +8,11 @@ partitions that serve like numbers of reports, through as little weight as it ca
 import math
 
 import numpy as np
-import pymetis
 from numpy.typing import NDArray
 from scipy import sparse
 
 from femtowatch.topics.batch import ReportBatch
+from femtowatch.topics.errors import InputError
 from femtowatch.topics.names import NameTable
 
 # About a macrocell's. Incidents and notifications are grouped by area, so a whole partition would be too much.
@@ -20,7 +20,6 @@ AREA_CELLS = 50
 _IMBALANCE_PERMILLE = 100
 _TRIES = 8
 _TOTAL_WEIGHT = 1e8  # METIS takes whole numbers, and some builds sum them in 32 bits
-_MIN_WAITING_ENTRIES = 1 << 20
 
 Numbers = NDArray[np.int64]
 
@@ -30,9 +29,7 @@ class HeardTogether:
 
     def __init__(self) -> None:
         self._table = NameTable()
-        self._summed = sparse.coo_array((1, 1))  # by serving cell and cell heard; reports served on the diagonal
-        self._waiting: list[tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32]]] = []
-        self._waiting_entries = 0
+        self._counts = sparse.csr_array((0, 0))  # by serving cell and cell heard; reports served on the diagonal
 
     @property
     def names(self) -> list[str]:
@@ -46,29 +43,15 @@ class HeardTogether:
         report = report[others]
         serving = number[batch.serving]
         rank = 1.0 + np.arange(len(others)) - np.searchsorted(report, report)
-        self._waiting += [
-            (np.ones(len(batch)), serving, serving),
-            (rank**-2, serving[report], number[batch.cell[others]]),
-        ]
-        self._waiting_entries += len(batch) + len(others)
-        if self._waiting_entries > max(_MIN_WAITING_ENTRIES, self._summed.nnz):
-            self._sum()
+        weights = np.r_[np.ones(len(batch)), rank**-2]
+        pairs = np.r_[serving, serving[report]], np.r_[serving, number[batch.cell[others]]]
+        self._counts.resize(len(self.names), len(self.names))
+        self._counts += sparse.csr_array((weights, pairs), self._counts.shape)
 
     def graph(self) -> tuple[NDArray[np.float64], sparse.csr_array]:
         """The reports that each of `names` served, and the symmetric matrix of the edges' weights."""
-        counts = self._sum()
-        upper = sparse.triu(counts + counts.T, 1)
-        return counts.diagonal(), sparse.csr_array(upper + upper.T)
-
-    def _sum(self) -> sparse.csr_array:
-        summed = self._summed
-        size = len(self.names)
-        weights, rows, columns = map(np.concatenate, zip((summed.data, *summed.coords), *self._waiting, strict=True))
-        counts = sparse.csr_array((weights, (rows, columns)), shape=(size, size))
-        self._summed = counts.tocoo()
-        self._waiting = []
-        self._waiting_entries = 0
-        return counts
+        upper = sparse.triu(self._counts + self._counts.T, 1)
+        return self._counts.diagonal(), sparse.csr_array(upper + upper.T)
 
 
 def derive(served: NDArray[np.float64], edges: sparse.csr_array, partitions: int) -> tuple[Numbers, list[int]]:
@@ -106,6 +89,12 @@ def share_kept(home: Numbers, edges: sparse.csr_array) -> float:
 def _cut(sizes: NDArray[np.float64], edges: sparse.csr_array, parts: int) -> Numbers:
     if parts == 1 or len(sizes) <= parts:
         return np.arange(len(sizes)) % parts
+    try:
+        import pymetis
+    except ImportError:  # it has no wheel for Linux on ARM
+        raise InputError(
+            "deriving areas needs `pip install 'femtowatch[areas]'`, and a C++ compiler for that"
+        ) from None
     sizes = np.minimum(sizes, sizes.sum() / parts)  # a cell that fills a partition leaves the others to be balanced
     found = pymetis.part_graph(
         parts,
