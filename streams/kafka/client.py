@@ -69,16 +69,14 @@ def producer(settings: KafkaSettings, enable_idempotence: bool = True, **options
 
 async def check_connection(settings: KafkaSettings) -> None:
     """Raise the cause if no bootstrap server lets us in. aiokafka's own clients only log it."""
-    attempts = [asyncio.ensure_future(_why_not(server, settings)) for server in _servers(settings)]
-    try:
-        for attempt in asyncio.as_completed(attempts):
-            if await attempt is None:
-                return
-    finally:
-        for attempt in attempts:
-            attempt.cancel()
-    causes = dict.fromkeys(str(attempt.result()) for attempt in attempts)
-    raise InputError(f"cannot connect to Kafka at {settings.bootstrap_servers}: {'; '.join(causes)}")
+    causes = []
+
+    async def ask(server: tuple[str, int]) -> bool:
+        causes.append(cause := await _why_not(server, settings))
+        return not cause
+
+    if not await failover.first_answer([partial(ask, server) for server in _servers(settings)]):
+        raise InputError(f"cannot connect to Kafka at {settings.bootstrap_servers}: {'; '.join(sorted(set(causes)))}")
 
 
 @contextlib.asynccontextmanager
@@ -153,7 +151,7 @@ def _connector(settings: KafkaSettings, timeout_ms: float = REQUEST_TIMEOUT_MS) 
     return partial(failover.connect, **_login(settings), request_timeout_ms=timeout_ms, max_idle_ms=MAX_IDLE_MS)
 
 
-async def _why_not(server: tuple[str, int], settings: KafkaSettings) -> str | None:
+async def _why_not(server: tuple[str, int], settings: KafkaSettings) -> str:
     try:
         connection = await _connector(settings, CONNECT_TIMEOUT_S * 1000)(*server)
     except (OSError, errors.KafkaError) as error:
@@ -164,7 +162,7 @@ async def _why_not(server: tuple[str, int], settings: KafkaSettings) -> str | No
         return "it hung up after the greeting; this port may need a SASL login"
     finally:
         await connection.close()
-    return None
+    return ""
 
 
 def _cause(error: Exception, settings: KafkaSettings) -> str:

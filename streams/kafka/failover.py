@@ -71,7 +71,7 @@ class Client(AIOKafkaClient):
 
     async def bootstrap(self) -> None:
         """aiokafka asks `hosts` in turn, so one that answers is found first."""
-        if not await _first_answer(self._bootstrap_questions(MetadataRequest([]))):
+        if not await first_answer(self._bootstrap_questions(MetadataRequest([]))):
             raise KafkaConnectionError(f"Unable to bootstrap from {self.hosts}")
         await super().bootstrap()
 
@@ -108,7 +108,7 @@ class Client(AIOKafkaClient):
         request = MetadataRequest(list(topics) if topics else None)
         brokers = random.sample(listed := list(self.cluster.brokers()), len(listed))
         questions = [partial(self._ask_broker, broker, request) for broker in brokers]
-        if not (metadata := await _first_answer(questions + self._bootstrap_questions(request))):
+        if not (metadata := await first_answer(questions + self._bootstrap_questions(request))):
             cluster_metadata.failed_update(None)
             await asyncio.sleep(RETRY_S)
             return False
@@ -169,7 +169,7 @@ class WhileSlow:
         self._action()
 
 
-async def _first_answer(questions: list[Any]) -> Any:
+async def first_answer(questions: list[Any]) -> Any:
     """Ask in turn, and go on to the next whenever one fails or is slow. None if all fail."""
     asked: set[asyncio.Future[Any]] = set()
     try:

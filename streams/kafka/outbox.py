@@ -1,10 +1,9 @@
 """Everything that a worker writes: in order, and never taken as written before all replicas have it."""
 
 import asyncio
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -15,15 +14,14 @@ from femtowatch.streams.kafka.producer import Message
 from femtowatch.streams.settings import KafkaSettings
 
 MAX_BATCH_BYTES = 900_000  # under a broker's default limit of 1 MiB
-_AT_ONCE = 10_000  # messages
 
 
 @dataclass(slots=True)
 class _Queue:
-    """What waits for one partition. A future among the messages is resolved once all before it are written."""
+    """Of one partition."""
 
-    waiting: deque[Any] = field(default_factory=deque)
-    size_bytes: int = 0
+    waiting: list[Message] = field(default_factory=list)
+    written: int = 0  # messages
     last_offset: int | None = None
 
 
@@ -44,6 +42,7 @@ class Outbox:
         self._partitions = partitions
         self._spawn = spawn
         self._queues: dict[TopicPartition, _Queue] = defaultdict(_Queue)
+        self._progress = asyncio.Event()
 
     async def start(self) -> None:
         await self._producer.start()
@@ -56,34 +55,26 @@ class Outbox:
         if not queue.waiting:
             self._spawn(self._drain(target, queue))
         queue.waiting.append((key, value))
-        queue.size_bytes += len(value or b"")
 
-    def written(self, topics: Collection[str]) -> asyncio.Future[Any]:
-        """Done once all that has been put for `topics` so far is written. After a rejected write, never."""
-        marks = []
-        for target, queue in self._queues.items():
-            if queue.waiting and target.topic in topics:
-                marks.append(asyncio.get_running_loop().create_future())
-                queue.waiting.append(marks[-1])
-        return asyncio.gather(*marks)
+    async def written(self, topics: Collection[str]) -> None:
+        """Returns once all that has been put for `topics` so far is written. After a rejected write, never."""
+        for queue, due in [(queue, queue.written + len(queue.waiting)) for queue in self._of(topics)]:
+            while queue.written < due:
+                self._progress.clear()
+                await self._progress.wait()
 
     def waiting_bytes(self, topics: Collection[str]) -> int:
-        return sum(queue.size_bytes for target, queue in self._queues.items() if target.topic in topics)
+        return sum(len(value or b"") for queue in self._of(topics) for _, value in queue.waiting)
 
     def last_offset(self, target: TopicPartition) -> int | None:
         return self._queues[target].last_offset
 
+    def _of(self, topics: Collection[str]) -> list[_Queue]:
+        return [queue for target, queue in self._queues.items() if target.topic in topics]
+
     async def _drain(self, target: TopicPartition, queue: _Queue) -> None:
         while queue.waiting:
-            if isinstance(mark := queue.waiting[0], asyncio.Future):
-                queue.waiting.popleft()
-                if not mark.done():
-                    mark.set_result(None)
-            else:
-                await self._send_batch(target, queue)
-
-    async def _send_batch(self, target: TopicPartition, queue: _Queue) -> None:
-        messages: list[Message] = list(takewhile(lambda item: isinstance(item, tuple), islice(queue.waiting, _AT_ONCE)))
-        count, queue.last_offset = await self._producer.write(target, messages)
-        for _ in range(count):
-            queue.size_bytes -= len(queue.waiting.popleft()[1] or b"")
+            count, queue.last_offset = await self._producer.write(target, queue.waiting)
+            del queue.waiting[:count]
+            queue.written += count
+            self._progress.set()

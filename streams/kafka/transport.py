@@ -47,6 +47,8 @@ class Owner(Protocol):
     def recovered_to(self, changelog: TopicPartition) -> int | None:
         """The last changelog offset that needs no reading, for a partition whose state is still here."""
 
+    def on_changelog_read(self) -> None: ...
+
     def on_recovered(self, generation: int) -> None: ...
 
     def paused_inputs(self) -> set[TopicPartition]:
@@ -101,11 +103,10 @@ class CheckpointTable(faust.Table):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.records: dict[int, dict[bytes, bytes | None]] = defaultdict(dict)  # by partition and key
-        self.records_read = 0
 
     def apply_changelog_batch(self, batch: Iterable[Any]) -> None:
+        self.app.owner.on_changelog_read()
         for event in batch:
-            self.records_read += 1
             self.records[event.message.partition][event.key] = event.value
 
     def persisted_offset(self, tp: TP) -> int | None:

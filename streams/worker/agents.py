@@ -17,7 +17,7 @@ from femtowatch.streams.worker.partition import Partition, far_ahead
 from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner
 from femtowatch.streams.worker.runner import Context, Runner
 from femtowatch.streams.worker.stages import FapRunner, MbsRunner, SensingRunner
-from femtowatch.streams.worker.tasks import Tasks
+from femtowatch.streams.worker.tasks import Tasks, release_memory
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,8 @@ class Agents:
         health: Health,
         probe: Probe,
         tasks: Tasks,
-        on_new_partitions: Callable[[], object],
     ) -> None:
         self.owned: dict[tuple[Stage, int], Partition] = {}
-        self.taking = True
-        self._on_new_partitions = on_new_partitions
         self._context = context
         self._layout = context.layout
         self._metrics = metrics
@@ -80,7 +77,7 @@ class Agents:
             changelog = {tp.partition for tp in assigned if tp.topic == self._layout.changelog(stage)}
             if max(numbers, default=0) >= self._layout.count(stage) or (stage in self.tables and numbers != changelog):
                 self._assigned = []
-                self._stop_for_new_partitions()
+                self._tasks.ending.set()
                 break
             self._assigned += [(stage, number) for number in sorted(numbers)]
         for key in list(self.owned):
@@ -97,6 +94,9 @@ class Agents:
                 return self._context.outbox.last_offset(changelog)
         return None
 
+    def on_changelog_read(self) -> None:
+        self._health.moved()
+
     def on_recovered(self, generation: int) -> None:
         """In a task of its own, because Faust would give up on a slow one. A fetch that comes early is repeated."""
         self._tasks.spawn(self._keep_resuming(generation))
@@ -105,12 +105,9 @@ class Agents:
         return far_ahead(self.owned.values()) | {p.input for p in self.owned.values() if p.is_paused}
 
     def notice_new_partitions(self, counts: Mapping[str, int]) -> None:
+        """The worker then ends, and starts again."""
         if self._layout.is_outdated(counts):
-            self._stop_for_new_partitions()
-
-    def _stop_for_new_partitions(self) -> None:
-        self.taking = False
-        self._on_new_partitions()
+            self._tasks.ending.set()
 
     async def _keep_resuming(self, generation: int) -> None:
         while generation == self._generation:
@@ -120,13 +117,14 @@ class Agents:
 
     async def _resume(self, generation: int) -> None:
         self.notice_new_partitions(self._probe.partition_counts(await self._probe.connections.fetch_all_metadata()))
-        if not self.taking:
+        if self._tasks.ending.is_set():
             return
         for stage, number in self._assigned:
             if (stage, number) not in self.owned:
                 committed = await self.app.consumer.committed(TopicPartition(self._layout.inputs[stage], number))
                 if generation != self._generation:
                     return
+                release_memory()  # the last partition's records
                 records = self.tables[stage].records.pop(number, {}) if stage in self.tables else {}
                 runner = self._runners[stage](self._context, number, self._metrics.own(stage, number))
                 self.owned[stage, number] = Partition(runner, records, committed)
@@ -173,4 +171,4 @@ class Agents:
 
     def _taker(self, stage: Stage, number: int) -> Partition | None:
         """The partition, if it is ours and may take input."""
-        return self.owned.get((stage, number)) if self.taking and not self._tasks.failed else None
+        return None if self._tasks.ending.is_set() else self.owned.get((stage, number))

@@ -11,7 +11,6 @@ deleted. Any complete checkpoint is right, because the input is read again from 
 import math
 import secrets
 import struct
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ PIECE_BYTES = 512 * 1024
 # A new chain begins when the deltas outweigh the snapshot, or are this many: that bounds the time to recover.
 MAX_LINKS = 120
 
+_KEY = b"%b/%d/%d"  # chain, link, piece
 _HEADER = struct.Struct("<HIq")  # version, pieces in this link, input position
 
 
@@ -60,11 +60,11 @@ class ChainWriter:
         if not links or len(links) >= MAX_LINKS or sum(links[1:]) > links[0]:
             replaces = self._keys
             self._keys = []
-            self._chain = secrets.token_hex(8)
+            self._chain = secrets.token_hex(8).encode()
             self._last = deltas.LastSnapshot()
             links.clear()
         data = codec.dumps(self._last.update(state))
-        keys = [f"{self._chain}/{len(links)}/{piece}".encode() for piece in range(math.ceil(len(data) / PIECE_BYTES))]
+        keys = [_KEY % (self._chain, len(links), piece) for piece in range(math.ceil(len(data) / PIECE_BYTES))]
         self._keys += keys
         links.append(len(data))
         return Checkpoint(position, keys, data, replaces)
@@ -72,17 +72,12 @@ class ChainWriter:
 
 def recover(records: Records) -> tuple[State, int] | None:
     """The furthest complete checkpoint among a partition's records, and its input position."""
-    chains: dict[bytes, dict[int, dict[int, bytes]]] = defaultdict(lambda: defaultdict(dict))
-    for key, value in records.items():
-        if value is None:
-            continue
-        if len(value) < _HEADER.size or _HEADER.unpack_from(value)[0] != VERSION or str(key).count("/") != 2:
-            raise InputError(f"it holds a record that is not a checkpoint of version {VERSION}")
-        chain, link, piece = key.split(b"/")
-        chains[chain][int(link)][int(piece)] = value
-    if not (complete := [links for chain in chains.values() if (links := _complete_links(chain))]):
+    found = {key: value for key, value in records.items() if value is not None}
+    if any(len(value) < _HEADER.size or _HEADER.unpack_from(value)[0] != VERSION for value in found.values()):
+        raise InputError(f"it holds a record that is not a checkpoint of version {VERSION}")
+    chains = [list(_complete_links(found, key.removesuffix(b"/0/0"))) for key in filter(None, found)]
+    if not (links := max(filter(None, chains), key=_position, default=None)):
         return None
-    links = max(complete, key=_position)
     state: State = {}
     for pieces in links:
         delta, version = codec.as_stored(b"".join(memoryview(p)[_HEADER.size :] for p in pieces))
@@ -90,11 +85,14 @@ def recover(records: Records) -> tuple[State, int] | None:
     return upgraded(state, version), _position(links)
 
 
-def _complete_links(chain: Mapping[int, dict[int, bytes]]) -> list[list[bytes]]:
-    links: list[list[bytes]] = []
-    while (pieces := chain.get(len(links))) and 0 in pieces and len(pieces) == _HEADER.unpack_from(pieces[0])[1]:
-        links.append([pieces[number] for number in range(len(pieces))])
-    return links
+def _complete_links(found: Mapping[bytes, bytes], chain: bytes) -> Iterator[list[bytes]]:
+    link = 0
+    while first := found.get(_KEY % (chain, link, 0)):
+        pieces = [found.get(_KEY % (chain, link, piece), b"") for piece in range(_HEADER.unpack_from(first)[1])]
+        if not all(pieces):
+            return
+        yield pieces
+        link += 1
 
 
 def _position(links: list[list[bytes]]) -> int:

@@ -29,7 +29,6 @@ class Monitor:
         self._probe = probe
         self._reachable = True
         self._waiting_since: float | None = None  # for Kafka's next answer
-        self._records_read = 0
         self._stuck_s = 0.0
 
     async def run(self) -> None:
@@ -56,9 +55,7 @@ class Monitor:
             partition.unsettle(waited_s)
         # Time for the fetch under way, so that an input fed by heartbeats is found read up to its end too.
         await asyncio.sleep(TICK_S / 2)
-        if self._health.recovering:
-            self._watch_recovery()
-        else:
+        if not self._health.recovering:
             # After a freeze, another worker may have sent in our place.
             self._tick(sent, ends, time.monotonic() - asked_at < self._context.settings.worker.session_timeout_s)
         self._give_up_if_stuck()
@@ -87,12 +84,6 @@ class Monitor:
             leader = self._probe.leader(partition.input)
             partition.tick(end, leader, may_heartbeat=fresh and partition.runner.sent == sent[partition])
         self._health.moved(min((partition.moved_at for partition in partitions), default=None))
-
-    def _watch_recovery(self) -> None:
-        before = self._records_read
-        self._records_read = sum(t.records_read for t in self._agents.tables.values())
-        if self._records_read > before:
-            self._health.moved()
 
     def _give_up_if_stuck(self) -> None:
         """Counted in ticks, so that a worker that was merely frozen gets time to go on."""

@@ -21,7 +21,7 @@ from femtowatch.streams.worker.agents import Agents
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.monitor import Monitor, Stuck
 from femtowatch.streams.worker.runner import Context, Settings
-from femtowatch.streams.worker.tasks import Tasks
+from femtowatch.streams.worker.tasks import Tasks, release_memory
 from femtowatch.topics import catalog
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ async def _collect_garbage() -> None:
     gc.freeze()  # what is loaded by now stays, and leaving it out makes a collection short
     while True:
         await asyncio.sleep(COLLECT_EVERY_S)
-        gc.collect()
+        release_memory()
 
 
 class Service:
@@ -62,21 +62,25 @@ class Service:
         self._health = Health(settings.worker.stuck_after_s)
         self._metrics = Metrics(metrics_settings, self._inventory, self._health.status)
         self._agents: Agents | None = None
-        self._repartitioned = asyncio.Event()
+        self._is_told_to_end = False
 
     async def run(self, pages: metrics_server.Pages | None) -> None:
         tasks = Tasks()
-        told = asyncio.get_running_loop().create_future()
+
+        def end() -> None:
+            self._is_told_to_end = True
+            tasks.ending.set()
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, told.cancel)
+            asyncio.get_running_loop().add_signal_handler(number, end)
         with metrics_server.serving(self._metrics, pages) as url:
             tasks.spawn(self._work(tasks, url))
-            repartitioned = tasks.spawn(self._until_repartitioned())
-            await asyncio.wait([told, repartitioned, tasks.failure], return_when=asyncio.FIRST_COMPLETED)
+            await tasks.ending.wait()
             await self._end(tasks)
-        if tasks.failed:
+        if tasks.failure.done():
             tasks.failure.result()
-        if not told.done():
+        if not self._is_told_to_end:
+            log.info("an input's partition count has changed: starting again")
             raise repartition.Repartitioned
 
     async def _work(self, tasks: Tasks, url: str) -> None:
@@ -94,9 +98,7 @@ class Service:
             self._health.moved()
             tasks.spawn(_collect_garbage())
             context = Context(self._settings, topics, self._inventory, outbox, key, registry)
-            agents = self._agents = Agents(
-                self._kafka, context, self._metrics, self._health, probe, tasks, self._repartitioned.set
-            )
+            agents = self._agents = Agents(self._kafka, context, self._metrics, self._health, probe, tasks)
             log.info("reading %s; metrics on %s/metrics", topics.summary(), url)
             tasks.spawn(Monitor(agents, context, self._health, probe).run())
             tasks.spawn(self._checkpoint_on_time(agents))
@@ -116,10 +118,6 @@ class Service:
             self._health.moved()
             await asyncio.sleep(OTHER_VERSIONS_POLL_S)
 
-    async def _until_repartitioned(self) -> None:
-        await self._repartitioned.wait()
-        log.info("an input's partition count has changed: starting again")
-
     async def _follow_inventory(self, topics: layout.Layout, tasks: Tasks, stack: contextlib.AsyncExitStack) -> None:
         tasks.spawn(shared.follow_cells_file(cells.CellsFile(self._settings.feed), self._inventory))
         topic = topics.name(catalog.CELLS)
@@ -136,8 +134,7 @@ class Service:
     async def _end(self, tasks: Tasks) -> None:
         if not (agents := self._agents):
             return
-        agents.taking = False
-        if not tasks.failed:
+        if not tasks.failure.done():
             last = tasks.spawn(agents.checkpoint())
             await asyncio.wait(
                 [last, tasks.failure], timeout=LAST_CHECKPOINT_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED

@@ -2,21 +2,28 @@
 
 import asyncio
 import contextlib
+import ctypes
+import gc
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
 
+def release_memory() -> None:
+    """Free what only cycles hold. glibc keeps what was freed, such as an array before it grew, until it is told."""
+    gc.collect()
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class Tasks:
     def __init__(self) -> None:
+        self.ending = asyncio.Event()  # no more input is taken
         self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._running: set[asyncio.Task[None]] = set()
 
-    @property
-    def failed(self) -> bool:
-        return self.failure.done()
-
     def fail(self, error: BaseException) -> None:
-        if not self.failed:
+        self.ending.set()
+        if not self.failure.done():
             self.failure.set_exception(error)
 
     @contextlib.contextmanager

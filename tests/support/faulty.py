@@ -7,13 +7,12 @@ hang              the FAP stage never returns
 ignore-rejects    the safeguard off: checkpoints go on past output that Kafka rejected
 """
 
-import asyncio
 import os
 import signal
 import time
 
 from femtowatch.cli import main
-from femtowatch.streams.kafka import outbox
+from femtowatch.streams.kafka import producer
 from femtowatch.streams.worker import checkpoint_log, partition, stages
 
 STEPS = ["cut", "output", "some-pieces", "pieces", "some-deletions", "deletions", "commit"]
@@ -82,16 +81,15 @@ def hang():
 
 def ignore_rejects():
     """As with Faust's own commits: a write that fails counts as done."""
-    send = outbox.Outbox._send_batch
+    write = producer.Producer.write
 
-    async def sending(self, target, queue):
+    async def writing(self, target, messages):
         try:
-            await send(self, target, queue)
+            return await write(self, target, messages)
         except ValueError:
-            queue.waiting.popleft()
-            await asyncio.sleep(0)
+            return 1, None
 
-    outbox.Outbox._send_batch = sending
+    producer.Producer.write = writing
 
 
 if __name__ == "__main__":
