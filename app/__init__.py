@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from femtowatch.api.cell_status import CellStatus
     from femtowatch.api.detector import Detector
-    from femtowatch.api.tidy import CellStates, Events
+    from femtowatch.api.tidy import CellStates, Events, Evidence
     from femtowatch.topics.errors import InputError
     from femtowatch.topics.messages import Event, Observation, Report, Scan, TotalPower
     from femtowatch.topics.refusals import Refusal
@@ -16,6 +16,7 @@ __all__ = [
     "Detector",
     "Event",
     "Events",
+    "Evidence",
     "InputError",
     "Observation",
     "Refusal",

@@ -1,22 +1,30 @@
-"""What it costs to be looked at: a scrape of 10,000 cells beside a busy agent, and a report of 500 alarms."""
+"""What it costs to be looked at: a scrape of 10,000 cells beside a busy agent, and the console of 50,000."""
 
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
 from benchmarks.timing import cpu_s, table
-from femtowatch.report.page import Recorder
+from femtowatch.report import live
 from femtowatch.streams.metrics import Metrics
 from femtowatch.streams.metrics_server import serving
-from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.messages import Estimate
 from tests.support import samples
+from tests.support.service import Service
 
 CELLS = 10_000
 ALARMS = 500
 SCRAPES = 10
+VIEWS = (
+    "/",
+    "/?view=alarms",
+    "/?view=cells",
+    "/?view=cells&q=north+fap-01&sort=-last_heard",
+    "/?view=cell&cell=fap-00007",
+    "/?view=availability",
+    "/?view=areas",
+)
 SCRAPER = f"""
 import sys, time, urllib.request as web
 for _ in range({SCRAPES}):
@@ -41,25 +49,28 @@ def scrape_beside_an_agent(metrics: Metrics) -> tuple[float, float]:
 
 def main() -> None:
     names = samples.cell_names(CELLS)
-    inventory = samples.inventory(names)
-    cells = samples.table(names, faulty=range(ALARMS))
-    alarms = [samples.alarm(cell, samples.START + 10 * row) for row, cell in enumerate(names[:ALARMS])]
-    metrics = Metrics(MetricsSettings(metrics_port=0), inventory)
+    service = Service(names).with_a_month(ALARMS)
+    metrics = service.metrics
     metrics.own("sensing", 0).estimated([Estimate(samples.START, "2500", dict.fromkeys(names, 1.5))])
-    handover_s = cpu_s(lambda: metrics.own("mbs", 0).show_cells(cells, alarms), 5)
+    shard = service.mbs.shard
+    handover_s = cpu_s(lambda: service.mbs.show_cells(shard.table, shard.alarms), 5)
     scrape_s, pause_s = scrape_beside_an_agent(metrics)
-    recorder = Recorder(inventory)
-    recorder.add(alarms)
-    with tempfile.TemporaryDirectory() as folder:
-        page = Path(folder, "report.html")
-        report_s = cpu_s(lambda: recorder.write(page, cells, "a city"))
-        size = page.stat().st_size
     rows = [
         ("Handing the cells to the metrics, CPU", f"{1000 * handover_s:.1f} ms"),
         ("A scrape, CPU", f"{cpu_s(metrics.exposition, 5):.2f} s"),
         (f"Slowest of {SCRAPES} scrapes beside a busy agent", f"{scrape_s:.2f} s"),
         ("The agent's longest pause meanwhile", f"{1000 * pause_s:.0f} ms"),
-        ("The HTML report, CPU", f"{report_s:.1f} s"),
-        ("Its size", f"{size / 1e6:.1f} MB"),
     ]
-    table(f"Monitoring {CELLS:,} cells with {ALARMS} open alarms", ["", "Measured"], rows)
+    table(f"Monitoring {CELLS:,} cells", ["", "Measured"], rows)
+    large = Service(samples.cell_names(50_000)).with_a_month(5000).metrics
+    small = Service(samples.cell_names(5000)).with_a_month(1000).metrics
+    pages = [*((large, target) for target in VIEWS), (small, "/report")]
+    rows = [
+        (
+            target,
+            f"{cpu_s(partial(live.answer, of, target), 3):.2f} s",
+            f"{len(live.answer(of, target).body) / 1e6:.2f}",
+        )
+        for of, target in pages
+    ]
+    table("The console: 50,000 cells and 5,000 alarms; for the report, 5,000 and 1,000", ["Page", "CPU", "MB"], rows)

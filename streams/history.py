@@ -14,6 +14,7 @@ from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.pipeline.method import CellState
 from femtowatch.processors.pipeline.steps import Steps
 from femtowatch.processors.state.protocol import State
+from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
 from femtowatch.topics.plans import Span
 
@@ -89,6 +90,7 @@ class Watched(NamedTuple):
 class Past(NamedTuple):
     """A view of one history or several, which any thread may read."""
 
+    inventory: Inventory
     since: float
     until: float
     episodes: list[Episode]
@@ -96,14 +98,23 @@ class Past(NamedTuple):
     gaps: list[Span]  # in which no report came
 
     @classmethod
-    def of(cls, *histories: "History") -> "Past":
+    def of(cls, inventory: Inventory, *histories: "History") -> "Past":
         return cls(
+            inventory,
             min((history.progress.since for history in histories), default=math.inf),
             max((history.steps.last for history in histories), default=-math.inf),
             [episode for history in histories for episode in history.episodes.copy().values()],
             [history.watched for history in histories],
             [gap for history in histories for gap in history.progress.gaps],
         )
+
+    def during(self, period: Span) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.since <= period[1] and episode.ended_at > period[0]]
+
+    def cells(self) -> list[str]:
+        """All that were watched, had an alarm, or are in the inventory."""
+        watched = {cell for watched in self.watched for cell in watched.cells}
+        return sorted(watched.union(self.inventory.cells, (episode.cell for episode in self.episodes if episode.cell)))
 
 
 class _Progress(msgspec.Struct):

@@ -147,11 +147,11 @@ class PartitionMetrics:
         """Count alarms and notices, and keep them in the history."""
         self.history.add(events)
         for event in events:
+            if event["event"] == "changed":
+                continue  # an open alarm again, at another severity
             if event["event"] not in ("raised", "cleared"):
                 self._add("notices_total", 1, event=event["event"])
                 continue
-            if event["event"] == "raised" and event.get("overdue"):
-                continue  # an open alarm again, at a higher severity
             self._add("alarms_total", 1, event=event["event"], kind=event["kind"])
             began = event["last_heard"] if event["kind"] == "outage" else event["evidence"].get("since")
             if event["event"] == "raised" and began is not None:
@@ -182,7 +182,8 @@ class PartitionMetrics:
                 about = {"why": "Further sources have this problem. The alarms topic names them."}
             series[_labels(**self._labels, code=code, **about)] += 1
         self.problem_series = list(series.items())
-        self.open_problems = list(open_problems)
+        # One that is only shown, and never published, has no id of its own.
+        self.open_problems = [{"id": problem["code"], "event": "feed_problem"} | problem for problem in open_problems]
 
     def lagging(self, messages: int) -> None:
         self._series("consumer_lag_messages").set(messages)
@@ -240,7 +241,7 @@ class Metrics:
         shards = {key: shard for key, partition in sorted(owned.items()) if (shard := partition.shard)}
         shown = sorted(key for key in owned if key[0] != "mbs" or key in shards)
         by_time = partial(sorted, key=itemgetter("ts"))
-        past = Past.of(*self.histories())
+        past = Past.of(self._inventory, *self.histories())
         stalls = [episode.event for episode in past.episodes if episode.kind == "stalled" and episode.state == "open"]
         return Present(
             self.status(),
@@ -252,7 +253,7 @@ class Metrics:
             by_time(incident for shard in shards.values() for incident in shard.incidents),
             by_time([problem for one in owned.values() for problem in one.open_problems] + stalls),
             next((shard.places for shard in shards.values()), {}),
-            self._inventory.zone,
+            past,
             max((shard.left_behind for shard in shards.values()), default=0),
         )
 

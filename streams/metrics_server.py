@@ -1,6 +1,10 @@
 """The read-only HTTP server. It has threads of its own, so it answers while agents are stuck."""
 
+import base64
 import gzip
+import hmac
+import ipaddress
+import re
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,11 +15,16 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from femtowatch.streams.kafka.security import secret
 from femtowatch.streams.metrics import Metrics
+from femtowatch.streams.metrics_settings import PASSWORD_VARIABLE, MetricsSettings
 from femtowatch.topics.errors import InputError
 
 # The statuses at which each path answers 200. A supervisor should not kill a worker for recovering.
 PASSING = {"/health": ("running", "recovering"), "/ready": ("running",)}
+
+_LOCAL_HOST = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|\[::1]")
+_TEXT = "text/plain; charset=utf-8"
 
 
 class Reply(NamedTuple):
@@ -48,6 +57,13 @@ def serving(metrics: Metrics, pages: Pages | None = None) -> Iterator[str]:
             server.shutdown()
 
 
+def password(settings: MetricsSettings) -> bytes | None:
+    text = secret(PASSWORD_VARIABLE, settings.metrics_password_file, "metrics_password_file")
+    if settings.metrics_password_file and not text:
+        raise InputError("the file named by metrics_password_file is empty")
+    return text.encode(errors="surrogateescape") if text else None
+
+
 def url_of(host: str, port: int) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
@@ -57,6 +73,8 @@ class _Server(ThreadingHTTPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.metrics = metrics
         self.pages = pages
+        self.password = password(metrics.settings)
+        self.hosts = {host.lower(), *metrics.settings.metrics_allowed_hosts.lower().replace(",", " ").split()}
         super().__init__((host, port), _Handler)
 
 
@@ -67,17 +85,38 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         try:
-            if path == "/metrics":
+            if not self._is_host_allowed():
+                self._send(HTTPStatus.FORBIDDEN, _TEXT, b"Use a local name, or see --metrics-allowed-hosts.\n")
+            elif path not in PASSING and not self._has_password():
+                asking = {"WWW-Authenticate": 'Basic realm="femtowatch", charset="UTF-8"'}
+                advice = f"Give the password. The commands read it from {PASSWORD_VARIABLE}.\n"
+                self._send(HTTPStatus.UNAUTHORIZED, _TEXT, advice.encode(), asking)
+            elif path == "/metrics":
                 self._send(HTTPStatus.OK, "text/plain; version=0.0.4; charset=utf-8", self.server.metrics.exposition())
             elif path in PASSING:
                 self._send_status(PASSING[path])
             elif self.server.pages and (reply := self.server.pages(self.server.metrics, self.path)):
                 self._send(*reply)
             else:
-                others = "/, /api/alarms, /api/cells, " if self.server.pages else ""
+                others = "/, /api/alarms, /api/cells, /api/history, " if self.server.pages else ""
                 self.send_error(HTTPStatus.NOT_FOUND, explain=f"The paths are {others}/metrics, /health and /ready")
         except ConnectionError:
             pass  # the client gave up, which is no fault of ours
+
+    def _is_host_allowed(self) -> bool:
+        """A site can point its own name at this machine's loopback, and its pages could then read ours."""
+        if not ipaddress.ip_address(self.server.socket.getsockname()[0]).is_loopback:
+            return True
+        host = re.sub(r"\.?(:\d*)?$", "", self.headers.get("Host", "localhost").lower())
+        return host in self.server.hosts or bool(_LOCAL_HOST.fullmatch(host))
+
+    def _has_password(self) -> bool:
+        """By HTTP's Basic scheme, under any user name."""
+        try:
+            given = base64.b64decode(self.headers.get("Authorization", "").partition(" ")[2]).partition(b":")[2]
+        except ValueError:
+            given = b""
+        return not self.server.password or hmac.compare_digest(given, self.server.password)
 
     def _send_status(self, passing: tuple[str, ...]) -> None:
         status = self.server.metrics.status()

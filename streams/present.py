@@ -1,12 +1,12 @@
 """The present state of one process, as copies that any thread may read and none may change."""
 
 from dataclasses import dataclass
-from datetime import tzinfo
 from typing import Literal, get_args
 
 import numpy as np
 
 from femtowatch.processors.pipeline.method import CellTable
+from femtowatch.streams.history import Past
 from femtowatch.topics.inventory import CellInfo
 from femtowatch.topics.messages import Event
 
@@ -40,7 +40,7 @@ class Present:
     incidents: list[Event]  # each with the `cells` that are still down
     problems: list[Event]  # the open `feed_problem` and `feed_stalled` notices of every stage
     places: dict[str, CellInfo]  # the inventory
-    zone: tzinfo
+    past: Past
     left_behind: int  # first-stage partitions that alarms are decided without
 
 

@@ -1,5 +1,6 @@
 """The Python API: reports in, alarms out."""
 
+import math
 import re
 import time
 import warnings
@@ -9,18 +10,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+from femtowatch.api import evidence
 from femtowatch.api.backlog import Backlog
 from femtowatch.api.cell_status import CellStatus as CellStatus
 from femtowatch.api.cell_status import statuses
 from femtowatch.api.intake import Intake, paths_in
-from femtowatch.api.tidy import CellStates, Events
+from femtowatch.api.tidy import CellStates, Events, Evidence
 from femtowatch.commands.options import build_settings
 from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells as inventories
 from femtowatch.feeds.tables import frames
+from femtowatch.processors.pipeline.steps import Steps
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
+from femtowatch.report.model import moment
 from femtowatch.streams.local import Pipeline
 from femtowatch.streams.state_file import StateFile
 from femtowatch.topics.errors import InputError
@@ -136,8 +140,25 @@ class Detector:
         self._catch_up()
         return Events(self._pipeline.open_problems())
 
+    def explain(self, cell: str, reports: Messages | Paths, since: Any = None, until: Any = None) -> Evidence:
+        """Process a feed to its end, and give the cell's state and evidence through it, as `femtowatch explain` plots.
+
+        `since` and `until` are Unix seconds, texts or datetimes. The feed's events come back from the next call.
+        """
+        zone = self._inventory.zone
+        since = moment(since and str(since), "since", zone, -math.inf)
+        until = moment(until and str(until), "until", zone, math.inf)
+        rows = evidence.follow(self._pipeline.mbs, cell, since, until)
+        try:
+            self._pipeline.unreturned = self.process(reports) + self.finish()
+        finally:
+            self._pipeline.mbs.steps = Steps()
+        return rows
+
     def _events(self, events: list[Event]) -> Events:
-        return Events(self._pipeline.take_unreturned() + events)
+        events = self._pipeline.take_unreturned() + events
+        self._pipeline.history.add(events)
+        return Events(events)
 
     def _catch_up(self) -> None:
         if self._backlog.payloads:

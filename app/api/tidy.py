@@ -53,6 +53,12 @@ class CellStates(_Rows[CellStatus]):
     _ALWAYS = CellStatus.__struct_fields__
 
 
+class Evidence(_Rows[dict[str, Any]]):
+    """One cell's status at steps of time, each with its `ts`, and `silent_s` since the cell was last heard."""
+
+    _ALWAYS = ("ts", "silent_s", *CellStatus.__struct_fields__)
+
+
 def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if isinstance(value, dict) and not prefix:

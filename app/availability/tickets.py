@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from femtowatch.availability.log import Fault, Log
-from femtowatch.availability.table import covered_s
+from femtowatch.availability.table import by_cell, fed_clock
 from femtowatch.feeds.sheets.tickets import Ticket
+from femtowatch.streams.history import Episode, Past
 
 OPENED_WITHIN_S = 3600.0  # a ticket may be opened this long after its fault has ended
 UNCLOSED_S = 86_400.0  # an alarm answers a ticket that is not closed if it comes within this long
@@ -22,16 +22,16 @@ REASONS = {
 }
 
 
-def score(tickets: list[Ticket], log: Log, heard: Iterable[str]) -> dict[str, Any]:
+def score(tickets: list[Ticket], past: Past, heard: Iterable[str]) -> dict[str, Any]:
     """`heard` are the names in the feed's reports."""
-    log.catch_up()
-    known = {*heard, *log.watched, *(fault.cell for fault in log.faults.values())}
-    names = _names(known, log)
+    alarms = [episode for episode in past.episodes if episode.cell]
+    known = set(heard).union(*(watched.cells for watched in past.watched), (str(alarm.cell) for alarm in alarms))
+    names = _names(known, past)
     cells = [ticket.cell if ticket.cell in known else names.get(_folded(ticket.cell)) for ticket in tickets]
     found = list[dict[str, Any]]()
     missed = list[dict[str, Any]]()
     answering = set[str]()
-    for ticket, cell, faults in zip(tickets, cells, _answers(tickets, cells, log), strict=True):
+    for ticket, cell, faults in zip(tickets, cells, _answers(tickets, cells, past), strict=True):
         entry = {"line": ticket.line, "cell": cell or ticket.cell, "opened": ticket.opened, "closed": ticket.closed}
         if faults:
             answering.update(fault.id for fault in faults)
@@ -39,15 +39,15 @@ def score(tickets: list[Ticket], log: Log, heard: Iterable[str]) -> dict[str, An
             earlier_s = None if ticket.is_whole_day else round(ticket.opened - fault.raised_at, 1)
             found.append(entry | _alarm(fault) | {"earlier_s": earlier_s})
         else:
-            reason = _why_missed(ticket, cell, log)
+            reason = _why_missed(ticket, cell, past)
             missed.append(entry | {"reason": reason, "why": REASONS[reason]})
-    unticketed = [_alarm(fault) for fault in log.faults.values() if fault.id not in answering]
+    unticketed = [_alarm(fault) for fault in alarms if fault.id not in answering]
     leads_s = [one["earlier_s"] for one in found if one["earlier_s"] is not None]
     return {
         "tickets": len(tickets),
         "tickets_found": len(found),
         "tickets_missed": len(missed),
-        "alarms": len(log.faults),
+        "alarms": len(alarms),
         "alarms_without_ticket": len(unticketed),
         "median_earlier_s": statistics.median(leads_s) if leads_s else None,
         "unknown_cells": sorted({one["cell"] for one in missed if one["reason"] == "unknown_cell"}),
@@ -61,13 +61,13 @@ def _folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def _names(known: set[str], log: Log) -> dict[str, str]:
+def _names(known: set[str], past: Past) -> dict[str, str]:
     """The cell that each id, in any letter case, or each name or number of the inventory can only mean."""
     meant = defaultdict[str, set[str]](set)
     for cell in known:
         meant[_folded(cell)].add(cell)
     ids = set(meant)
-    for info in log.inventory.cells.values():
+    for info in past.inventory.cells.values():
         for alias in filter(None, (info.name, str(info.eci or ""), *info.physical_names())):
             if _folded(alias) not in ids:
                 meant[_folded(alias)].add(info.cell)
@@ -78,20 +78,21 @@ def _end(ticket: Ticket) -> float:
     return ticket.opened + UNCLOSED_S if ticket.closed is None else ticket.closed
 
 
-def _apart_s(fault: Fault, ts: float) -> float:
-    return max(fault.began - ts, ts - fault.cleared_at, 0.0)
+def _apart_s(fault: Episode, ts: float) -> float:
+    return max(fault.since - ts, ts - fault.ended_at, 0.0)
 
 
-def _answers(tickets: list[Ticket], cells: list[str | None], log: Log) -> list[list[Fault]]:
+def _answers(tickets: list[Ticket], cells: list[str | None], past: Past) -> list[list[Episode]]:
     """The faults that each ticket overlaps; or else those that had just ended, and belong to no other ticket."""
-    faults = defaultdict[str | None, list[Fault]](list)
-    for fault in log.faults.values():
-        faults[fault.cell].append(fault)
+    faults = defaultdict[str | None, list[Episode]](list)
+    for fault in past.episodes:
+        if fault.cell:
+            faults[fault.cell].append(fault)
 
-    def within(ticket: Ticket, cell: str | None, before_s: float) -> list[Fault]:
+    def within(ticket: Ticket, cell: str | None, before_s: float) -> list[Episode]:
         # An alarm that is open when the feed ends says nothing of later times.
         since = ticket.opened - before_s
-        return [one for one in faults[cell] if one.began <= _end(ticket) and min(one.cleared_at, log.until) >= since]
+        return [one for one in faults[cell] if one.since <= _end(ticket) and min(one.ended_at, past.until) >= since]
 
     overlapping = [within(ticket, cell, 0.0) for ticket, cell in zip(tickets, cells, strict=True)]
     taken = {fault.id for of_ticket in overlapping for fault in of_ticket}
@@ -101,21 +102,22 @@ def _answers(tickets: list[Ticket], cells: list[str | None], log: Log) -> list[l
     ]
 
 
-def _why_missed(ticket: Ticket, cell: str | None, log: Log) -> str:
+def _why_missed(ticket: Ticket, cell: str | None, past: Past) -> str:
     if cell is None:
         return "unknown_cell"
-    period = max(min(ticket.opened, _end(ticket) - 60), log.since), min(_end(ticket), log.until)
+    period = max(min(ticket.opened, _end(ticket) - 60), past.since), min(_end(ticket), past.until)
     if (half_s := (period[1] - period[0]) / 2) <= 0:
         return "outside_feed"
-    if covered_s(log.inventory.planned(cell, *period), period) > half_s:
+    (row,) = by_cell(past, [cell], period)
+    if row.planned_s > half_s:
         return "planned"
-    if covered_s(log.stalls()[None], period) > half_s:
+    if fed_clock(past, period)(period[1]) < half_s:
         return "feed_stalled"
-    return "no_evidence" if covered_s(log.watched.get(cell, []), period) > half_s else "unobserved"
+    return "no_evidence" if row.up_s + row.down_s > half_s else "unobserved"
 
 
-def _alarm(fault: Fault) -> dict[str, Any]:
-    cleared_at = fault.cleared_at if math.isfinite(fault.cleared_at) else None
+def _alarm(fault: Episode) -> dict[str, Any]:
+    cleared_at = fault.ended_at if math.isfinite(fault.ended_at) else None
     return {
         "alarm": fault.id,
         "cell": fault.cell,

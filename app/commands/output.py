@@ -5,13 +5,15 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import orjson
 
-from femtowatch.report.model import duration, printable, utc
+from femtowatch.report.model import counted as counted
+from femtowatch.report.model import duration, local, printable
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
 
@@ -34,10 +36,6 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def write_lines(objects: Iterable[Any]) -> None:
     """JSON Lines, flushed, so that the next program in a live pipe sees them at once."""
     if lines := b"".join(orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE) for item in objects):
@@ -56,7 +54,7 @@ layout_option = click.option(
 def printer(layout: str | None, inventory: "Inventory") -> Callable[[list[Event]], None]:
     layout = layout or ("table" if sys.stdout.isatty() else "json")
     if layout == "table":
-        return EventTable().write
+        return EventTable(inventory.zone).write
     if layout == "json":
         return write_lines
     from femtowatch.feeds.events import alarm_formats
@@ -65,9 +63,12 @@ def printer(layout: str | None, inventory: "Inventory") -> Callable[[list[Event]
     return lambda events: write_lines(filter(None, (convert(event, inventory) for event in events)))
 
 
-def check_writable(*paths: Path | None) -> None:
+def check_writable(*paths: Path | None, inputs: Iterable[str] = ()) -> None:
     """Find out before a long run, not after it."""
+    read = {Path(name).resolve() for name in inputs}
     for path in filter(None, paths):
+        if path.resolve() in read:
+            raise InputError(f"cannot write {path}: it is an input")
         if not path.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no folder {path.parent}")
         if not os.access(path if path.exists() else path.parent, os.W_OK):
@@ -95,20 +96,25 @@ class Table:
 
 
 class EventTable(Table):
-    def __init__(self) -> None:
-        super().__init__({"TIME (UTC)": 19, "EVENT": 13, "CELL": 14, "KIND": 11, "WHY": 0})
+    def __init__(self, zone: tzinfo = UTC) -> None:
+        self._zone = zone
+        heading = f"TIME ({zone})"
+        super().__init__({heading: max(19, len(heading)), "EVENT": 13, "CELL": 14, "KIND": 11, "WHY": 0})
 
     def write(self, events: Iterable[Event]) -> None:
         for event in events:
             subject = event.get("cell") or event.get("source", "")
-            cells = utc(event["ts"]), event["event"], subject, event.get("kind") or event.get("code", ""), _why(event)
+            kind = event.get("kind") or event.get("code", "")
+            cells = local(event["ts"], zone=self._zone), event["event"], subject, kind, _why(event, self._zone)
             self.row(*cells, colour=_EVENT_COLOURS.get(event["event"], "yellow"))
 
 
-def _why(event: Event) -> str:
+def _why(event: Event, zone: tzinfo) -> str:
     evidence = event.get("evidence", {})
     if event["event"] == "cleared":
         return f"After {duration(event['ts'] - event['raised_at'])}: {evidence['reason']}."
+    if event["event"] == "changed":
+        return f"Now {event['severity']}."
     if event["event"] == "raised":
         heard = f"Last heard {duration(event['ts'] - event['last_heard'])} before. " if event["last_heard"] else ""
         ratio = f"Evidence {evidence['log_likelihood_ratio']:g}, threshold {evidence['threshold']:g}."
@@ -119,7 +125,7 @@ def _why(event: Event) -> str:
         return f"After {duration(event['ts'] - event['since'])}."
     if "summary" in event:
         return str(event["summary"])
-    return f"No input since {utc(event['since'])}." if "since" in event else ""
+    return f"No input since {local(event['since'], zone=zone)}." if "since" in event else ""
 
 
 class Refusals:
@@ -127,11 +133,13 @@ class Refusals:
 
     def __init__(self) -> None:
         self.total = 0
+        self.files: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
 
     def add(self, refusals: Iterable[tuple[Any, int, str]]) -> None:
         for file, line, reason in refusals:
             self.total += 1
+            self.files[str(file)] += 1
             if self.total <= MOST_REFUSALS_SHOWN:
                 note(f"{file}{f':{line}' if line else ''}: refused: {reason}")
             elif self.total == MOST_REFUSALS_SHOWN + 1:
@@ -139,10 +147,13 @@ class Refusals:
             kind = reason.partition(" (byte ")[0]
             self._reasons[kind if kind in self._reasons or len(self._reasons) < _MOST_REASONS else "other"] += 1
 
+    def summary(self) -> str:
+        reasons = "; ".join(f"{count:,} × {reason}" for reason, count in self._reasons.most_common(5))
+        return f"Refused {self.total:,}: {reasons}"
+
     def summarise(self) -> None:
         if self.total:
-            reasons = "; ".join(f"{count:,} × {reason}" for reason, count in self._reasons.most_common(5))
-            note(f"Refused {self.total:,}: {reasons}")
+            note(self.summary())
 
 
 @contextmanager

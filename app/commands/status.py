@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from femtowatch.commands import options, output
-from femtowatch.report.model import KIND_LABELS, Problem, duration, local, printable
+from femtowatch.report.model import KIND_LABELS, STALL_ADVICE, duration, local, printable
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
@@ -16,7 +16,6 @@ from femtowatch.topics.messages import Event
 if TYPE_CHECKING:
     from femtowatch.report.overview import Overview
 
-_TIMEOUT_S = 10
 _MOST_BLIND_SPOTS = 10
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -35,27 +34,21 @@ def command(cell: str | None, urls: tuple[str, ...], as_json: bool, metrics: Met
     """Print the open alarms, feed problems and blind spots of a running `worker` or `watch`, or one cell's state."""
     import msgspec
 
+    from femtowatch.report import client
     from femtowatch.report.overview import Overview
     from femtowatch.streams.metrics_server import url_of
     from femtowatch.topics.times import zone_named
 
     urls = urls or (url_of(_EVERY_ADDRESS.get(metrics.metrics_host, metrics.metrics_host), metrics.metrics_port),)
-    answers = {}
-    faults = []
-    for url in urls:
-        try:
-            answers[url] = msgspec.convert(_get(url, "/api/status"), Overview)
-        except InputError as error:
-            faults.append(str(error))
-        except msgspec.ValidationError:
-            faults.append(f"{url} does not answer as femtowatch does")
+    answers, faults = client.overviews(urls, metrics)
     if answers:
         overview = Overview.joined(list(answers.values()))
         zone = zone_named(overview.zone.removeprefix("UTC") or "UTC")
+        path = f"/api/cells/{quote(cell or '', safe='')}"
         if cell is None:
             shown = msgspec.to_builtins(overview)
             lines = _overview_lines(overview, zone)
-        elif shown := next(filter(None, (_get(url, f"/api/cells/{quote(cell, safe='')}") for url in answers)), None):
+        elif shown := next(filter(None, (client.get(url, path, metrics) for url in answers)), None):
             lines = [*_cell_lines(shown, overview, zone), *overview.cautions]
         else:
             raise InputError(" ".join([f"no cell is named {cell}.", *overview.cautions, *faults]))
@@ -64,37 +57,18 @@ def command(cell: str | None, urls: tuple[str, ...], as_json: bool, metrics: Met
         raise InputError("; ".join(faults))
 
 
-def _get(url: str, path: str) -> Any:
-    """None if the server has no such thing."""
-    import http.client
-    import urllib.error
-    import urllib.request
-
-    import orjson
-
-    address = (url if url.startswith(("http://", "https://")) else f"http://{url}").rstrip("/") + path
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a proxy cannot reach this host's loopback
-    try:
-        with direct.open(address, timeout=_TIMEOUT_S) as reply:
-            return orjson.loads(reply.read())
-    except (urllib.error.HTTPError, orjson.JSONDecodeError):
-        return None
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = getattr(error, "reason", error)
-        raise InputError(f"no answer from {url} ({cause}): start `worker` or `watch`, or give --url") from None
-
-
 def _overview_lines(overview: "Overview", zone: tzinfo) -> list[str]:
-    lines = [f"{overview.headline}{_as_of(overview, zone)}.", *overview.cautions]
+    lines = [f"{overview.headline()}{_as_of(overview, zone)}.", *overview.cautions]
     if states := ", ".join(f"{count:,} {state}" for state, count in overview.cells.items() if count):
         lines.append(f"Cells: {sum(overview.cells.values()):,} ({states}).")
     for incident in overview.incidents:
         lines += ["", f"Failed together: {', '.join(incident['cells'])}"]
     for alarm in overview.alarms:
         lines += ["", *_alarm_lines(alarm, overview, zone)]
-    for problem in map(Problem.of, overview.problems):
-        about = " ".join(filter(None, [f"Feed problem ({problem.code})", problem.source]))
-        lines += ["", f"{about} since {local(problem.since, zone=zone)}", f"  {problem.summary}"]
+    for problem in overview.problems:
+        about = f"Feed problem ({problem.get('code', 'stalled').replace('_', ' ')}) {problem.get('source', '')}".strip()
+        since = local(problem.get("since") or problem["ts"], zone=zone)
+        lines += ["", f"{about} since {since}", f"  {problem.get('summary', STALL_ADVICE)}"]
     if blind := overview.blind_spots[:_MOST_BLIND_SPOTS]:
         lines += ["", f"Blind spots, the busiest {len(blind)} of {overview.cells['unobserved']:,}:"]
         lines += [f"  {status.cell}: {_traffic(status.reports_per_hour)}" for status in blind]
@@ -103,6 +77,8 @@ def _overview_lines(overview: "Overview", zone: tzinfo) -> list[str]:
 
 def _cell_lines(cell: dict[str, Any], overview: "Overview", zone: tzinfo) -> list[str]:
     facts = {
+        "Why": cell.get("reason"),
+        "Neighbours": ", ".join(cell.get("neighbours", [])),
         "Last heard": local(cell["last_heard"], zone=zone) if cell["last_heard"] else "never",
         "Traffic": _traffic(cell.get("reports_per_hour")),
         "Watched by": cell.get("watched_by"),

@@ -1,26 +1,53 @@
-"""Picks a few cells out of large tables, without making an object of every cell."""
+"""Picks a few cells out of large tables, without making a whole status of every cell."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from femtowatch.api.cell_status import CellStatus, statuses
 from femtowatch.processors.pipeline.method import CellState, CellTable
-from femtowatch.topics.inventory import CellInfo
+from femtowatch.streams.present import column
 
 MOST_LISTED = 100
+STATES = "faulty", "suspect", "silent", "unobserved", "learning", "planned", "healthy"  # what needs attention first
+
+_URGENCY = np.array([STATES.index(state.name.lower()) for state in CellState])
 
 
-def busiest(tables: Iterable[CellTable], *states: CellState) -> list[CellStatus]:
-    """Of the cells in these states."""
+class CellRow(msgspec.Struct, gc=False):
+    """What the table of all cells shows. NaN is unknown."""
+
+    cell: str
+    state: str
+    urgency: int
+    last_heard: float
+    reports_per_hour: float
+    notice_within_s: float
+    reason: str | float
+
+
+def rows(tables: Iterable[CellTable]) -> list[CellRow]:
+    """By state, and then the busiest first."""
+    found: list[CellRow] = []
+    keys = [np.empty((2, 0))]
+    for table in tables:
+        urgency = _URGENCY[table.state]
+        columns = [np.array(STATES, object)[urgency], urgency]
+        columns += [column(table, name) for name in CellRow.__struct_fields__[3:]]
+        found += map(CellRow, table.names, *(values.tolist() for values in columns))
+        keys.append(np.array([-column(table, "reports_per_hour"), urgency]))
+    return [found[row] for row in np.lexsort(np.hstack(keys)).tolist()]
+
+
+def blind_spots(tables: Iterable[CellTable]) -> list[CellStatus]:
     found = []
     for table in tables:
-        rows = np.flatnonzero(np.isin(table.state, states))
-        if (traffic := table.reports_per_hour) is not None:
-            rows = rows[np.argsort(-traffic[rows], kind="stable")]  # NaN sorts last
-        found += _statuses(table, rows[:MOST_LISTED].tolist())
+        blind = np.flatnonzero(table.state == CellState.UNOBSERVED)
+        busiest = np.argsort(-column(table, "reports_per_hour")[blind], kind="stable")  # NaN sorts last
+        found += _statuses(table, blind[busiest[:MOST_LISTED]].tolist())
     return busiest_first(found)[:MOST_LISTED]
 
 
@@ -30,26 +57,6 @@ def busiest_first(cells: Iterable[CellStatus]) -> list[CellStatus]:
 
 def named(tables: Iterable[CellTable], cell: str) -> CellStatus | None:
     return next((_statuses(table, [table.names.index(cell)])[0] for table in tables if cell in table.names), None)
-
-
-def search(
-    tables: Iterable[CellTable], places: Mapping[str, CellInfo], text: str, most: int
-) -> tuple[list[CellStatus], int]:
-    """The first cells with `text` in their id or the inventory's words, an exact id first; and how many there are."""
-    wanted = text.casefold()
-
-    def matches(cell: str) -> bool:
-        words = [cell, info.name, info.area, *info.other.values()] if (info := places.get(cell)) else [cell]
-        return wanted in "\n".join(filter(None, words)).casefold()
-
-    tables = list(tables)
-    hits = sorted(
-        (cell.casefold() != wanted, cell, number, row)
-        for number, table in enumerate(tables)
-        for row, cell in enumerate(table.names)
-        if matches(cell)
-    )
-    return [_statuses(tables[number], [row])[0] for _, _, number, row in hits[:most]], len(hits)
 
 
 def _statuses(table: CellTable, rows: list[int]) -> list[CellStatus]:

@@ -1,85 +1,84 @@
-"""The live page and the API. Both only read the copies that the metrics hold."""
+"""The live console and the API. Both only read the copies that the metrics hold."""
 
-import secrets
-import time
+import heapq
+import re
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
 import orjson
 
 from femtowatch.api.cell_status import CellStatus, statuses
+from femtowatch.availability import table as availability
 from femtowatch.report import cell_lists, templates
-from femtowatch.report.model import Alarm, Problem
-from femtowatch.report.overview import Overview
+from femtowatch.report.console import Console
 from femtowatch.streams.metrics import Metrics
 from femtowatch.streams.metrics_server import Reply
-from femtowatch.streams.present import Present
+from femtowatch.topics.errors import InputError
 
-MOST_ALARMS = 100
-MOST_FOUND = 50
-MOST_NOTICES = 100
-REFRESH_S = 3
+HISTORY_EVENTS = 1000
 
 _CELL = "/api/cells/"
+_HTML = "text/html; charset=utf-8"
+_PATHS = re.compile(r"/(report|availability\.csv|api/(status|alarms|history|availability|cells(/.*)?))?")
 
 
 def answer(metrics: Metrics, target: str) -> Reply | None:
     path, _, query = target.partition("?")
-    if path not in ("/", "/api/status", "/api/alarms", "/api/cells") and not path.startswith(_CELL):
+    if not _PATHS.fullmatch(path):
         return None
-    present = metrics.present()
-    overview = Overview.of(present)
-    if path == "/":
-        return _page(present, overview, parse_qs(query).get("q", [""])[0].strip())
+    try:
+        console = Console(metrics.present(), dict(parse_qsl(query)), is_live=path != "/report")
+        reply = _reply(metrics, path, console)
+    except InputError as error:
+        return _json({"error": str(error)}, HTTPStatus.BAD_REQUEST)
+    return reply._replace(headers={"Femtowatch-Shows": console.overview.part or "all"})
+
+
+def _reply(metrics: Metrics, path: str, console: Console) -> Reply:
+    present = console.present
+    overview = console.overview
+    if path in ("/", "/report"):
+        return Reply(HTTPStatus.OK, _HTML, templates.page(console).encode())
     if path == "/api/status":
-        return _json(msgspec.to_builtins(overview), overview)
+        return _json(msgspec.to_builtins(overview))
     if present.status == "recovering" and not overview.has_cells:  # an empty list would mean that all is well
-        return _json({"error": "recovering: ask again"}, overview, HTTPStatus.SERVICE_UNAVAILABLE)
+        return _json({"error": "recovering: ask again"}, HTTPStatus.SERVICE_UNAVAILABLE)
     if path == "/api/alarms":
-        return _json(present.alarms, overview)
+        return _json(present.alarms)
+    if path == "/api/history":
+        return _json(_history(metrics, console))
+    if path in ("/api/availability", "/availability.csv"):
+        by = console.query.get("by", "cell")
+        rows = availability.by_area(console.availability) if by == "area" else console.availability
+        if path.endswith(".csv"):  # without the mark, Excel takes UTF-8 for another encoding
+            return Reply(HTTPStatus.OK, "text/csv; charset=utf-8", availability.as_csv(rows, by).encode("utf-8-sig"))
+        return _json({"from": console.period[0], "to": console.period[1], "rows": msgspec.to_builtins(rows)})
     if path == "/api/cells":
         cells = sorted((at for table in present.tables for at in statuses(table)), key=lambda at: at.cell)
-        return _json([_described(status, present) for status in cells], overview)
+        return _json([_described(status, console) for status in cells])
     if status := cell_lists.named(present.tables, unquote(path.removeprefix(_CELL))):
         alarms = [alarm for alarm in present.alarms if alarm["cell"] == status.cell]
-        return _json(_described(status, present) | {"alarms": alarms}, overview)
+        return _json(_described(status, console) | {"alarms": alarms})
     error = "no such cell" + (f" here, which shows only {overview.part}" if overview.part else "")
-    return _json({"error": error}, overview, HTTPStatus.NOT_FOUND)
+    return _json({"error": error}, HTTPStatus.NOT_FOUND)
 
 
-def _described(status: CellStatus, present: Present) -> dict[str, Any]:
-    info = present.places.get(status.cell)
-    return msgspec.structs.asdict(status) | ({"inventory": info.described()} if info else {})
+def _history(metrics: Metrics, console: Console) -> list[orjson.Fragment]:
+    """The newest events of the alarms and notices that overlap the period, in the order of their publication."""
+    wanted = {episode.id for episode in console.episodes if console.query.get("cell") in (None, episode.cell)}
+    events = heapq.merge(*(history.events.copy().items() for history in metrics.histories()), key=lambda at: at[1][0])
+    lines = [orjson.Fragment(line) for line, (_, name) in events if name in wanted]
+    return lines[max(len(lines) - console.number("limit", HISTORY_EVENTS), 0) :]
 
 
-def _json(value: Any, overview: Overview, status: HTTPStatus = HTTPStatus.OK) -> Reply:
-    body = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
-    return Reply(status, "application/json", body, {"Femtowatch-Shows": overview.part or "all"})
+def _described(status: CellStatus, console: Console) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(status)
+    if info := console.places.get(status.cell):
+        fields["inventory"] = info.described() | ({} if info.x_m is None else {"x_m": info.x_m, "y_m": info.y_m})
+    return fields
 
 
-def _page(present: Present, overview: Overview, text: str) -> Reply:
-    found, count = cell_lists.search(present.tables, present.places, text, MOST_FOUND) if text else ([], 0)
-    # A search brings its cells' alarms to the top, however many are open.
-    wanted = {status.cell for status in found}
-    alarms = sorted(overview.alarms, key=lambda alarm: alarm["cell"] not in wanted)[:MOST_ALARMS]
-    nonce = secrets.token_hex(16)
-    page = templates.render(
-        "live.html",
-        present.zone,
-        overview=overview,
-        alarms=[Alarm.of(alarm, number) for number, alarm in enumerate(alarms)],
-        problems=[Problem.of(problem) for problem in overview.problems[:MOST_NOTICES]],
-        incidents=overview.incidents[:MOST_NOTICES],
-        places=present.places,
-        search={"text": text, "found": found, "count": count},
-        now=time.time(),
-        refresh_ms=1000 * REFRESH_S,
-        nonce=nonce,
-    )
-    policy = (
-        f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'nonce-{nonce}'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'"
-    )
-    return Reply(HTTPStatus.OK, "text/html; charset=utf-8", page.encode(), {"Content-Security-Policy": policy})
+def _json(value: Any, status: HTTPStatus = HTTPStatus.OK) -> Reply:
+    return Reply(status, "application/json", orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))

@@ -1,105 +1,39 @@
-"""What the report and the live page show, and how they word times and evidence."""
+"""How the pages and the commands word times, evidence and names."""
 
 import math
-from dataclasses import dataclass, field
+import re
 from datetime import UTC, datetime, tzinfo
-from typing import Any, Protocol
+from typing import Any
 
-from femtowatch.topics.messages import Event
+from femtowatch.topics.errors import InputError
 
 _SECONDS = "%Y-%m-%d %H:%M:%S"
+# Control characters, line breaks, marks of no width, changes of direction, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff]")
 
 SEVERITIES = ("critical", "major", "minor", "warning")
 KIND_LABELS = {"outage": "Outage", "degraded": "Degraded", "not_serving": "Not serving"}
+STALL_ADVICE = "No input came, so no fault could show. Check what sends the feed."
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = {
     "outage": "#d5400a",
     "degraded": "#e69f00",
     "not_serving": "#a5509a",
-    "healthy": "#86cdb6",
+    "faulty": "#d5400a",
     "suspect": "#d8c520",
-    "learning": "#56b4e9",
+    "silent": "#7a5c3e",
     "unobserved": "#aab2bd",
+    "learning": "#56b4e9",
+    "planned": "#0072b2",
+    "healthy": "#5fbf9f",
     "ink": "#1d2733",
     "muted": "#5f6b7a",
     "rule": "#dfe3e8",
 }
 
 
-class InjectedFault(Protocol):
-    """A fault known to have happened, to be drawn beside the alarms."""
-
-    @property
-    def cell(self) -> str: ...
-    @property
-    def start(self) -> float: ...
-    @property
-    def end(self) -> float: ...
-
-
-@dataclass(slots=True)
-class Alarm:
-    """A `raised` event joined with its `cleared` one."""
-
-    number: int
-    cell: str
-    kind: str
-    raised_at: float
-    last_heard: float | None
-    evidence: dict[str, Any]
-    id: str = ""
-    severity: str | None = None
-    impact: dict[str, Any] = field(default_factory=dict)
-    is_recurring: bool = False
-    cleared_at: float | None = None
-    cleared_because: str | None = None
-
-    @classmethod
-    def of(cls, event: Event, number: int) -> "Alarm":
-        """From either event, since a run that goes on from saved state can clear what it never raised."""
-        about = event["id"], event.get("severity"), event.get("impact") or {}, bool(event.get("recurring"))
-        if event["event"] == "cleared":
-            return cls(number, event["cell"], event["kind"], event["raised_at"], None, {}, *about)
-        return cls(number, event["cell"], event["kind"], event["ts"], event["last_heard"], event["evidence"], *about)
-
-    @property
-    def began_at(self) -> float:
-        """The last sighting before an outage; the first evidence of another fault."""
-        began = self.last_heard if self.kind == "outage" else self.evidence.get("since")
-        return self.raised_at if began is None else min(began, self.raised_at)
-
-    @property
-    def is_open(self) -> bool:
-        return self.cleared_at is None
-
-    @property
-    def rank(self) -> tuple[int, float]:
-        """Sorts the open ones first, by severity, and then by time."""
-        return SEVERITIES.index(self.severity or "major") if self.is_open else len(SEVERITIES), self.raised_at
-
-
-@dataclass(slots=True)
-class Problem:
-    """A feed problem or a stall, joined with its end."""
-
-    id: str
-    code: str
-    source: str
-    summary: str
-    since: float
-    ended_at: float | None = None
-
-    @classmethod
-    def of(cls, event: Event) -> "Problem":
-        """From the notice of its start, or of its end."""
-        summary = event.get("summary") or "No input came, so no fault could show. Check what sends the feed."
-        code = event.get("code", "stalled").replace("_", " ")
-        ended_at = event["ts"] if event["event"] in ("feed_problem_over", "feed_resumed") else None
-        return cls(event["id"], code, event.get("source", ""), summary, event.get("since") or event["ts"], ended_at)
-
-
-def urgency(alarm: Event) -> tuple[int, float]:
-    return Alarm.of(alarm, 0).rank
+def urgency(severity: str | None) -> int:
+    return SEVERITIES.index(severity or "major")
 
 
 def utc(ts: float, layout: str = _SECONDS) -> str:
@@ -108,6 +42,20 @@ def utc(ts: float, layout: str = _SECONDS) -> str:
 
 def local(ts: float, layout: str = _SECONDS, zone: tzinfo = UTC) -> str:
     return datetime.fromtimestamp(ts, zone).strftime(layout)
+
+
+def moment(text: str | None, option: str, zone: tzinfo, default: float | None = None) -> Any:
+    """The time that the user gave as `option`, in Unix seconds."""
+    from femtowatch.topics.times import seconds  # it loads numpy, which `--help` must not wait for
+
+    try:
+        return float(seconds(text, zone)) if text else default
+    except ValueError as error:
+        raise InputError(f"{option} {text}: {error}") from None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def odds(nats: float) -> str:
@@ -121,9 +69,9 @@ def odds(nats: float) -> str:
     return f"about {ratio:,g}"
 
 
-def percent(share: float) -> str:
+def percent(share: float | None) -> str:
     """Rounded down, so that only no downtime at all shows as 100%."""
-    return f"{math.floor(share * 100_000 + 1e-9) / 1000:.3f}%"
+    return "unknown" if share is None else f"{math.floor(share * 100_000 + 1e-9) / 1000:.3f}%"
 
 
 def duration(seconds: float) -> str:
@@ -134,5 +82,5 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which would hide or reorder the text around them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """Spell out the characters that would hide or reorder the text around them. All else stays as it was typed."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -1,4 +1,4 @@
-"""The present state in brief: what the live page shows, `/api/status` gives, and `femtowatch status` prints."""
+"""The present state in brief: what heads the console, `/api/status` gives, and `femtowatch status` prints."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from femtowatch.api.cell_status import CellStatus
 from femtowatch.processors.pipeline.method import CellState
 from femtowatch.report import cell_lists
-from femtowatch.report.model import urgency
+from femtowatch.report.model import counted, urgency
 from femtowatch.streams.present import Present
 
 _STAGE_WORDS = {
@@ -41,15 +41,15 @@ class Overview(msgspec.Struct):
         return cls(
             present.status,
             present.clock,
-            str(present.zone),
+            str(present.past.inventory.zone),
             {str(stage): numbers for stage, numbers in present.partitions.items()},
             {str(stage): total for stage, total in present.totals.items()},
             present.left_behind,
             {state.name.lower(): int(counts[state]) for state in CellState},
-            sorted(present.alarms, key=urgency),
+            sorted(present.alarms, key=_rank),
             present.incidents,
             present.problems,
-            cell_lists.busiest(present.tables, CellState.UNOBSERVED),
+            cell_lists.blind_spots(present.tables),
         )
 
     @classmethod
@@ -65,7 +65,7 @@ class Overview(msgspec.Struct):
             {stage: total for part in parts for stage, total in part.totals.items()},
             max(part.left_behind for part in parts),
             dict(sum((Counter(part.cells) for part in parts), Counter[str]())),
-            sorted((alarm for part in parts for alarm in part.alarms), key=urgency),
+            sorted((alarm for part in parts for alarm in part.alarms), key=_rank),
             [incident for part in parts for incident in part.incidents],
             list({problem["id"]: problem for part in parts for problem in part.problems}.values()),
             cell_lists.busiest_first(status for part in parts for status in part.blind_spots),
@@ -87,23 +87,26 @@ class Overview(msgspec.Struct):
         ]
         return ", and ".join(words) or None
 
-    @property
-    def headline(self) -> str:
-        is_part = len(self.partitions.get("mbs", [])) < self.totals.get("mbs", 0)
-        where = " in this part" if is_part else ""
-        if self.alarms:
-            return f"{len(self.alarms):,} open alarm{'' if len(self.alarms) == 1 else 's'}{where}"
+    def headline(self, if_calm: str = "No open alarm") -> str:
+        """How many alarms are open, and what keeps femtowatch from seeing."""
         if not self.has_cells:
             return "No cell is judged here" if self.status == "running" else "Alarms are not known yet"
-        if self.clock is None:
-            return "No report has been used yet"
-        if self.status == "stuck":
-            return f"No open alarm{where}, but femtowatch is stuck"
-        if any(at["event"] == "feed_stalled" for at in self.problems):
-            return f"No open alarm{where}, but a feed has stalled"
-        if not self.cells.get("healthy"):
-            return f"No open alarm{where}, but no cell can be watched yet"
-        return f"No open alarm{where}"
+        if self.clock is None and not self.alarms:
+            if_calm = "No report has been used"
+        total = sum(self.cells.values())
+        unwatched = sum(self.cells.get(state, 0) for state in ("learning", "unobserved", "silent"))
+        troubles = {problem.get("code") or problem["event"] for problem in self.problems}
+        told = {
+            "femtowatch is stuck": self.status == "stuck",
+            "a feed has stalled": "feed_stalled" in troubles,
+            "input was refused": "refused" in troubles,
+            f"{100 * unwatched // (total or 1)}% of the cells are unwatched": unwatched > total / 2,
+        }
+        start = counted(len(self.alarms), "open alarm") if self.alarms else if_calm
+        if len(self.partitions["mbs"]) < self.totals.get("mbs", 0):
+            start += " in this part"
+        caveats = " and ".join(text for text, holds in told.items() if holds)
+        return f"{start}{', but' if self.clock and not self.alarms else ';'} {caveats}" if caveats else start
 
     @property
     def cautions(self) -> list[str]:
@@ -111,7 +114,11 @@ class Overview(msgspec.Struct):
         told = {
             "femtowatch is stuck, so this may be out of date. See its log.": self.status == "stuck",
             "femtowatch is starting or recovering, so alarms may be missing.": self.status == "recovering",
-            f"This shows only {self.part}. For the rest, give `femtowatch status` each worker's --url.": self.part,
+            f"This shows only {self.part}. For the rest, give the commands each worker's --url.": self.part,
             f"Alarms are decided without {self.left_behind} of the feed's partitions.": self.left_behind,
         }
         return [text for text, holds in told.items() if holds]
+
+
+def _rank(alarm: dict[str, Any]) -> tuple[int, float]:
+    return urgency(alarm.get("severity")), alarm["ts"]

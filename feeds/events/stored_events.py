@@ -36,7 +36,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     evidence: _Evidence | None = None
 
     def __post_init__(self) -> None:
-        if self.event in ("raised", "cleared") and not (self.cell and self.kind):
+        if self.event in ("raised", "changed", "cleared") and not (self.cell and self.kind):
             raise ValueError("an alarm with no `cell` or `kind`")
 
 

@@ -8,14 +8,16 @@ import msgspec
 import numpy as np
 import orjson
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from femtowatch.availability.log import Log
 from femtowatch.availability.table import by_area, by_cell
 from femtowatch.availability.tickets import score
 from femtowatch.feeds.sheets.tickets import Ticket
 from femtowatch.processors.alerting import alarms
 from femtowatch.simulator.json_lines import report_lines
 from femtowatch.simulator.town import PRESETS, simulate
+from femtowatch.streams.history import SPAN, History, Past, Watched
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import CellInfo, Inventory
@@ -32,11 +34,22 @@ def scene():
 
 
 def logged(batches):
-    log = Log(scene()[1].inventory)
     pipeline = Pipeline()
-    log.follow(pipeline)
-    log.add(town.events_of(batches, pipeline))
-    return log
+    pipeline.history.follow()
+    pipeline.history.add(town.events_of(batches, pipeline))
+    return Past.of(scene()[1].inventory, pipeline.history)
+
+
+def rows_of(past, *period):
+    return by_cell(past, past.cells(), period or (past.since, past.until))
+
+
+def stored(inventory, watched):
+    history = History()
+    history.add(stored_events())
+    spans = np.array([(number, 0, np.inf) for number in range(len(watched))], SPAN)
+    rest = {"until": T + 3000, "watched": [Watched(watched, spans)], "gaps": [(T + 2300, T + 3000)]}
+    return Past.of(inventory, history)._replace(**rest)
 
 
 @functools.cache
@@ -47,11 +60,11 @@ def whole():
 def test_downtime_is_the_truth_within_the_detection_delays():
     log = whole()
     faults = scene()[1].faults
-    for row in by_cell(log):
+    for row in rows_of(log):
         own = [fault for fault in faults if fault.cell == row.cell]
-        found = [one for one in log.faults.values() if one.cell == row.cell]
+        found = [one for one in log.episodes if one.cell == row.cell]
         delays_s = sum(
-            alarm.raised_at - fault.start + min(alarm.cleared_at, log.until) - fault.end
+            alarm.raised_at - fault.start + min(alarm.ended_at, log.until) - fault.end
             for fault, alarm in zip(own, found, strict=True)
         )
         assert row.down_s == pytest.approx(sum(fault.end - fault.start for fault in own), abs=delays_s + 0.1)
@@ -61,10 +74,10 @@ def test_downtime_is_the_truth_within_the_detection_delays():
 
 def test_how_the_feed_is_cut_changes_nothing_and_a_stall_is_not_up():
     reports = scene()[0]
-    assert by_cell(logged(town.cut(reports, 1, 5000, 5001, 20_000))) == by_cell(whole())
+    assert rows_of(logged(town.cut(reports, 1, 5000, 5001, 20_000))) == rows_of(whole())
     since = reports.ts[0] + HOUR
     stalled = logged([reports.take(np.flatnonzero((reports.ts < since) | (reports.ts > since + 1800)))])
-    assert {(row.up_s, row.unobserved_s, row.availability) for row in by_cell(stalled, since, since + 1800)} == {
+    assert {(row.up_s, row.unobserved_s, row.availability) for row in rows_of(stalled, since, since + 1800)} == {
         (0, 1800, None)
     }
 
@@ -83,16 +96,43 @@ def test_planned_and_unobserved_time_are_apart_and_never_up():
         CellInfo("a", area="x", maintenance=(f"{T + 1500}/{T + 2000}",)),
         CellInfo("c", area="x", sleep=("13:50-15:00",)),
     ]
-    log = Log(Inventory({info.cell: info for info in cells}))
-    log.add(stored_events())
-    log.watch_throughout(["a", "=b"])
-    rows = by_cell(log, T, T + HOUR)
+    rows = rows_of(stored(Inventory({info.cell: info for info in cells}), ["a", "=b"]), T, T + HOUR)
     assert [msgspec.structs.astuple(row) for row in rows] == [
         ("a", "x", 1, 1, 700, 500, 500, 1900, 0, pytest.approx(7 / 12)),
         ("c", "x", 1, 0, 0, 0, 600, 3000, 0, None),
         ("=b", None, 1, 1, 1800, 0, 0, 1800, 1800, 1),
     ]
     assert msgspec.structs.astuple(by_area(rows)[0])[:8] == (None, "x", 2, 1, 700, 500, 1100, 4900)
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 2), st.integers(-10, 70), st.integers(1, 30)), max_size=6)
+
+
+@given(SPANS, SPANS, SPANS, SPANS)
+def test_the_times_are_those_of_counting_each_second(planned, gaps, down, watched):
+    def seconds(spans, cell=None):
+        return {ts for of, at, length in spans if cell in (None, of) for ts in range(at, at + length) if 0 <= ts < 60}
+
+    names = list("abc")
+    windows = [tuple(f"{T + at}/{T + at + length}" for of, at, length in planned if of == cell) for cell in range(3)]
+    history = History()
+    for number, (cell, at, length) in enumerate(down):
+        raised = alarms.raised(names[cell], "outage", T + at, None, {}) | {"id": str(number)}
+        history.add([raised, alarms.cleared(raised, T + at + length, None, "heard")])
+    past = Past(
+        Inventory({name: CellInfo(name, maintenance=own) for name, own in zip(names, windows, strict=True)}),
+        T,
+        T + 60,
+        list(history.episodes.values()),
+        [Watched(names, np.array([(cell, T + at, T + at + length) for cell, at, length in watched], SPAN))],
+        [(T + at, T + at + length) for _, at, length in gaps],
+    )
+    for row in rows_of(past):
+        cell = names.index(row.cell)
+        off = seconds(planned, cell)
+        dead = seconds(down, cell) - off - seconds(gaps)
+        up = seconds(watched, cell) - off - seconds(gaps) - dead
+        assert (row.planned_s, row.down_s, row.up_s) == (len(off), len(dead), len(up))
 
 
 def test_the_command_takes_stored_alarms(tmp_path):
@@ -124,9 +164,7 @@ def test_tickets_opened_twenty_minutes_in_are_found(tmp_path):
 
 
 def test_a_missed_ticket_has_its_reason():
-    log = Log(Inventory({"p": CellInfo("p", name="Mill Lane", retired=T)}))
-    log.add(stored_events())
-    log.watch_throughout(["a", "w"])
+    log = stored(Inventory({"p": CellInfo("p", name="Mill Lane", retired=T)}), ["a", "w"])
     cases = {
         "unknown_cell": ("z", 600),
         "outside_feed": ("=B", 9000),

@@ -1,18 +1,19 @@
 """One run of `femtowatch availability`."""
 
-import csv
+import math
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import tzinfo
 from pathlib import Path
+from urllib.parse import urlencode
 
 import msgspec
+import numpy as np
 
 from femtowatch.api.cell_status import as_text
-from femtowatch.availability.log import Log
-from femtowatch.availability.table import Row, by_area, by_cell
+from femtowatch.availability.table import Row, as_csv, by_area, by_cell, ranked, records
 from femtowatch.commands import output
 from femtowatch.feeds import files
 from femtowatch.feeds.events import stored_events
@@ -21,14 +22,21 @@ from femtowatch.feeds.sheets import cells
 from femtowatch.feeds.sheets.sheet import Sheet
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.report.model import duration, local, printable
+from femtowatch.report import client
+from femtowatch.report.model import duration, local, moment, percent, printable
+from femtowatch.report.overview import Overview
+from femtowatch.streams.history import SPAN, History, Past, Watched
+from femtowatch.streams.local import Pipeline
+from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.errors import InputError
-from femtowatch.topics.times import seconds, zone_named
+from femtowatch.topics.plans import Span
+from femtowatch.topics.times import zone_named
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
     paths: Sequence[str]
+    urls: Sequence[str]
     alarms: Sequence[str]
     cell_states: Path | None
     all_watched: bool
@@ -39,99 +47,133 @@ class Run:
     feed: FeedSettings
     detector: DetectorSettings
     sensing: SensingSettings
+    metrics: MetricsSettings
 
     def execute(self) -> None:
-        if bool(self.paths) == bool(self.alarms):
-            raise InputError("give either a feed's PATH or --alarms")
-        if self.paths and (self.cell_states or self.all_watched):
+        if len(list(filter(None, (self.paths, self.alarms, self.urls)))) != 1:
+            raise InputError("give one of a feed's PATH, --url and --alarms")
+        if not self.alarms and (self.cell_states or self.all_watched):
             raise InputError("--cell-states and --all-watched go with --alarms: a feed shows which cells are watched")
-        zone = zone_named(self.feed.zone)
-        since = moment(self.since, "--from", zone)
-        until = moment(self.until, "--to", zone)
-        log = (
-            logged(self.paths, self.feed, self.detector, self.sensing)[0] if self.paths else self._stored(since, until)
-        )
-        since = log.since if since is None else since
-        until = log.until if until is None else until
-        if not since < until:
-            raise InputError("the period is empty: give a --from before a --to")
-        rows = by_cell(log, since, until)
+        period = self._period(math.nan, math.nan)  # a wrong time is refused before a long run
+        if self.urls:
+            rows, period = self._served(period)
+        else:
+            past = logged(self.paths, self.feed, self.detector, self.sensing)[0] if self.paths else self._stored()
+            period = self._period(past.since, past.until)
+            rows = by_cell(past, past.cells(), period)
         _print(by_area(rows) if self.by == "area" else rows, self.by, self.layout)
-        period = " to ".join(local(ts, zone=zone) for ts in (since, until))
-        output.note(f"{len(rows):,} cells, from {period} ({self.feed.zone}).")
+        words = " to ".join(local(ts, zone=zone_named(self.feed.zone)) for ts in period)
+        output.note(f"{len(rows):,} cells, from {words} ({self.feed.zone}).")
 
-    def _stored(self, since: float | None, until: float | None) -> Log:
-        log = Log(cells.load(self.feed))
+    def _period(self, since: float, until: float) -> Span:
+        """As the user gave it, with these times for the ends that were left out."""
+        zone = zone_named(self.feed.zone)
+        since = moment(self.since, "--from", zone, since)
+        until = moment(self.until, "--to", zone, until)
+        if since >= until:
+            raise InputError("the period is empty: give a --from before a --to")
+        return since, until
+
+    def _served(self, period: Span) -> tuple[list[Row], Span]:
+        """The first service fills in the period's open ends, so that all give the same period."""
+        answers, faults = client.overviews(self.urls, self.metrics)
+        if faults:
+            raise InputError("; ".join(faults))
+        rows: dict[str | None, Row] = {}
+        for url in sorted(answers, key=lambda url: not answers[url].has_cells):
+            ends = {name: ts for name, ts in zip(("from", "to"), period, strict=True) if not math.isnan(ts)}
+            if not (answer := client.get(url, f"/api/availability?{urlencode(ends)}", self.metrics)):
+                raise InputError(f"{url} keeps no history: upgrade it")
+            period = answer["from"], answer["to"]
+            rows |= {row.cell: row for row in msgspec.convert(answer["rows"], list[Row])}
+        for caution in Overview.joined(list(answers.values())).cautions:
+            output.note(caution)
+        return ranked(rows.values()), period
+
+    def _stored(self) -> Past:
+        """Stored events do not tell which cells were watched. They do tell when the feed, or one site, was silent."""
+        history = History()
+        history.is_bounded = False
         refusals = output.Refusals()
         for path in self.alarms:
-            log.add(stored_events.read(path, lambda refusal: refusals.add([refusal])))
+            history.add(stored_events.read(path, lambda refusal: refusals.add([refusal])))
         refusals.summarise()
-        if refusals.total and log.since > log.until:
+        if refusals.total and not history.events:
             raise InputError("--alarms needs JSON Lines, as `detect` prints them or the alarms topic holds them")
-        if (since is not None and since < log.since) or (until is not None and until > log.until):
+        past = Past.of(cells.load(self.feed), history)
+        times = [ts for ts, _ in history.events.values()]
+        stored = min([past.since, *times]), max([past.until, *times])
+        since, until = self._period(*stored)
+        if since < stored[0] or until > stored[1]:
             output.note("The period reaches past the stored events. femtowatch is taken to have run throughout.")
-            log.since = log.since if since is None else min(log.since, since)
-            log.until = log.until if until is None else max(log.until, min(until, time.time()))
-        log.watch_throughout(fault.cell for fault in log.faults.values())
+        silences = defaultdict[str | None, list[Span]](list)  # by site; None is the whole feed
+        for episode in sorted(past.episodes, key=lambda episode: episode.since):
+            if episode.kind == "silent_source":
+                silences[episode.source].append((episode.since, episode.ended_at))
+            elif episode.kind == "stalled" and str(episode.source).startswith("reports"):
+                silences[None].append((episode.since, episode.ended_at))
+        is_watched = self._watched(past)
+        spans = [
+            (number, *span)
+            for number, cell in enumerate(is_watched)
+            if is_watched[cell]
+            for span in np.reshape([-math.inf, *np.ravel(silences[cell]), math.inf], (-1, 2))
+        ]
+        return past._replace(
+            since=min(since, stored[0]),
+            until=max(stored[1], min(until, time.time())),
+            watched=[Watched(list(is_watched), np.array(spans, SPAN))],
+            gaps=silences[None],
+        )
+
+    def _watched(self, past: Past) -> dict[str, bool]:
+        watched = {}
         if self.all_watched:
-            log.watch_throughout(log.inventory.cells)
+            watched = dict.fromkeys(past.inventory.cells, True)
         elif self.cell_states:
-            _read_states(self.cell_states, log)
+            for row in Sheet(self.cell_states, [{"cell": "cell", "state": "state"}], ("cell", "state")).rows():
+                written = row.known.get("cell", "")
+                cell = written[1:] if as_text(written[1:]) == written else written
+                watched[cell] = row.known.get("state", "").strip().lower() in ("healthy", "suspect", "faulty")
         else:
             output.note("Cells with no alarm count as unobserved. Give --cell-states or --all-watched to count them.")
-        return log
+        return watched | {episode.cell: True for episode in past.episodes if episode.cell}
 
 
 def logged(
     paths: Sequence[str], feed: FeedSettings, detector: DetectorSettings, sensing: SensingSettings
-) -> tuple[Log, set[str]]:
+) -> tuple[Past, set[str]]:
     """Run the detector over a feed, as `detect` does. Also gives the names of the cells in its reports."""
-    from femtowatch.streams.local import Pipeline
-
     inventory = cells.load(feed, paths)
+    pipeline = Pipeline(detector, sensing, inventory)
+    pipeline.history.follow()
+    heard = replay(pipeline, paths, feed, detector)
+    return Past.of(inventory, pipeline.history), heard
+
+
+def replay(pipeline: Pipeline, paths: Sequence[str], feed: FeedSettings, detector: DetectorSettings) -> set[str]:
+    """Every event goes into the pipeline's history. Returns the names of the cells in the reports."""
     refusals = output.Refusals()
     heard = set[str]()
-    log = Log(inventory)
-    pipeline = Pipeline(detector, sensing, inventory)
-    log.follow(pipeline)
+    history = pipeline.history
+    history.is_bounded = False
     with output.progress("Detecting") as show:
         for chunk in files.read(paths, feed):
             refusals.add(chunk.refusals)
             heard.update(chunk.reports.names if len(heard) < 10 * detector.max_cells else ())
-            log.add(pipeline.push(chunk.reports, chunk.observations))
-            show(chunk.progress, f"{len(log.faults):,} alarms")
-    log.add(pipeline.finish())
-    log.catch_up()
+            history.add(pipeline.push(chunk.reports, chunk.observations))
+            show(chunk.progress, f"{len(history.events):,} events")
+    history.add(pipeline.finish())
     refusals.summarise()
-    return log, heard
-
-
-def moment(text: str | None, option: str, zone: tzinfo) -> float | None:
-    try:
-        return None if text is None else float(seconds(text, zone))
-    except ValueError as error:
-        raise InputError(f"{option} {text}: {error}") from None
-
-
-def _read_states(path: Path, log: Log) -> None:
-    for row in Sheet(path, [{"cell": "cell", "state": "state"}], ("cell", "state")).rows():
-        written = row.known.get("cell", "")
-        cell = written[1:] if as_text(written[1:]) == written else written
-        log.watched.setdefault(cell, [])
-        if row.known.get("state", "").strip().lower() in ("healthy", "suspect", "faulty"):
-            log.watch_throughout([cell])
+    return heard
 
 
 def _print(rows: list[Row], by: str, layout: str | None) -> None:
     layout = layout or ("table" if sys.stdout.isatty() else "csv")
-    columns = [name for name in Row.__struct_fields__ if name != ("cell" if by == "area" else "cells")]
-    records = [{name: value for name, value in msgspec.structs.asdict(row).items() if name in columns} for row in rows]
     if layout == "json":
-        output.write_lines(records)
+        output.write_lines(records(rows, by))
     elif layout == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows([as_text(v) if isinstance(v, str) else v for v in record.values()] for record in records)
+        sys.stdout.write(as_csv(rows, by))
     else:
         _print_table(rows, by)
 
@@ -143,5 +185,4 @@ def _print_table(rows: list[Row], by: str) -> None:
     table = output.Table({by.upper(): width, "AVAILABILITY": 12, "ALARMS": 6} | times)
     for name, row in zip(names, rows, strict=True):
         spent = (row.down_s, row.planned_s, row.unobserved_s, row.up_s, row.degraded_s)
-        share = "unknown" if row.availability is None else f"{row.availability:.3%}"
-        table.row(name, share, f"{row.alarms:,}", *(duration(one) if one else "-" for one in spent))
+        table.row(name, percent(row.availability), f"{row.alarms:,}", *(duration(one) if one else "-" for one in spent))

@@ -20,19 +20,19 @@ from femtowatch.commands.detect.summary import Tally, summarise
 from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
+from femtowatch.processors.notices import feed_problems
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.report.model import printable, utc
-from femtowatch.report.page import Recorder
+from femtowatch.report.model import counted, local, printable
 from femtowatch.streams.local import Pipeline
 from femtowatch.streams.state_file import StateFile
-from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
 from femtowatch.topics.pseudonyms import UNSTORED_KEY
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LIVE_WAIT_S = 2.0
+_TOLD_SHARE = 0.01  # a report tells of dropped messages beyond this share
 
 
 class Outputs(NamedTuple):
@@ -52,19 +52,22 @@ class Run:
         sensing: SensingSettings,
         outputs: Outputs,
     ) -> None:
-        _check_outputs(outputs, [*paths, feed.cells or "-"])
+        output.check_writable(outputs.report, outputs.cell_states, outputs.refused, inputs=[*paths, feed.cells or "-"])
+        output.check_writable(outputs.state)
         self._paths = paths
         self._feed = feed
         self._outputs = outputs
         self._piped = "-" in paths
-        inventory = cells.load(feed, paths)
+        inventory = self._inventory = cells.load(feed, paths)
         first_run.compile_kernels(detector)
         self._pipeline = Pipeline(detector, sensing, inventory)
         self._state = StateFile(outputs.state) if outputs.state else None
         self._resumed = bool(self._state and self._state.load(self._pipeline))
-        self._recorder = Recorder(inventory) if outputs.report else None
-        if self._recorder:
-            self._recorder.follow(self._pipeline)
+        self._since = self._pipeline.clock
+        self._history = self._pipeline.history if outputs.report or outputs.state else None
+        if self._history:
+            self._history.is_bounded = not outputs.report
+            self._history.follow()
         self._print = output.printer(outputs.layout, inventory)
         self._tally = Tally(before=Counter(self._pipeline.counts()))
         self._live = self._piped and not sys.stdin.seekable()
@@ -99,11 +102,12 @@ class Run:
                 if self._live:
                     self._await_input(interrupts)
                 clock = self._pipeline.clock
-                show(chunk.progress, f"{self._tally.reports:,} reports" + (f", {utc(clock)}" if clock > 0 else ""))
+                reached = f", {local(clock, zone=self._inventory.zone)}" if clock > 0 else ""
+                show(chunk.progress, f"{self._tally.reports:,} reports{reached}")
 
     def _take(self, chunk: files.Chunk) -> None:
         self._tally.read(chunk)
-        self._emit(self._pipeline.push(chunk.reports, chunk.observations, self._arrival_s), chunk.reports)
+        self._emit(self._pipeline.push(chunk.reports, chunk.observations, self._arrival_s))
 
     def _await_input(self, interrupts: "_Interrupts") -> None:
         """While a live pipe is quiet, decide on what has been held back long enough."""
@@ -119,34 +123,58 @@ class Run:
             with interrupts.deferred():
                 self._emit(self._pipeline.release(self._held_at.popleft()[1]))
 
-    def _emit(self, events: list[Event], reports: ReportBatch | None = None) -> None:
+    def _emit(self, events: list[Event]) -> None:
         self._tally.saw(events)
         self._print(events)
-        if self._recorder:
-            self._recorder.add(events, reports)
+        if self._history:
+            self._history.add(events)
 
     def _conclude(self) -> None:
-        if self._state:
-            self._state.save(self._pipeline)
-        table = self._pipeline.cells()
-        statuses = cell_status.statuses(table)
+        try:
+            self._write_report()
+        finally:
+            if self._state:
+                self._pipeline.history.trim()
+                self._state.save(self._pipeline)
+        statuses = cell_status.statuses(self._pipeline.cells())
         if self._outputs.cell_states:
             cell_status.write_csv(self._outputs.cell_states, statuses)
-        if self._recorder and self._outputs.report:
-            self._recorder.write(self._outputs.report, table, title=_title(self._paths))
         summarise(self._tally, self._pipeline, statuses)
 
+    def _write_report(self) -> None:
+        """Input that could not be used is a feed problem there. A report is passed on, so it names no folder."""
+        if not self._outputs.report:
+            return
+        from femtowatch.report import page
+
+        refusals = self._tally.refusals
+        unused, read, _ = self._use()
+        summary = f"{unused:,} of {counted(read, 'message')} could not be used."
+        if refusals.total:
+            worst = Path(refusals.files.most_common(1)[0][0]).name
+            summary = f"{refusals.summary()}. That is in {counted(len(refusals.files), 'file')}, such as {worst}."
+            summary += " `--refused FILE` lists each line or file."
+        is_told = refusals.total or unused > read * _TOLD_SHARE
+        problems = [feed_problems.began("refused", None, 0, summary)] if is_told else []
+        title = f"{_title(self._paths)}, {counted(self._tally.reports, 'report')}"
+        page.write(self._outputs.report, self._pipeline, self._inventory, title, self._since, problems)
+
     def _check_use(self) -> None:
-        """Most of a feed dropped must not pass for a finished run. After saved state, old files are no surprise."""
+        """Most of a feed dropped must not pass for a finished run."""
+        unused, read, late = self._use()
+        if unused > read / 2:
+            advice = "sort each file by time" if late > unused / 2 else "the lines above say why"
+            raise InputError(f"{unused:,} of {read:,} messages could not be used: {advice}")
+
+    def _use(self) -> tuple[int, int, int]:
+        """How many messages were unused, read, and late. After saved state, old files are no surprise."""
         tally = self._tally
         counts = Counter(self._pipeline.counts()) - tally.before
         read = tally.reports + tally.observations + tally.refusals.total
         unused = tally.refusals.total + counts["ahead"] + counts["ambiguous_serving"]
         if not self._resumed:
             unused += counts["late"] + counts["observations_late"] + counts["observations_wrong_clock"]
-        if unused > read / 2:
-            advice = "sort each file by time" if counts["late"] > unused / 2 else "the lines above say why"
-            raise InputError(f"{unused:,} of {read:,} messages could not be used: {advice}")
+        return unused, read, counts["late"]
 
 
 class _Interrupts:
@@ -175,14 +203,6 @@ class _Interrupts:
         if self._pending:  # asked twice: leave at once, saving nothing
             sys.exit(130)
         self._pending = True
-
-
-def _check_outputs(outputs: Outputs, inputs: list[str]) -> None:
-    output.check_writable(outputs.report, outputs.cell_states, outputs.refused, outputs.state)
-    read = {Path(name).resolve() for name in inputs}
-    for path in filter(None, (outputs.report, outputs.cell_states, outputs.refused)):
-        if path.resolve() in read:
-            raise InputError(f"cannot write {path}: it is an input")
 
 
 def _title(paths: Sequence[str]) -> str:
