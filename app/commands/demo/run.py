@@ -13,8 +13,8 @@ from femtowatch import first_run
 from femtowatch.commands import output, towns
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report import live as pages
+from femtowatch.report import page
 from femtowatch.report.model import duration, utc
-from femtowatch.report.page import Recorder
 from femtowatch.simulator.evaluation.scoring import Outcome, Score, score
 from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.simulator.town.live import in_real_time, live_town
@@ -40,20 +40,18 @@ def once(seed: int, report: Path) -> None:
         _compile_side_by_side(next(iter(simulate(town, seed))))
         run = simulate(town, seed)
         pipeline = Pipeline(inventory=run.inventory)
-        recorder = Recorder(run.inventory)
-        recorder.follow(pipeline)
+        pipeline.history.follow()
         events: list[Event] = []
         reports = observations = 0
         for stretch in run:
             events += pipeline.push(stretch.reports, stretch.observations)
-            recorder.add([], stretch.reports)
             reports = reports + len(stretch.reports)
             observations = observations + len(stretch.observations)
             show(run.progress, f"{reports:,} reports")
         events += pipeline.finish()
     _print_outcomes(score(run.truth(), events))
-    recorder.add(events)
-    recorder.write(report, pipeline.cells(), title=f"Demo town, seed {seed}", faults=run.faults)
+    pipeline.history.add(events)
+    page.write(report, pipeline, run.inventory, f"Demo town, seed {seed}", faults=run.faults)
     output.note(f"Read {reports:,} reports and {observations:,} observations. The evidence is in {report.resolve()}")
 
 
