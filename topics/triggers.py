@@ -11,6 +11,8 @@ from femtowatch.topics.names import NameTable, used_names
 NO_CELL = -1
 SEVERAL = 0
 BY_SENSORS = 1  # as the `phone` of a WATCHED row
+# Verdicts on a cell's own traffic: it is unusually quiet; it has stopped; and nothing else would show an outage.
+QUIET, STOPPED, DEAD = range(1, 4)
 FULL_EVERY_S = 60.0
 
 
@@ -31,12 +33,15 @@ class Kind(IntEnum):
     SERVED = 5
     SENSED_ON = 6  # sensors are sure that it was transmitting at `ts`, with power `observed`
     SENSED_OFF = 7  # `value` more nats at `ts` that its power is zero, not the `expected` of a healthy cell
-    WATCHED = 8  # an outage would be noticed in about `value` seconds; `observed` dBm against `expected`
+    WATCHED = 8  # nine in ten outages would be raised in `value` seconds; `observed` dBm against `expected`
     COD_TRIGGER = 9  # rows of the paper's method, described in `processors.cod`
     COD_SAMPLE = 10
     FULL = 11  # the sender had no room for a cell at `ts`; no cell, and at most one in FULL_EVERY_S
     TRAFFIC = 12  # rows of `processors.impact`, described there; no decider sees them
     FALLBACK = 13
+    # Its own reports stopped at `ts`, with `expected` connections open, which scores `value` nats. `phone` is the
+    # verdict, or 0 when they go on. `observed` is its eNB, or 0.
+    SILENT = 14
 
 
 ROW = np.dtype(

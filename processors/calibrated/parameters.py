@@ -14,6 +14,7 @@ import math
 from typing import Any
 
 from femtowatch.processors.kernels.records import F32, F64, I64, Fields, Flag, blank
+from femtowatch.processors.settings import DetectorSettings
 from femtowatch.topics.errors import InputError
 
 PASSED_AT_RUN_TIME = True  # so define no constant or kernel here: a change to it would not be compiled in
@@ -30,6 +31,10 @@ class Parameters(Fields):
     rule_one_phone_bound: Flag = True  # calibrate.probability
     rule_leave_one_phone_out: Flag = True  # mbs.outage_test
     rule_probation: Flag = True  # mbs.guards
+    # Few witnesses:
+    rule_fixed_witness: Flag = True  # faults.fixed_witness
+    rule_lost_file: Flag = True  # faults.traffic
+    rule_stopped_together: Flag = True  # mbs.silences
     # Flapping, and one fault against another:
     rule_kind_in_doubt: Flag = True  # mbs.guards
     rule_still_low: Flag = True  # faults.degraded
@@ -86,6 +91,8 @@ class Parameters(Fields):
     faded_misses: I64 = 6  # a track ends after this run of misses
     faded_misses_per_hit: I64 = 2  # and this many more for each hit
     faded_share: F64 = 0.01  # unless the benchmark gives the cell this share
+    record_kept: F64 = 0.9998  # of a track's longest run at each hit, which halves it in 3,500
+    record_step: F64 = 4.0  # the most by which one run multiplies it
     hopeless_nats: F64 = 0.004  # after a miss worth less, the next is not worth predicting
     unscored_nats: F64 = 0.5  # assumed of a miss that was not predicted: just under likely
     likely_nats: F64 = 0.6  # after a miss worth more, the cell is still expected
@@ -197,6 +204,7 @@ class Parameters(Fields):
     search_cusum_nats: F64 = 2.0  # from here on, a sighting is worth a search of the benchmark
     degraded_trigger_nats: F64 = 9.0  # half the default threshold
     degraded_emit_every_nats: F64 = 1.0  # smaller changes are not worth a trigger
+    degraded_explains_s: F64 = 3600.0  # unheard for longer, a degraded cell is tested like any other
     most_cusum_nats: F64 = 36.0  # bounds the time that an alarm takes to clear
     on_air_nats: F64 = 1.5  # from levels, since misses alone fit an outage as well
     on_air_deficit_nats: F64 = 3.0  # that sum goes no further below 0, so that it recovers
@@ -213,7 +221,36 @@ class Parameters(Fields):
     most_refusal_nats: F64 = 9.0  # so that an alarm takes two phones
     not_serving_trigger_nats: F64 = 5.0  # more than one ordinary refusal
 
+    # faults.fixed_witness
+    fixed_after_s: F64 = 7200.0  # for which a phone has heard a cell; longer than nearly any connection
+    record_exponent: F64 = 3.0  # a silence twice as long is eight times as rare, which is a heavy tail
+    weak_silence_s: F64 = 3 * 3600.0  # for which a door or the weather may hide a cell near the floor
+
+    # faults.traffic and mbs.silences
+    threshold_nats: F64 = 18.27  # follows from the false-alarm budget, which sets it
+    traffic_memory_s: F64 = 3600.0  # over which a cell's load is about steady
+    quiet_counts_s: F64 = 1800.0  # further ahead, the last hour does not predict the load
+    quiet_nats: F64 = 12.0  # reached by chance about every other day
+    quiet_short_nats: F64 = 1.0  # by which quiet alone stays under the threshold
+    routine_s: F64 = 86_400.0  # in which a cell shows its usual silences
+    least_stop_s: F64 = 120.0  # in which a collector restarts, or a neighbour's phone hears the cell
+    reporting_s: F64 = 86_400.0  # a cell that served a phone this lately sends its reports to this feed
+    alone_share: F64 = 0.5  # of connections; where fewer would vanish with the cell, a stop is a broken link
+    file_end_periods: F64 = 1.2  # before a file's end, in which an open connection's last report falls
+    file_transfer_s: F64 = 300.0  # after the end of its period
+    same_stop_s: F64 = 30.0  # stops this close in time are one event
+    collector_cells: I64 = 3  # whose stop at one moment is no coincidence
+    cells_per_chance_stop: F64 = 5000.0  # among so many, one more stops at the same moment by chance
+    stop_notice_s: F64 = 600.0  # in which a dead cell's alarm usually comes, and makes a notice needless
+    few_open_spreads: F64 = 1.7  # standard deviations under the mean, for the connections open at an outage
+    notice_margin: F64 = 2.0  # the load may halve within the hour
+    usual_drain_nats: F64 = 2.5  # passed at one outage in twelve
+
     # faults.coverage
+    notice_spreads: F64 = 1.28  # the normal quantile of nine in ten
+    place_s: F64 = 100.0  # for which a connected phone stays at one place
+    connected_visits: F64 = 5.0  # the new witnesses that a connected one is worth, since it has just heard the cell
+    coverage_visits: F64 = 30.0  # give a rate within a fifth
     notice_nats: F64 = 18.0  # about the default threshold
     first_visit_nats: F64 = 0.5  # assumed of a visit, until some are sampled
     coverage_level_weight: F64 = 0.2  # of one visit, in the levels that are shown
@@ -273,6 +310,13 @@ class Parameters(Fields):
             if kind is not bool and not (1e-6 <= value <= 1e9 and math.isclose(kind(value), value)):
                 raise InputError(f"bad setting: `tuning.{name}` must be a positive {kind.__name__}, at most 1e9")
             setattr(self, name, kind(value))
+
+    @classmethod
+    def of(cls, settings: DetectorSettings) -> "Parameters":
+        """The `tuning`, and the threshold at which true chances would give the false alarms that are allowed."""
+        p = cls(**settings.tuning)
+        p.threshold_nats = math.log(86_400 / settings.false_alarms_per_cell_day)
+        return p
 
     def as_array(self) -> Any:
         """The same values as an array of one record, which is how an entry takes them."""

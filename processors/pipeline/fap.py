@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -90,11 +91,15 @@ class FapStage:
                     part.shift_times(shift_s)
             batch = self._identity.process(released)
             self._reports += len(batch)
-            if len(batch) < len(released):
-                stamps = stamps[self._identity.kept]
+            kept = self._identity.kept if len(batch) < len(released) else slice(None)
+            stamps = stamps[kept]
+            eci = None if released.eci is None else released.eci[kept]
             # The paper's method runs as published, on reports as they came.
             repaired = [(batch, stamps)] if self._method == "cod" else self._changes.process(batch, stamps)
             for reports, times in repaired:
+                if eci is not None:  # it names the site of a cell that falls silent
+                    reports = replace(reports, eci=eci[: len(reports)])
+                    eci = eci[len(reports) :]
                 if len(reports):
                     parts.append(self._traffic.process(reports, times, self._first_stage.process(reports, times)))
         return parts[0] if len(parts) == 1 else Triggers.concatenate(parts)

@@ -1,6 +1,6 @@
 """The seam between the pipeline and a detection method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
@@ -73,7 +73,8 @@ class Decider(Stateful, Protocol):
     def keep_only(self, owns: Callable[[str], bool]) -> None:
         """Forget the other cells, and their alarms with no event: a copy of this decider goes on with them."""
 
-    def cells(self) -> CellTable: ...
+    def cells(self, stalled: Collection[int] = ()) -> CellTable:
+        """No cell is healthy on the word of the `stalled` sources."""
 
     def open_alarms(self) -> list[Event]:
         """The `raised` events that have not been cleared."""

@@ -67,6 +67,14 @@ def burst_bound(p: Parameters, feed: FeedBursts, cell: Bursts, nats: float) -> f
 
 
 @hot_kernel
+def needed_nats(p: Parameters, feed: FeedBursts, cell: Bursts) -> float:
+    """The sum x that is worth the threshold, less a usual window."""
+    silences, excess_nats = _with_prior(p, feed, cell, _PRIORS[feed.prior])
+    bounded = p.threshold_nats - np.log(p.lease_s) - p.ordinary_nats
+    return p.ordinary_nats + excess_nats * np.expm1(bounded / silences)
+
+
+@hot_kernel
 def end_silence(p: Parameters, feed: FeedBursts, cell: Bursts, status: Status) -> None:
     """Learn from a silence that was no fault. One that came close to an alarm teaches its own cell only."""
     excess = np.float64(cell.slow_nats) - p.ordinary_nats

@@ -4,7 +4,7 @@ import numpy as np
 
 from femtowatch.processors.calibrated.calibrate import probability, sampling, training
 from femtowatch.processors.calibrated.fap.state import Cells, Model, TrainingSamples
-from femtowatch.processors.calibrated.faults import coverage, levels
+from femtowatch.processors.calibrated.faults import coverage, levels, traffic
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict.benchmark import Benchmark
 from femtowatch.processors.calibrated.predict.estimates import estimate, is_promising
@@ -62,7 +62,8 @@ def learn(
             _copy_sample(samples, model.predictor.layers, position >= 0)
             if sampled and position >= 0 and track.hits == 0:
                 level_dbm = np.float64(report.level_dbm[position])
-                coverage.add_sample(p, cells.coverage[cell], nats, expected_dbm(track), level_dbm)
+                counts = traffic.is_witness(p, cells.traffic, report, cell)
+                coverage.add_sample(p, cells.coverage[cell], nats, counts, expected_dbm(track), level_dbm)
         if hide:
             track.has_estimate = False
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from femtowatch.processors.calibrated.fap import learning, scoring
 from femtowatch.processors.calibrated.fap.state import Cells, Model, Partition, TrainingSamples
+from femtowatch.processors.calibrated.faults import traffic
 from femtowatch.processors.calibrated.predict.benchmark import Benchmark, file_place
 from femtowatch.processors.calibrated.predict.estimates import estimate_absent
-from femtowatch.processors.calibrated.predict.feed import learn_floor
+from femtowatch.processors.calibrated.predict.feed import learn_floor, run_clock
 from femtowatch.processors.calibrated.predict.neighbours import NOTHING_HIDDEN, find_neighbours
 from femtowatch.processors.calibrated.predict.phones import PhoneTable, find_phone, home_slot, is_repeat
 from femtowatch.processors.calibrated.predict.presence import Predictor
@@ -22,8 +23,8 @@ from femtowatch.topics.batch import ANONYMOUS, Measured
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 from femtowatch.topics.triggers import FULL_EVERY_S, NO_CELL, Kind
 
-# Three rows for a listed cell, two for a missed one, one for a lease, and a few for the report itself.
-_MOST_ROWS_PER_REPORT = 3 * MAX_CELLS_PER_REPORT + 2 * TRACKS + scoring.LEASES_PER_REPORT + 8
+# Three rows for a listed cell, two for a missed one, two for a reviewed one, and a few for the report itself.
+_MOST_ROWS_PER_REPORT = 3 * MAX_CELLS_PER_REPORT + 2 * TRACKS + 2 * scoring.REVIEWS_PER_REPORT + 8
 _TICK = as_int64(Kind.TICK)
 _FULL = as_int64(Kind.FULL)
 
@@ -33,6 +34,7 @@ def run(
     reports: Columns,
     new: NewCells,
     measured: Measured,
+    sites: np.ndarray,
     first: int,
     may_grow: bool,
     own: Partition,
@@ -41,7 +43,10 @@ def run(
     phones: PhoneTable,
     samples: TrainingSamples,
 ) -> int:
-    """Process reports from `first` on. Stops before one that needs room or housekeeping, and returns its index."""
+    """Process reports from `first` on. Stops before one that needs room or housekeeping, and returns its index.
+
+    `sites` has the eNB of each report, or is empty.
+    """
     p = own.parameters[0]
     progress = own.progress[0]
     feed = own.feed[0]
@@ -79,6 +84,7 @@ def run(
         if refused and report.stamp >= progress.full_at + FULL_EVERY_S:
             progress.full_at = report.stamp
             emit(triggers, report, _FULL, as_int64(NO_CELL), report.stamp, 0.0)
+        run_clock(p, feed, report.stamp)
         if report.listed == 0:
             continue
         learn_floor(p, feed, report.level_dbm[report.listed - 1])
@@ -89,6 +95,10 @@ def run(
         phone = phones.phones[number]
         tracks = phones.tracks[number]
         report.phone = phone.serial
+        if report.serving >= 0:
+            traffic.add_report(p, feed, cells.traffic, report, phone.serving != report.serving, triggers)
+            if len(sites):
+                cells.traffic[report.serving].site = sites[index]
         if not is_repeat(report, phone):
             change = compare(p, feed, report, phone, tracks)
             if change.moved:
@@ -109,7 +119,7 @@ def run(
         phone.ts = report.ts
         scoring.score_sightings(p, model, cells, report, triggers)
         scoring.score_power_cut(p, cells, report, feed.reports % len(cells.status), triggers)
-        scoring.end_unused_leases(p, cells, report, feed.reports, triggers)
+        scoring.review_silences(p, feed, cells, report, triggers)
     return len(reports.ts)
 
 
@@ -124,9 +134,11 @@ def _prefetch_next(reports: Columns, index: int, cells: Cells, benchmark: Benchm
     serving = reports.numbers[reports.serving[index + 1]]
     prefetch(benchmark.tables, serving, 32)
     prefetch(cells.service, serving, 80)
+    prefetch(cells.traffic, serving, 120)
     for at in range(reports.start[index + 1], reports.start[index + 2]):
         cell = reports.numbers[reports.cell[at]]
         prefetch(cells.status, cell, 64)
         prefetch(cells.silence, cell, 56)
         prefetch(cells.degradation, cell, 40)
         prefetch(cells.delayed, cell, 1)
+        prefetch(cells.coverage, cell, 40)

@@ -4,7 +4,8 @@ import numpy as np
 
 from femtowatch.processors.calibrated.calibrate import bursts, probability, training
 from femtowatch.processors.calibrated.fap.state import Cells, Model
-from femtowatch.processors.calibrated.faults import coverage, degraded, levels, not_serving, outage, power_cut
+from femtowatch.processors.calibrated.faults import coverage, degraded, levels, not_serving, outage, power_cut, traffic
+from femtowatch.processors.calibrated.faults.fixed_witness import fixed_witness
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict.benchmark import Benchmark
 from femtowatch.processors.calibrated.predict.estimates import estimate
@@ -19,7 +20,7 @@ from femtowatch.processors.calibrated.triggers import TriggerBuffer
 from femtowatch.processors.kernels.compiler import as_int64, hot_inline, hot_kernel
 from femtowatch.processors.kernels.records import Records
 
-LEASES_PER_REPORT = 4
+REVIEWS_PER_REPORT = 4
 
 
 @hot_inline
@@ -37,9 +38,16 @@ def score_misses(
     feed = model.predictor.feed
     for number in range(phone.tracks):
         track = tracks[number]
-        if track.listed_at >= 0 or track.last_miss_nats < p.hopeless_nats or not (track.hits or track.has_estimate):
+        if track.listed_at >= 0 or not (track.hits or track.has_estimate):
             continue
         status = cells.status[track.cell]
+        nats = fixed_witness(p, feed, phone, tracks, track)
+        if nats > 0 and report.ts > status.last_heard and is_known(p, status) and is_observed(p, report, track):
+            track.counted_nats += nats
+            outage.add_miss(p, cells.silence[track.cell], status, report, track, nats, 0.0, triggers)
+            continue
+        if track.last_miss_nats < p.hopeless_nats:
+            continue
         if not (_is_worth_scoring(p, feed, report, change, track, status) and is_observed(p, report, track)):
             continue
         prediction = presence(p, model.predictor, report, change, phone, track)
@@ -94,9 +102,12 @@ def score_levels(
         status = cells.status[cell]
         degradation = cells.degradation[cell]
         silence = cells.silence[cell]
+        is_witness = traffic.is_witness(p, cells.traffic, report, cell)
+        cells.coverage[cell].witness_reports += is_witness
         if report.track[position] >= 0 and tracks[report.track[position]].hits == 0:
             power_cut.add_visit(cells.cover, cells.coverage, report, cell, widest)
             cells.coverage[cell].visits += 1
+            cells.coverage[cell].witnesses += is_witness
         if report.ts < silence.last_miss - p.lease_s:
             continue  # a late report, which says nothing of the cell as it is now
         degraded.end_silence(p, degradation, status)
@@ -182,8 +193,12 @@ def score_sightings(p: Parameters, model: Model, cells: Cells, report: Report, t
         status.sightings += 1
         if status.sightings == 1 and report.ts >= status.last_heard:
             status.watched_from = cells.coverage[cell].sent_at = report.ts
-        if outage.add_sighting(p, cells.silence[cell], status, report, cell, triggers):
-            coverage.emit_if_due(p, cells.coverage[cell], status, report, cell, triggers)
+        is_sent = outage.add_sighting(p, cells.silence[cell], status, report, cell, triggers)
+        if is_sent and coverage.is_due(p, cells.coverage[cell], status, report.ts):
+            needed_nats = bursts.needed_nats(p, model.feed_bursts, cells.bursts[cell])
+            feed = model.predictor.feed
+            by_traffic_s = traffic.notice_s(p, feed, cells.traffic[cell])
+            coverage.send(p, feed, cells.coverage[cell], status, needed_nats, by_traffic_s, report, cell, triggers)
 
 
 @hot_inline
@@ -197,8 +212,9 @@ def score_power_cut(p: Parameters, cells: Cells, report: Report, cell: int, trig
 
 
 @hot_inline
-def end_unused_leases(p: Parameters, cells: Cells, report: Report, turn: int, triggers: TriggerBuffer) -> None:
+def review_silences(p: Parameters, feed: Feed, cells: Cells, report: Report, triggers: TriggerBuffer) -> None:
     """Look at a few cells for each report, which visits all of a busy feed's in seconds."""
-    first = turn % (len(cells.status) // LEASES_PER_REPORT + 1) * LEASES_PER_REPORT
-    for cell in range(first, min(first + LEASES_PER_REPORT, len(cells.status))):
+    first = feed.reports % (len(cells.status) // REVIEWS_PER_REPORT + 1) * REVIEWS_PER_REPORT
+    for cell in range(first, min(first + REVIEWS_PER_REPORT, len(cells.status))):
         outage.end_unused_lease(p, cells.silence[cell], cells.status[cell], report, cell, triggers)
+        traffic.review(p, feed, cells.traffic[cell], report, cell, triggers)

@@ -19,13 +19,16 @@ from femtowatch.topics.batch import Measured, ReportBatch
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.triggers import ROW, Triggers
 
+_LTE_CELLS = 1 << 28
+_CELLS_PER_ENB = 256
+_NO_SITES = np.empty(0, np.int64)
 _ALL_MEASURED = Measured(np.empty(0, np.float32), np.empty(0, np.int64), np.empty(0, np.int32))
 
 
 class CalibratedTrigger:
     def __init__(self, settings: DetectorSettings, inventory: Inventory, training_samples: int = 0) -> None:
         """`training_samples` is how many to keep in `samples`, for training the prior."""
-        self._p = Parameters(**settings.tuning)
+        self._p = Parameters.of(settings)
         self._max_cells = settings.max_cells
         self._inventory = inventory
         self._power_changed: dict[str, float] = {}
@@ -63,11 +66,12 @@ class CalibratedTrigger:
             rank[sorted(unknown.tolist(), key=batch.names.__getitem__)] = np.arange(len(unknown))
         reports = columns_of(batch, stamps, numbers)
         measured = batch.measured or _ALL_MEASURED
+        sites = _NO_SITES if batch.eci is None else np.where(batch.eci < _LTE_CELLS, batch.eci // _CELLS_PER_ENB, 0)
         written = []
         while True:
             new = NewCells(index.free, rank)
             may_grow = len(index.names) < self._max_cells
-            done = loop.run(reports, new, measured, done, may_grow, *self.storage.for_kernels(), self.samples)
+            done = loop.run(reports, new, measured, sites, done, may_grow, *self.storage.for_kernels(), self.samples)
             unknown = index.enrol(batch.names, numbers, unknown)
             names = index.numbered(buffer["aliased"][: buffer["aliases"]].copy())
             written.append(buffer["rows"][: buffer["count"]].view(np.uint8).copy())

@@ -14,6 +14,7 @@ from femtowatch.processors.calibrated.faults.levels import Residuals
 from femtowatch.processors.calibrated.faults.not_serving import RefusalBin, Service
 from femtowatch.processors.calibrated.faults.outage import Silence
 from femtowatch.processors.calibrated.faults.power_cut import Cover
+from femtowatch.processors.calibrated.faults.traffic import Traffic
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict.feed import Feed
 from femtowatch.processors.calibrated.predict.neighbours import Search
@@ -63,6 +64,7 @@ class Cells(NamedTuple):
     delayed: Records[DelayedSamples]
     bursts: Records[Bursts]
     cover: Records[Cover]
+    traffic: Records[Traffic]
 
 
 class Model(NamedTuple):

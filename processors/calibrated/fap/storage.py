@@ -15,6 +15,7 @@ from femtowatch.processors.calibrated.faults.levels import Residuals
 from femtowatch.processors.calibrated.faults.not_serving import REFUSAL_BINS, RefusalBin, Service
 from femtowatch.processors.calibrated.faults.outage import Silence
 from femtowatch.processors.calibrated.faults.power_cut import NO_UMBRELLA, Cover
+from femtowatch.processors.calibrated.faults.traffic import Traffic
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict import benchmark, network
 from femtowatch.processors.calibrated.predict.benchmark import BLOCK_ROWS, EMPTY, Allowance, Benchmark, Row, Table
@@ -38,6 +39,7 @@ _BY_CELL: dict[str, type[Fields]] = {
     "delayed": DelayedSamples,
     "bursts": Bursts,
     "cover": Cover,
+    "traffic": Traffic,
     "tables": Table,
 }
 # Each stored array's record, and its shape at the start.

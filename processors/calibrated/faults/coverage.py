@@ -1,13 +1,20 @@
-"""How soon an outage of a cell would be noticed.
+"""The time within which nine in ten outages of a cell would be raised.
 
-A visit is a phone that begins to hear the cell. Had the cell been dead, that sighting would have been a miss, so
+A witness is a phone that hears the cell, and whose reports would still reach the feed if the cell were dead. Let v be
+the mean nats that a witness's first report would then have been worth. Each new witness brings v, and v again whenever
+it has moved, which makes μ nats a second. The c witnesses that are connected when the cell dies bring q = 5 v each.
+Witnesses come at random, so the time t solves
 
-    notice_s = 18 nats / (visits per second × mean nats of such a miss)
+    m − z √(q m) = x,    m = c q + μ t
+
+where z is the normal quantile, and x the nats that pass the threshold once `bursts` has bounded them. The test of the
+cell's own `traffic` runs beside this one, so the shorter time holds.
 """
 
 import numpy as np
 
 from femtowatch.processors.calibrated.parameters import Parameters
+from femtowatch.processors.calibrated.predict.feed import Feed
 from femtowatch.processors.calibrated.predict.report import Report
 from femtowatch.processors.calibrated.status import Status, is_known
 from femtowatch.processors.calibrated.triggers import TriggerBuffer, emit
@@ -16,44 +23,74 @@ from femtowatch.processors.kernels.records import F32, Fields, Time
 from femtowatch.topics.triggers import Kind
 
 _WATCHED = as_int64(Kind.WATCHED)
-_NO_NATS = 0.01  # keeps the time finite
 
 
 class Coverage(Fields):
     sent_at: Time = 0.0
     visits: F32  # since `Status.watched_from`
-    samples: F32  # the visits that were predicted
+    witnesses: F32  # of late
+    witness_reports: F32
+    witnessed_s: F32  # the time in which those came
+    samples: F32  # the witnesses that were predicted
     sampled_nats: F32
     expected_dbm: F32
     heard_dbm: F32
 
 
 @hot_kernel
-def add_sample(p: Parameters, coverage: Coverage, nats: float, usual_dbm: float, level_dbm: float) -> None:
-    """Count a visit as the evidence that it would have been, had the cell been dead."""
-    coverage.sampled_nats += nats
-    coverage.samples += 1
+def add_sample(
+    p: Parameters, coverage: Coverage, nats: float, counts: bool, usual_dbm: float, level_dbm: float
+) -> None:
+    """Note a visit's level and, if it `counts`, the evidence that it would have been had the cell been dead."""
+    if counts:
+        coverage.sampled_nats += nats
+        coverage.samples += 1
     weight = p.coverage_level_weight if coverage.heard_dbm < 0 else 1.0
     coverage.expected_dbm += weight * (usual_dbm - coverage.expected_dbm)
     coverage.heard_dbm += weight * (level_dbm - coverage.heard_dbm)
 
 
 @hot_kernel
-def emit_if_due(
-    p: Parameters, coverage: Coverage, status: Status, report: Report, cell: int, triggers: TriggerBuffer
+def is_due(p: Parameters, coverage: Coverage, status: Status, ts: float) -> bool:
+    """The time is sent at doubling intervals while the cell is new, and then at a steady one."""
+    return ts - coverage.sent_at > min(p.coverage_every_s, coverage.sent_at - status.watched_from)
+
+
+@hot_kernel
+def send(
+    p: Parameters,
+    feed: Feed,
+    coverage: Coverage,
+    status: Status,
+    needed_nats: float,
+    by_traffic_s: float,
+    report: Report,
+    cell: int,
+    triggers: TriggerBuffer,
 ) -> None:
-    """Send the time to notice: at doubling intervals while the cell is new, and then at a steady one."""
-    if report.ts - coverage.sent_at <= min(p.coverage_every_s, coverage.sent_at - status.watched_from):
-        return
+    """Send the time to notice, unless the cell is too new for it. `needed_nats` is x."""
     span_s = report.ts - status.watched_from
-    nats = coverage.visits * (coverage.sampled_nats + p.first_visit_nats) / (coverage.samples + 1)
-    if not is_known(p, status) or (nats < p.notice_nats and span_s < p.coverage_learning_s):
+    nats = (coverage.sampled_nats + p.first_visit_nats) / (coverage.samples + 1)
+    is_new = max(coverage.witnesses * nats, coverage.visits / 2) < p.notice_nats and span_s < p.coverage_learning_s
+    if is_new or not is_known(p, status):
         return
-    notice_s = p.notice_nats * span_s / max(nats, _NO_NATS)
+    coverage.witnessed_s += report.ts - coverage.sent_at
+    connected = coverage.witness_reports * feed.period_s / coverage.witnessed_s
+    nats_per_s = nats * (coverage.witnesses / coverage.witnessed_s + connected / p.place_s)
+    step_nats = min(p.connected_visits * nats, p.one_phone_nats)
+    spread = p.notice_spreads * np.sqrt(step_nats) / 2
+    lacking_nats = (spread + np.sqrt(spread**2 + needed_nats)) ** 2 - connected * step_nats
+    by_misses_s = max(lacking_nats, step_nats) / nats_per_s + p.longest_gap_periods * feed.period_s
+    notice_s = min(by_misses_s, by_traffic_s, p.forget_after_s)
     row = emit(triggers, report, _WATCHED, cell, report.ts, np.ceil(notice_s))
     row.expected = round(coverage.expected_dbm)
     row.observed = round(coverage.heard_dbm)
     coverage.sent_at = report.ts
+    # The rate is that of the last hour, or of as long as it takes to count enough visits.
+    kept = min(max(p.traffic_memory_s / coverage.witnessed_s, p.coverage_visits / (coverage.witnesses + 1)), 1.0)
+    coverage.witnesses *= kept
+    coverage.witness_reports *= kept
+    coverage.witnessed_s *= kept
     if span_s > p.coverage_memory_s:
         status.watched_from += span_s / 2
         coverage.sampled_nats /= 2

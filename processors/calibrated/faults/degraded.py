@@ -51,7 +51,7 @@ def add_miss(
     if status.degraded_cusum > 0 and track.heard_at >= status.degraded_since:
         return 0.0  # this phone's expectation already includes any drop
     _add(p, degradation, status, report.ts, nats)
-    return nats if status.is_degraded else 0.0
+    return nats if status.is_degraded and report.ts - status.last_heard < p.degraded_explains_s else 0.0
 
 
 @hot_kernel

@@ -1,14 +1,14 @@
 """When a test's result becomes an alarm, and what clears it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import msgspec
 import numpy as np
 
 from femtowatch.processors.alerting import alarms
 from femtowatch.processors.calibrated.calibrate.threshold import PEAK_BINS, peak_bin, threshold
-from femtowatch.processors.calibrated.mbs import explain, guards, loop
+from femtowatch.processors.calibrated.mbs import explain, guards, loop, silences
 from femtowatch.processors.calibrated.mbs.cells import CellTests
 from femtowatch.processors.calibrated.mbs.overview import overview
 from femtowatch.processors.calibrated.mbs.statistic import NO_PHONE
@@ -19,12 +19,12 @@ from femtowatch.processors.kernels.records import NEVER
 from femtowatch.processors.notices.capacity import review_capacity
 from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.pipeline.handover import UNFOLLOWED
-from femtowatch.processors.pipeline.method import CellTable
+from femtowatch.processors.pipeline.method import CellState, CellTable
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event, FaultKind
-from femtowatch.topics.triggers import SEVERAL, Kind, Triggers
+from femtowatch.topics.triggers import DEAD, SEVERAL, Kind, Triggers
 
 _CONTRADICTED_KEPT = 4
 _SUSPICION_KINDS: dict[int, FaultKind] = {
@@ -60,6 +60,7 @@ class Ledger(msgspec.Struct):
         default_factory=lambda: {"outage": 0, "degraded": 0, "not_serving": 0}
     )
     outages: dict[str, Outage] = {}
+    stops: dict[str, silences.Stop] = {}  # by the noun for its messages, and its cell
     rechecks: dict[str, float] = {}
     power_changed: dict[str, float] = {}
     housekeeping_at: float = NEVER
@@ -67,7 +68,7 @@ class Ledger(msgspec.Struct):
 
 class Alarms:
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
-        self._p = Parameters(**settings.tuning)
+        self._p = Parameters.of(settings)
         self._budget = settings.false_alarms_per_cell_day
         self._inventory = inventory
         self._cells = CellTests(self._p, settings.max_cells)
@@ -88,6 +89,8 @@ class Alarms:
             now = float(row["stamp"])
             if reason == loop.TIMER_DUE:
                 self._run_timers(now)
+            elif row["kind"] == Kind.SILENT:
+                self._judge_stop(merged.names, row)
             elif row["kind"] in _SUSPICION_KINDS:
                 self._judge_suspicion(merged.names, row)
             elif (cell := merged.names[row["cell"]]) in self._ledger.outages:
@@ -127,6 +130,8 @@ class Alarms:
             outage.since += by_s
             outage.missed_at += by_s
             outage.reported_at += by_s
+        for stop in ledger.stops.values():
+            stop.since += by_s
         for of_kind in ledger.suspicions.values():
             for suspicion in of_kind.values():
                 suspicion.shift_times(by_s)
@@ -139,9 +144,18 @@ class Alarms:
                 del by_cell[cell]
         self._cells.forget(np.array([at for cell, at in self._cells.index.numbers.items() if not owns(cell)], int))
 
-    def cells(self) -> CellTable:
-        thresholds = {kind: self._threshold(kind) for kind in self._ledger.suspicions}
-        return overview(self._p, self._cells, self.open_alarms(), self._ledger.suspicions, thresholds)
+    def cells(self, stalled: Collection[int] = ()) -> CellTable:
+        ledger = self._ledger
+        p = self._p
+        suspicions = {kind: (of_kind, self._threshold(kind)) for kind, of_kind in ledger.suspicions.items()}
+        listed = self._inventory.cells
+        marked = {
+            CellState.FAULTY: [alarm["cell"] for alarm in self.open_alarms()],
+            CellState.PLANNED: [cell for cell in listed if self._excused_until(cell, self.clock, self.clock) > NEVER],
+            CellState.SILENT: [stop.cell for stop in ledger.stops.values() if stop.noun == "reports"],
+        }
+        may_wait = guards.kind_in_doubt(p, 0.0, ledger.faults["outage"], ledger.faults["degraded"], 0.0)
+        return overview(p, self._cells, marked, suspicions, stalled, p.most_doubt_s if may_wait else 0.0)
 
     def open_alarms(self) -> list[Event]:
         return [alarm for of_kind in self._ledger.open.values() for alarm in of_kind.values()]
@@ -163,11 +177,11 @@ class Alarms:
     def _run_timers(self, now: float) -> None:
         ledger = self._ledger
         review_capacity(self.problems, self._max_cells, float(self._cells.totals["refused_at"]), now)
-        self._events += self.problems.news()
         self._clear_planned(now)
         if now >= ledger.housekeeping_at:
             ledger.housekeeping_at = (now // self._p.mbs_housekeeping_s + 1) * self._p.mbs_housekeeping_s
             self._keep_house(now)
+        self._events += self.problems.news()
         for cell in [cell for cell, due in ledger.rechecks.items() if due <= now]:
             del ledger.rechecks[cell]
             if cell in ledger.outages:
@@ -210,6 +224,45 @@ class Alarms:
                 ledger.suspicions.get(kind, {}).pop(cell, None)
                 self._clear(cell, kind, now, "the cell is retired")
         self._cells.forget_absent(now, retired)
+        if ledger.stops or self.problems.open():
+            self._review_stops(now)
+
+    def _review_stops(self, now: float) -> None:
+        """An alarm or a plan explains a stop. So does service in another partition, where its reports have moved."""
+        ledger = self._ledger
+        for key, stop in list(ledger.stops.items()):
+            cell = stop.cell
+            is_over = cell not in self._cells or self._excused_until(cell, stop.since, now) > stop.since
+            if is_over or (stop.noun == "reports" and self._cells[cell]["last_served"] > stop.since):
+                del ledger.stops[key]
+        stops = list(ledger.stops.values())
+        for stop in stops:
+            if stop.cell in ledger.outages or stop.cell in ledger.open["not_serving"]:
+                stop.notice = None
+                stop.verdict = stop.site = 0
+        silences.tell(self._p, self.problems, self._inventory, stops, now)
+
+    def _judge_stop(self, names: list[str], row: np.void) -> None:
+        """A cell whose own reports have stopped is dead if nobody has heard it since, and it stopped alone."""
+        now, since, number, _, nats, connections, site, verdict, _, source = row.item()
+        p = self._p
+        cell = names[number]
+        stops = self._ledger.stops
+        noun = "reports" if self._cells.of_phones([source]) else "scans"
+        before = stops.pop(key := f"{noun} {cell}", None)
+        if not verdict:
+            return
+        stop = silences.Stop(cell, since, verdict, int(connections), int(site), noun, before.notice if before else None)
+        stops[key] = stop
+        if verdict != DEAD or cell in self._ledger.outages or self._excused_until(cell, since, now) > since:
+            return
+        is_heard = self._cells[cell]["last_heard"] > since + p.same_stop_s or self._cells.is_heard_by(
+            cell, self._missing
+        )
+        if not (is_heard or silences.stopped_together(p, stop, list(stops.values()), self._cells.totals["watched"])):
+            began = max(since, self._cells.last_heard(cell) or since)
+            self._mark_outage(cell, Outage(began, began))
+            self._raise(cell, "outage", began, now, explain.of_stop(stop, nats, p.threshold_nats, now))
 
     def _forget_moved(self, now: float) -> None:
         """A partition that a degraded cell has left, as for another area, would never withdraw its evidence."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from femtowatch.processors.calibrated.mbs.silences import Stop
 from femtowatch.processors.calibrated.mbs.suspicions import Suspicion
 from femtowatch.topics.messages import FaultKind
 from femtowatch.topics.triggers import SEVERAL
@@ -44,10 +45,17 @@ def of_outage(
     summary = "; ".join(findings)
     return _evidence(summary, nats, needed, phones, faps, int(misses["rows"].sum()), trace) | {
         "expected_dbm": expected_dbm,
-        "observed_dbm": None,
         "sensors": sensors,
         "sensed": round(sensed_nats, 1),
     }
+
+
+def of_stop(stop: Stop, nats: float, needed: float, now: float) -> dict[str, Any]:
+    summary = (
+        f"its {stop.connections} open connections ended at one moment, and none has begun since. Nobody else is there "
+        "to miss it, so a broken link to the collector would look the same"
+    )
+    return _evidence(summary, nats, needed, stop.connections, [stop.cell], 0, [(stop.since, 0.0), (now, nats)])
 
 
 def of_suspicion(kind: FaultKind, suspicion: Suspicion, scanned: np.ndarray, needed: float) -> dict[str, Any]:
@@ -65,7 +73,6 @@ def of_suspicion(kind: FaultKind, suspicion: Suspicion, scanned: np.ndarray, nee
         "expected_dbm": round(expected),
         "observed_dbm": round(observed),
         "sensors": sensors,
-        "sensed": 0.0,
     }
 
 
@@ -81,6 +88,10 @@ def _evidence(
         "reports": rows,
         "since": trace[0][0],
         "trace": [[ts, round(total, 1)] for ts, total in trace],
+        "expected_dbm": None,
+        "observed_dbm": None,
+        "sensors": 0,
+        "sensed": 0.0,
     }
 
 

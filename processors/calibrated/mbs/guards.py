@@ -12,12 +12,13 @@ from femtowatch.topics.inventory import Inventory
 
 
 @hot_kernel
-def hold_down(p: Parameters, now: float, until: float) -> tuple[float, float]:
+def hold_down(p: Parameters, now: float, until: float, since: float) -> tuple[float, float]:
     """Rule: a cell that is degraded, or just back from an alarm, needs more evidence, so that alarms do not flap.
 
-    Returns the nats taken off the score, and off each miss.
+    Returns the nats taken off the score, and off each miss. A silence that has lasted `since` long ago is no flapping.
     """
-    return (p.hold_down_nats, p.per_miss_discount_nats) if p.rule_hold_down and now < until else (0.0, 0.0)
+    is_held = p.rule_hold_down and now < min(until, since + p.degraded_explains_s)
+    return (p.hold_down_nats, p.per_miss_discount_nats) if is_held else (0.0, 0.0)
 
 
 def kind_in_doubt(p: Parameters, beyond_drop_nats: float, outages: float, degraded: float, waited_s: float) -> bool:

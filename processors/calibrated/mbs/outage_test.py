@@ -62,7 +62,7 @@ def assess(p: Parameters, test: CellTest, misses: Records[Miss], views: Records[
     """The higher of the scores with all phones, and without the one that alone hears the cell. Changes nothing."""
     nobody = as_int64(NO_PHONE)
     since = _silent_since(test, views, nobody)
-    hold_down_nats, discount_nats = guards.hold_down(p, now, test.hold_down_until)
+    hold_down_nats, discount_nats = guards.hold_down(p, now, test.hold_down_until, since)
     nats, window_s, _ = sum_misses(p, misses, test.misses, since, nobody, discount_nats)
     sensed = np.float64(test.sensed_nats) if _is_sensed_off(p, test) else 0.0
     if sensed > 0:
@@ -112,11 +112,13 @@ def add_miss(test: CellTest, misses: Records[Miss], views: Records[SourceView]) 
             misses[kept] = misses[at]
             kept += 1
     if kept == MISSES:
-        misses[0].nats += misses[1].nats
-        misses[0].weak_nats += misses[1].weak_nats
-        misses[0].rows += misses[1].rows
+        # A miss from before the last sighting would take the present silence's evidence with it.
+        first = 1 if misses[0].ts <= test.last_heard < misses[1].ts else 0
+        misses[first].nats += misses[first + 1].nats
+        misses[first].weak_nats += misses[first + 1].weak_nats
+        misses[first].rows += misses[first + 1].rows
         kept -= 1
-        for at in range(1, kept):
+        for at in range(first + 1, kept):
             misses[at] = misses[at + 1]
     test.misses = kept + 1
     return misses[kept]

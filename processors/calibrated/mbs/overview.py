@@ -1,6 +1,6 @@
-"""Each cell's state, and how soon an outage of it would be noticed."""
+"""Each cell's state with its reason, and how soon an outage of it would be noticed."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,74 +9,83 @@ from femtowatch.processors.calibrated.mbs.suspicions import Suspicion
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.kernels.records import NEVER
 from femtowatch.processors.pipeline.method import CellState, CellTable
-from femtowatch.topics.messages import Event, FaultKind
+from femtowatch.topics.messages import FaultKind
 
 
 def overview(
     p: Parameters,
     cells: CellTests,
-    open_alarms: list[Event],
-    suspicions: dict[FaultKind, dict[str, Suspicion]],
-    thresholds: dict[FaultKind, float],
+    marked: dict[CellState, list[str]],
+    suspicions: dict[FaultKind, tuple[dict[str, Suspicion], float]],
+    stalled: Collection[int],
+    wait_s: float,
 ) -> CellTable:
+    """`suspicions` come with each kind's threshold. An outage may wait `wait_s` after its score has passed."""
     tests = cells.tests
     now = float(cells.totals["clock"])
-    numbers = cells.index.numbers
     score, nats, _, _, _ = cells.assess_all(now).T
     threshold = cells.totals["threshold"]
     needed = np.where(nats > 0, threshold - (score - nats), threshold)
     expected_dbm, heard_dbm = (
         np.where(tests[f] < 0, tests[f], np.nan).astype(float) for f in ("expected_dbm", "heard_dbm")
     )
-    by_kind = {"outage_evidence": nats.copy(), "outage_threshold": needed.copy()}
-    for kind, of_kind in suspicions.items():
-        kind_nats = by_kind[f"{kind}_evidence"] = np.zeros(len(tests))
-        kind_needed = by_kind[f"{kind}_threshold"] = np.full(len(tests), thresholds[kind])
-        for cell, suspicion in of_kind.items():
-            number = numbers.get(cell)
-            limit = thresholds[kind] - (suspicion.score - suspicion.nats)
-            if number is None:
-                continue
+    columns = {"outage_evidence": nats.copy(), "outage_threshold": needed.copy()}
+    for kind, (of_kind, kind_threshold) in suspicions.items():
+        kind_nats = columns[f"{kind}_evidence"] = np.zeros(len(tests))
+        kind_needed = columns[f"{kind}_threshold"] = np.full(len(tests), kind_threshold)
+        for cell in of_kind.keys() & cells.index.numbers.keys():
+            suspicion = of_kind[cell]
+            number = cells.index.numbers[cell]
             kind_nats[number] = suspicion.nats
-            kind_needed[number] = limit
-            if suspicion.nats - limit > nats[number] - needed[number]:
+            kind_needed[number] -= suspicion.score - suspicion.nats
+            if suspicion.nats - kind_needed[number] > nats[number] - needed[number]:
                 nats[number] = suspicion.nats
-                needed[number] = limit
+                needed[number] = kind_needed[number]
                 expected_dbm[number] = suspicion.expected_dbm
                 heard_dbm[number] = suspicion.observed_dbm or np.nan
 
     # Evidence from the sources adds up, and so do the rates at which they would gather it.
-    each_s = cells.views["notice_s"].astype(float)
+    is_stalled = np.isin(np.arange(cells.views.shape[1]), list(stalled))
+    each_s = np.where((cells.views["notice_s"] > 0) & ~is_stalled, cells.views["notice_s"], np.inf).astype(float)
+    held_nats = np.where(now < tests["hold_down_until"], p.hold_down_nats, 0)
     with np.errstate(divide="ignore"):
-        notice_s = 1 / np.where(each_s > 0, 1 / each_s, 0).sum(axis=1)
+        notice_s = np.maximum((threshold + held_nats) / p.threshold_nats, 1) / (1 / each_s).sum(axis=1) + wait_s
     notice_s[notice_s > p.blind_spot_s] = np.inf
     notice_s[~tests["watched"]] = np.nan
-
-    watches = (each_s > 0) & (each_s <= p.blind_spot_s)
+    watches = each_s <= p.blind_spot_s
     by_sensors = cells.views["by_sensors"]
     watched_by = (watches & ~by_sensors).any(axis=1) + 2 * (watches & by_sensors).any(axis=1).astype(np.uint8)
 
-    unheard = now - tests["last_heard"] > p.unobserved_s
-    state = np.select(
-        [needed - nats < np.where(nats > 0, p.suspect_within_nats, 0), unheard | np.isinf(notice_s), tests["watched"]],
-        [CellState.SUSPECT, CellState.UNOBSERVED, CellState.HEALTHY],
-        CellState.LEARNING,
-    ).astype(np.uint8)
-    state[[numbers[alarm["cell"]] for alarm in open_alarms if alarm["cell"] in numbers]] = CellState.FAULTY
+    def named(state: CellState) -> np.ndarray:
+        return np.isin(np.arange(len(tests)), cells.index.look_up(marked[state]))
 
-    shown = np.flatnonzero((tests["last_heard"] > NEVER) | tests["alarmed"])
-    last_heard = np.where(tests["last_heard"] > NEVER, tests["last_heard"], np.nan)
-    names = cells.index.named(shown)
-    figures = (column[shown] for column in (last_heard, nats, needed, expected_dbm, heard_dbm, notice_s, watched_by))
-    reasons = np.array(
-        [
-            "It is too new to be judged.",
-            "It was heard in time.",
-            "Evidence of a fault is growing.",
-            "It has an open alarm.",
-            "Too few hear it.",
-        ],
-        object,
+    unheard_s = now - tests["last_heard"]
+    is_fed = ((cells.views["heard_until"] > now - p.unobserved_s) & ~is_stalled).any(axis=1)
+    # The first that holds decides.
+    conditions, states, reasons = zip(
+        (named(CellState.FAULTY), CellState.FAULTY, "It has an open alarm."),
+        (named(CellState.PLANNED), CellState.PLANNED, "It is in maintenance or asleep, by plan."),
+        ((nats > 0) & (needed - nats < p.suspect_within_nats), CellState.SUSPECT, "Evidence of a fault is growing."),
+        (named(CellState.SILENT), CellState.SILENT, "It usually reports at this time, and has stopped."),
+        (unheard_s > p.unobserved_s, CellState.UNOBSERVED, "Nobody has heard it of late."),
+        (~is_fed, CellState.UNOBSERVED, "The feed in which it is heard has stalled."),
+        (np.isinf(notice_s), CellState.UNOBSERVED, "Too few hear it for nine in ten outages to be noticed."),
+        (unheard_s > 2 * notice_s, CellState.UNOBSERVED, "It is unheard for twice the time in which an outage is due."),
+        (tests["watched"], CellState.HEALTHY, "It was heard of late, and shows no fault."),
+        (~tests["watched"], CellState.LEARNING, "It was heard too seldom yet to say how well it is watched."),
+        strict=True,
     )
-    more: dict = {name: column[shown] for name, column in by_kind.items()}
-    return replace(CellTable(names, state[shown], *figures), reason=reasons[state[shown]], **more)
+    first = np.argmax(conditions, axis=0)
+    columns |= {
+        "state": np.array(states, np.uint8)[first],
+        "reason": np.array(reasons, object)[first],
+        "last_heard": np.where(tests["last_heard"] > NEVER, tests["last_heard"], np.nan),
+        "evidence": nats,
+        "threshold": needed,
+        "expected_dbm": expected_dbm,
+        "heard_dbm": heard_dbm,
+        "notice_within_s": notice_s.round(),
+        "watched_by": watched_by,
+    }
+    shown = np.flatnonzero((tests["last_heard"] > NEVER) | tests["alarmed"])
+    return CellTable(cells.index.named(shown), **{name: column[shown] for name, column in columns.items()})

@@ -1,6 +1,6 @@
 """The MBS stage's decider: the alarms, and those that a source's absence delayed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 import numpy as np
@@ -56,8 +56,8 @@ class CalibratedDecider:
         """Not while a source is left behind."""
         self._alarms.keep_only(owns)
 
-    def cells(self) -> CellTable:
-        return self._alarms.cells()
+    def cells(self, stalled: Collection[int] = ()) -> CellTable:
+        return self._alarms.cells(stalled)
 
     def open_alarms(self) -> list[Event]:
         return self._alarms.open_alarms()

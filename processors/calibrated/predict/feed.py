@@ -6,12 +6,15 @@ import numpy as np
 
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.kernels.compiler import hot_kernel
-from femtowatch.processors.kernels.records import F32, I64, Fields
+from femtowatch.processors.kernels.records import F32, F64, I64, Fields, Time
 
 
 class Feed(Fields):
     reports: I64
     phones: I64
+    stamp: Time  # of the last report
+    running_s: F64  # a clock that stops while the feed does
+    paused_s: F64 = -1.0  # when it last stopped
     floor_dbm: F32  # under which phones list no cell; 0 before the first report
     period_s: F32
     period_samples: I64
@@ -24,6 +27,16 @@ def start_feed(p: Parameters, feed: np.ndarray) -> None:
     feed["period_s"] = p.first_period_s
     feed["jitter_db2"] = p.first_jitter_db2
     feed["miss_rate"] = p.first_miss_rate
+
+
+@hot_kernel
+def run_clock(p: Parameters, feed: Feed, stamp: float) -> None:
+    gap_s = stamp - feed.stamp
+    feed.stamp = stamp
+    if gap_s > max(p.least_stop_s, p.longest_gap_periods * feed.period_s):
+        feed.paused_s = feed.running_s
+    else:
+        feed.running_s += gap_s
 
 
 @hot_kernel

@@ -37,6 +37,7 @@ class Track(Fields):
     last_miss_nats: F32  # as the network had it, before calibration
     run_nats: F32  # the sum of those over the run
     counted_nats: F32  # the same after calibration
+    longest_run: F32  # of late
     heard_at: Time = 0.0
     # What the benchmark says of the cell at this place, from `estimates`. `with_` and `without_` are logarithms of
     # the weight of rows that list it and that do not.
@@ -149,6 +150,7 @@ def follow(p: Parameters, phone: Phone, tracks: Records[Track], cell: int) -> in
     track.hits = track.place_hits = track.place_misses = track.judged_run = 0
     track.was_strongest = track.was_serving = track.was_refused = track.has_estimate = False
     track.run_nats = track.counted_nats = track.level_dbm = track.mean_run = track.drift_db2 = track.expected_hits = 0.0
+    track.longest_run = 0.0
     track.last_miss_nats = p.unscored_nats
     track.heard_at = NEVER
     return number
@@ -207,6 +209,8 @@ def _remember_hit(p: Parameters, report: Report, track: Track) -> None:
     level_dbm = report.level_dbm[track.listed_at]
     if track.place_hits == 0 or abs(level_dbm - track.level_dbm) > p.step_db:
         track.place_hits = 0
+    if track.hits:
+        track.longest_run = longest_run(p, track.longest_run, track.run)
     track.heard_at = report.ts
     track.place_hits = min(track.place_hits + 1, _COUNT_LIMIT)
     track.level_dbm += (level_dbm - track.level_dbm) / as_float32(min(track.place_hits, p.level_reports))
@@ -219,6 +223,12 @@ def _remember_hit(p: Parameters, report: Report, track: Track) -> None:
     track.last_miss_nats = p.unscored_nats
     track.was_strongest = track.listed_at == 0
     track.was_serving = track.cell == report.serving
+
+
+@hot_kernel
+def longest_run(p: Parameters, longest: float, run: int) -> float:
+    """The record after a hit has ended this run. It fades slowly, and rises by steps, as the run may be an outage."""
+    return max(longest * p.record_kept, min(run, p.record_step * (longest + 1)))
 
 
 @hot_kernel

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from femtowatch.processors.calibrated.parameters import Parameters
+from femtowatch.processors.calibrated.predict.tracks import longest_run
 from femtowatch.processors.sensing.parameters import SensingParameters
 from femtowatch.processors.sensing.scans.schedules import Schedules
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.messages import Scan
 
+DETECTOR = Parameters()
 MAX_LINKS = 64  # of one sensor: the strongest
 
 
@@ -23,6 +26,7 @@ class Link(msgspec.Struct, array_like=True, gc=False):
     scans: int = 0  # since its first hit
     share: float = 0.0  # of those that listed it
     run: int = 0  # misses in a row
+    longest_run: float = 0.0  # as the detector counts it
 
 
 class Links:
@@ -53,6 +57,7 @@ class Links:
             link.run += 1
             if level_dbm is not None:
                 link.hits = link.hits + 1
+                link.longest_run = longest_run(DETECTOR, link.longest_run, link.run - 1)
                 link.run = 0
                 link.heard_ts = scan.ts
                 link.level_dbm += (level_dbm - link.level_dbm) / min(link.hits, params.level_memory_scans)

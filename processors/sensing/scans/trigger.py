@@ -3,7 +3,8 @@
 A scan becomes the report of a phone that never moves. That phone is served by an anchor: a made-up
 cell, one for each sensor, which stands for the place. It gives the benchmark something to match
 when a scan is empty, and it keeps a sensor from vouching for its own transmitter. Rows about
-anchors are dropped, and so are those about serving, of which a scan says nothing.
+anchors are dropped, but for those that say that a sensor has stopped. So are those about serving,
+of which a scan says nothing.
 """
 
 import msgspec
@@ -26,6 +27,7 @@ TUNING: dict[str, bool | float] = {
     "least_sample_rate": 0.25,  # scans are few, so learning from more of them costs little
     "outage_trigger_nats": 2.0,  # and so does sending each miss, which adds to the phones'
     "lease_s": 1.0,
+    "fixed_after_s": 1200.0,  # it is known to stay
 }
 _ANCHOR = "\0"  # after the sensor's id
 _ANCHOR_DBM = -60.0
@@ -109,7 +111,8 @@ class ScanTrigger:
         batch.phone[:] = [xxhash.xxh3_64_intdigest(scan.sensor.encode()) | 1 for scan in self._scans]
         triggers = self._first_stage().process(batch, stamps)
         is_anchor = np.array([name.endswith(_ANCHOR) for name in triggers.names] + [False])
-        triggers = triggers[np.isin(triggers.rows["kind"], _KEPT) & ~is_anchor[triggers.rows["cell"]]]
+        kinds = triggers.rows["kind"]
+        triggers = triggers[np.isin(kinds, _KEPT) & ~is_anchor[triggers.rows["cell"]] | (kinds == Kind.SILENT)]
         places = np.array(self._places)[np.searchsorted(stamps, triggers.rows["stamp"])]
         self._written.append((Triggers([name.removesuffix(_ANCHOR) for name in triggers.names], triggers.rows), places))
         self._scans = []

@@ -14,6 +14,7 @@ from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import CellInfo, Inventory
 from femtowatch.topics.triggers import NO_CELL, ROW, Kind, Triggers
 from tests.processors.calibrated.test_deceit import liar
+from tests.support.offices import OFFICES, offices, without
 from tests.support.street import HOUR, START, dead, lowered, merged, seconds, street, usual_levels
 from tests.support.writers import iso
 
@@ -298,3 +299,40 @@ def a_fault_that_outlasts_the_benchmark_is_cleared_at_its_end(tuning):
     tuning = tuning | {"blocks_per_cell": 1, "spare_blocks": 1}
     told = events(long_degraded(tuning), tuning)
     return [event["event"] for event in told] == ["raised", "cleared"] and seconds(told[1]) > 3 * HOUR
+
+
+@feed
+def a_router_loses_a_neighbour():
+    """It keeps its id, and is the only one that hears the cell."""
+    rng = np.random.default_rng(0)
+    for now in range(0, int(6 * HOUR), 30):
+        usual_dbm = {"mbs-a": -75, "fap-4": -115} | ({"fap-3": -90} if now < 3 * HOUR else {})
+        rsrp = {name: round(rng.normal(dbm, 1.5)) for name, dbm in usual_dbm.items()}
+        yield {"ts": START + now, "ue": "router", "serving": "mbs-a", "rsrp": rsrp}
+
+
+@case("fixed_witness")
+def one_witness_that_stays_is_enough_in_the_end(tuning):
+    return raised(a_router_loses_a_neighbour(tuning), tuning) == [("outage", "fap-3")]
+
+
+two_files_lost = feed(lambda: without(offices(), OFFICES[:1], 2.25 * HOUR, 2.75 * HOUR))
+collector_down = feed(lambda: without(offices(), OFFICES[:3]))
+
+
+@case("lost_file")
+def lost_files_are_no_outage(tuning):
+    return raised(two_files_lost(tuning), tuning) == []
+
+
+@case("stopped_together")
+def cells_that_stop_together_are_no_outages(tuning):
+    return raised(collector_down(tuning), tuning) == []
+
+
+def test_a_degraded_cell_that_dies_is_raised_although_a_drop_explains_each_miss():
+    def change(now, levels):
+        levels["weak"] = -200 if now > 1.5 * HOUR else levels["fap-3"] - 45 - 12 * (now > HOUR)
+
+    triggers = feed(lambda: street(0, 3.5 * HOUR, change))({})
+    assert raised(triggers, {})[-2:] == [("degraded", "weak"), ("outage", "weak")]

@@ -147,3 +147,37 @@ def test_scans_correct_stated_gains():
         return max(abs(10 * math.log10(power[name] + 1e-9)) for name in ("t0", "t2", "t3"))
 
     assert error_db(with_scans=True) < 0.2 < 2 < error_db(with_scans=False)
+
+
+def lone_scans(sensors, hours, off_s=math.inf, seed=0):
+    """Each sensor hears `harbour` well, until `off_s`, and two other cells."""
+    rng = np.random.default_rng(seed)
+    for now in range(0, hours * 3600, 60):
+        for sensor in range(sensors):
+            usual_dbm = {"c0": -110, "c1": -82} | ({"harbour": -70} if now < off_s else {})
+            heard = {cell: round(rng.normal(dbm, 1.5)) for cell, dbm in usual_dbm.items() if rng.random() > 0.03}
+            yield Scan(START + now + sensor, f"s{sensor}", heard)
+
+
+@pytest.mark.parametrize(("sensors", "seed"), [(1, 0), (1, 1), (2, 2), (2, 3)])
+def test_one_or_two_sensors_raise_an_outage_as_soon_as_was_promised(sensors, seed):
+    scans = list(lone_scans(sensors, 8, 4 * 3600, seed))
+    pipeline = Pipeline()
+    alarms(scans[: len(scans) // 2], pipeline)
+    [promise_s] = [status.notice_within_s for status in statuses(pipeline.cells()) if status.cell == "harbour"]
+    [raised] = alarms(scans)
+    assert (raised["cell"], raised["kind"]) == ("harbour", "outage")
+    assert 0 < raised["ts"] - START - 4 * 3600 <= promise_s < 4 * 3600
+
+
+def test_a_sensor_that_hears_nothing_any_more_raises_nothing():
+    deaf = [replace(scan, rsrp={}) if scan.ts > START + 4 * 3600 else scan for scan in lone_scans(1, 8)]
+    assert alarms(deaf) == []
+
+
+def test_a_sensor_that_stops_is_a_silent_source():
+    scans = [scan for scan in lone_scans(2, 6) if scan.sensor == "s0" or not 3 < (scan.ts - START) / 3600 < 5.5]
+    pipeline = Pipeline()
+    events = pipeline.push(None, scans) + pipeline.finish()
+    told = [(event["event"], event["source"], event["summary"][:8]) for event in events]
+    assert told == [("feed_problem", "s1", "No scans"), ("feed_problem_over", "s1", "No scans")]
