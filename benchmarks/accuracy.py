@@ -18,19 +18,19 @@ from benchmarks.timing import table
 from femtowatch.commands.evaluate import SWEEP
 from femtowatch.evaluation import comparison as evaluation
 from femtowatch.evaluation import trials
-from femtowatch.evaluation.comparison import Contest, Trial
+from femtowatch.evaluation.comparison import Contest
 from femtowatch.evaluation.plot import plot
 from femtowatch.feeds import files
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report.model import utc
-from femtowatch.simulator.evaluation.scoring import Score, score
+from femtowatch.simulator.evaluation.scoring import Score
 from femtowatch.simulator.town import PRESETS, Town, simulate
-from femtowatch.simulator.truth import Stretch
+from femtowatch.simulator.truth import Stretch, Truth
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory
 
-TOWNS = ("busy", "sparse", "mixed", "healthy", "rough", "messy")
+TOWNS = ("busy", "lone", "sparse", "mixed", "healthy", "rough", "messy")
 VARIANTS = {
     "noise 4 dB": {"noise_db": 4},
     "noise 0.3 dB, no misses": {"noise_db": 0.3, "miss_rate": 0},
@@ -45,7 +45,8 @@ VARIANTS = {
 QUICK = {"faps": 12, "hours": 1.5, "learn_hours": 1, "fault_s": 600}
 QUICK_FAULTS = 2
 FOUND = ("Faults", "In 60 s", "In 300 s", "Found", "Median")
-HEADER = ("Feed", "Kind", *FOUND, "Limit: found", "Limit: median", "False alarms", "Cell-days", "Cleared early")
+HEADER = ("Feed", "Kind", *FOUND, "Limit: found", "Limit: median", "Promises kept")
+HEADER += ("False alarms", "Watched cell-days", "Cleared early")
 
 
 def towns(options: argparse.Namespace) -> list[Score]:
@@ -73,22 +74,22 @@ def overall(scores: Sequence[Score]) -> None:
 def mro(options: argparse.Namespace) -> None:
     both = _read([options.lte_mro])
     site = _read(sorted(options.lte_mro.rglob("*_87301_*.xml*")))
-    rows = _rows("both sites, as recorded", [_score(trials.injected(both, Inventory(), {"outages": 0}, 0))])
+    rows = _rows("both sites, as recorded", [_injected(both, {"outages": 0}, 0)])
     for name, feed, outages, fault_s, any_cell_serves in (
         ("both sites, the most heard cell for 1 h", both, 1, 3600, False),
         ("87301, the 20 most heard for 30 min", site, 20, 1800, False),
-        ("the same, with phones that move to other sites kept", site, 20, 1800, True),
+        ("87301, the 20 most heard for 6 h", site, 20, 6 * 3600, False),
+        ("87301, the 20 most heard for 30 min, with phones that move to other sites kept", site, 20, 1800, True),
     ):
         plan = {"outages": outages, "fault_s": fault_s, "learn_hours": 10}
-        injected = (trials.injected(feed, Inventory(), plan, seed, any_cell_serves) for seed in options.seeds)
-        rows += _rows(name, [_score(trial) for trial in injected])
+        rows += _rows(name, [_injected(feed, plan, seed, any_cell_serves) for seed in options.seeds])
     table(f"A day of LTE measurement reports (zhouhong0607/LteMrAnalysis), seeds {options.seeds}", HEADER, rows)
 
 
 def wifi(options: argparse.Namespace) -> None:
     reports = wifi_monitors.reports(options.wifi_monitors)
     stretches = evaluation.in_stretches(ReportDecoder().build(reports)[0])
-    result = _score(trials.labelled(stretches, Inventory(), wifi_monitors.truth(reports)))
+    result = _score(stretches, wifi_monitors.truth(reports))
     rows = [
         (
             outcome.fault.cell,
@@ -132,13 +133,14 @@ def _read(paths: Sequence[Path]) -> list[Stretch]:
     return [Stretch(chunk.reports) for chunk in files.read(paths)]
 
 
-def _detect(stretches: Iterable[Stretch]) -> list[dict]:
+def _score(stretches: Iterable[Stretch], truth: Truth) -> Score:
     """With default settings and no inventory."""
-    return evaluation.detect(stretches, Inventory(), DetectorSettings(), SensingSettings())
+    return evaluation.scored(stretches, truth, Inventory(), DetectorSettings(), SensingSettings())
 
 
-def _score(trial: Trial) -> Score:
-    return score(trial.truth, _detect(trial.stretches))
+def _injected(feed: list[Stretch], plan: dict, seed: int, any_cell_serves: bool = False) -> Score:
+    trial = trials.injected(feed, Inventory(), plan, seed, any_cell_serves)
+    return _score(trial.stretches, trial.truth)
 
 
 def _sized(town: Town, options: argparse.Namespace) -> Town:
@@ -149,8 +151,7 @@ def _sized(town: Town, options: argparse.Namespace) -> Town:
 def _simulated(title: str, named: dict[str, Town], options: argparse.Namespace) -> list[Score]:
     def one(town: Town, seed: int) -> Score:
         simulation = simulate(_sized(town, options), seed)
-        events = _detect(simulation)  # the truth is complete only once the run has been read
-        return score(simulation.truth(), events)
+        return _score(simulation, Truth(0, simulation.faults))
 
     runs = {name: [one(town, seed) for seed in options.seeds] for name, town in named.items()}
     rows = [row for name, scores in runs.items() for row in _rows(name, scores)]
@@ -162,7 +163,9 @@ def _rows(name: str, scores: Sequence[Score]) -> list[tuple]:
     """Faults are pooled over the runs; false alarms are given for each."""
     total = sum(scores, Score())
     false_alarms = " + ".join(str(len(each.false_alarms)) for each in scores)
-    costs = false_alarms, f"{total.cell_days:,.0f}", total.cleared_early
+    promises = total.promises()
+    kept = f"{promises['promises_kept']:.0%} of {promises['promises']}" if promises["promises"] else ""
+    costs = kept, false_alarms, f"{total.cell_days:,.0f}", total.cleared_early
     kinds = evaluation.kinds(total)
     return [(name, kind, *_found(total.found(kind)), *_found(total.limit(kind))[-2:], *costs) for kind in kinds]
 

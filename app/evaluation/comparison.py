@@ -3,20 +3,22 @@
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, get_args
 
 import msgspec
 import numpy as np
 
+from femtowatch.processors.pipeline.method import CellState
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.simulator.evaluation import baselines
 from femtowatch.simulator.evaluation.scoring import Score, score
-from femtowatch.simulator.truth import Stretch, Truth
+from femtowatch.simulator.truth import DAY_S, Stretch, Truth
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import Inventory
-from femtowatch.topics.messages import Event, FaultKind
+from femtowatch.topics.messages import FaultKind, Scan
 
 DEFAULT = "calibrated"
 PHONES_ONLY = "phones-only"
@@ -56,6 +58,7 @@ class Result:
                     "budget": self.budget,
                     "kind": kind,
                     **self.score.found(kind),
+                    **(self.score.promises() if kind == "outage" else {}),
                     "wrong_kind": sum(fault.kind == kind for fault, _ in self.score.wrong_kind),
                     "false_alarms": len(self.score.false_alarms),
                     "cell_days": round(self.score.cell_days, 3),
@@ -77,21 +80,52 @@ def records(results: Sequence[Result]) -> list[dict[str, Any]]:
     return [record for result in results for record in result.records()] + limits
 
 
-def in_stretches(batch: ReportBatch) -> list[Stretch]:
-    rows = np.arange(len(batch))
-    return [Stretch(batch.take(rows[first : first + _STRETCH_REPORTS])) for first in rows[::_STRETCH_REPORTS]]
+def in_stretches(batch: ReportBatch, scans: Sequence[Scan] = ()) -> list[Stretch]:
+    """The `scans` are in order of time, and each goes with the reports of its time."""
+    parts = np.split(np.arange(len(batch)), range(_STRETCH_REPORTS, len(batch), _STRETCH_REPORTS))
+    firsts = [0, *np.searchsorted([scan.ts for scan in scans], batch.ts[_STRETCH_REPORTS::_STRETCH_REPORTS]), None]
+    return [
+        Stretch(batch.take(rows), [*scans[slice(*ends)]]) for rows, ends in zip(parts, pairwise(firsts), strict=True)
+    ]
 
 
-def detect(
-    stretches: Iterable[Stretch], inventory: Inventory, detector: DetectorSettings, sensing: SensingSettings
-) -> list[Event]:
+def scored(
+    stretches: Iterable[Stretch],
+    truth: Truth,
+    inventory: Inventory,
+    detector: DetectorSettings,
+    sensing: SensingSettings,
+) -> Score:
+    """Run the pipeline. Its cell-days are those of the cells that it watched, and each outage has its promise."""
     pipeline = Pipeline(detector, sensing, inventory)
+    watched_s = 0.0
+    promises: dict[tuple[str, float], float] = {}
+
+    def look(_: float, now: float) -> None:
+        nonlocal watched_s
+        table = pipeline.cells()
+        step_s = pipeline.mbs.steps.step_s
+        watched_s += step_s * float(np.sum(np.isfinite(table.notice_within_s) & (table.state != CellState.UNOBSERVED)))
+        healthy = table.state == CellState.HEALTHY
+        notices_s = dict(zip(table.names, np.where(healthy, table.notice_within_s, np.inf).tolist(), strict=True))
+        for fault in truth.faults:
+            if fault.kind == "outage" and now <= fault.start:
+                promises[fault.cell, fault.start] = notices_s.get(fault.cell, np.inf)
+
+    pipeline.mbs.steps.listener = look
     events = [event for stretch in stretches for event in pipeline.push(stretch.reports, stretch.observations)]
-    return events + pipeline.finish()
+    found = score(truth, events + pipeline.finish())
+    outcomes = [
+        replace(each, promise_s=promises.get((each.fault.cell, each.fault.start), np.inf)) for each in found.outcomes
+    ]
+    # A method that promises nothing is taken to watch every cell.
+    return replace(found, cell_days=watched_s / DAY_S or truth.cell_days, outcomes=outcomes)
 
 
 def cannot_run(method: str, trial: Trial) -> str | None:
     """Why not, if a method cannot run on this feed or this install."""
+    if method != DEFAULT and not any(stretch.reports for stretch in trial.stretches):
+        return "it needs phones' reports"
     if method == "lof" and not importlib.util.find_spec("sklearn"):
         return "it needs scikit-learn, which the extra `lof` installs"
     if method == COD and not any(
@@ -119,6 +153,10 @@ class Contest:
 
     def run(self, trial: Trial) -> list[Result]:
         results = list(self._pipelines(trial))
+        if results:  # every method's false alarms are over the same cell-days
+            cell_days = results[0].score.cell_days
+            results = [replace(result, score=replace(result.score, cell_days=cell_days)) for result in results]
+            trial = replace(trial, truth=Truth(cell_days, trial.truth.faults))
         allowed = {budget: int(budget * trial.truth.cell_days) for budget in self.budgets}
         allowed |= {r.budget: len(r.score.false_alarms) for r in results if r.method == DEFAULT and r.budget}
         if tuned_methods := [method for method in self.methods if method in BASELINES]:
@@ -146,7 +184,7 @@ class Contest:
 
     def _score(self, trial: Trial, stretches: Sequence[Stretch], **changes: Any) -> Score:
         detector = msgspec.structs.replace(self.detector, **changes)
-        return score(trial.truth, detect(stretches, trial.inventory, detector, self.sensing))
+        return scored(stretches, trial.truth, trial.inventory, detector, self.sensing)
 
 
 def pooled(runs: Iterable[Sequence[Result]]) -> list[Result]:

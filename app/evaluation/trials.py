@@ -14,6 +14,8 @@ from femtowatch.simulator.truth import DAY_S, Scenario, Stretch, Truth
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import Scan
+from femtowatch.topics.scans import batch_of
 
 INJECTION_SETTINGS = ("learn_hours", "outages", "degraded", "not_serving", "fault_s", "drop_db")
 INJECTED_OUTAGES = 20
@@ -31,7 +33,7 @@ def simulated(scenario: Scenario) -> Trial:
 
 def labelled(stretches: Sequence[Stretch], inventory: Inventory, truth: Truth) -> Trial:
     """The baselines train on all that comes before the first fault."""
-    first, last = _span(_believed(stretches))
+    first, last = _span(ReportBatch.concatenate(_believed(stretches, inventory)))
     if not truth.cell_days:
         raise InputError("the truth has no `cell_days`: the run that wrote it did not finish")
     if truth.faults and not any(fault.start < last and first < fault.end for fault in truth.faults):
@@ -47,29 +49,32 @@ def injected(
     seed: int,
     any_cell_serves: bool = False,
 ) -> Trial:
-    """A recording taken as healthy, with faults put in. Observations are left out: they would still show the cells."""
-    # Faults and alarms must go by the same names, so reused PCIs are resolved first.
-    batch = CellIdentity(inventory).process(_believed(stretches)).compact()
-    first, last = _span(batch)
+    """A recording taken as healthy, with faults put in. Sums of powers would still show them, and are left out."""
+    reports, scans = _believed(stretches, inventory)
+    both = ReportBatch.concatenate([reports, scans])
+    first, last = _span(both)
     defaults = {
         "learn_hours": LEARNING_SHARE * (last - first) / 3600,
         "outages": INJECTED_OUTAGES,
         "fault_s": max(1.0, min(Town().fault_s, (last - first) / 4)),
     }
     plan = Town().but(**defaults | changed)
-    faults = injection.plan(batch, plan, seed)
-    feed = in_stretches(injection.inject(batch, faults, any_cell_serves))
-    truth = Truth(len(batch.names) * (last - first) / DAY_S, faults)
+    faults = injection.plan(both, plan, seed)
+    feed = in_stretches(injection.inject(reports, faults, any_cell_serves), injection.inject_scans(scans, faults))
+    truth = Truth(len(both.names) * (last - first) / DAY_S, faults)
     return Trial(feed, inventory, truth, first + 3600 * plan.learn_hours)
 
 
-def _believed(stretches: Sequence[Stretch]) -> ReportBatch:
-    """All reports whose clocks the pipeline would accept."""
-    batch, _ = in_order(ReportBatch.concatenate([stretch.reports for stretch in stretches]))
-    if len(batch) < 2:
-        raise InputError("the feed has too few reports to evaluate on")
-    return batch
+def _believed(stretches: Sequence[Stretch], inventory: Inventory) -> list[ReportBatch]:
+    """The reports and the scans whose clocks the pipeline would accept, with cells named as they are in alarms."""
+    reports = ReportBatch.concatenate([stretch.reports for stretch in stretches])
+    scans = batch_of([each for stretch in stretches for each in stretch.observations if isinstance(each, Scan)])
+    return [
+        CellIdentity(inventory).process(in_order(batch)[0]).compact() if batch else batch for batch in (reports, scans)
+    ]
 
 
 def _span(batch: ReportBatch) -> tuple[float, float]:
+    if len(batch) < 2:
+        raise InputError("the feed has too few reports or scans to evaluate on")
     return float(batch.ts.min()), float(batch.ts.max())

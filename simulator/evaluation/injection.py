@@ -5,8 +5,10 @@ full list cannot be put in.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,8 @@ from femtowatch.simulator.town.settings import Town
 from femtowatch.simulator.truth import Fault
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.errors import InputError
-from femtowatch.topics.messages import FaultKind
+from femtowatch.topics.messages import FaultKind, Scan
+from femtowatch.topics.scans import scans_of
 
 HYSTERESIS_DB = 3.0
 
@@ -85,6 +88,26 @@ def inject(batch: ReportBatch, faults: Sequence[Fault], any_cell_serves: bool = 
         eci_of_cell[batch.serving] = batch.eci
         changed = replace(changed, eci=np.where(serving == batch.serving, batch.eci, eci_of_cell[serving]))
     return changed.take(np.flatnonzero(kept))
+
+
+def inject_scans(batch: ReportBatch, faults: Sequence[Fault]) -> list[Scan]:
+    """A batch of scans as it would have been with `faults`, in order of time. A dead cell makes no scans of its own."""
+    scans = sorted(scans_of(batch), key=attrgetter("ts"))
+    floor_dbm = batch.rsrp_dbm.min(initial=math.inf)
+    for fault in faults:
+        if fault.kind == "not_serving":
+            continue
+        loss_db = math.inf if fault.kind == "outage" else fault.drop_db
+        first, end = (bisect_left(scans, ts, key=attrgetter("ts")) for ts in (fault.start, fault.end))
+        scans[first:end] = during = [
+            scan for scan in scans[first:end] if scan.sensor != fault.cell or loss_db < math.inf
+        ]
+        for scan in during:
+            if fault.cell in scan.rsrp:
+                fault.first_witness = min(fault.first_witness or math.inf, scan.ts)
+                if (level_dbm := scan.rsrp.pop(fault.cell) - loss_db) >= floor_dbm:
+                    scan.rsrp[fault.cell] = level_dbm
+    return scans
 
 
 def _reselect(batch: ReportBatch, rows: NDArray[np.intp], rank_dbm: NDArray[np.floating]) -> NDArray[np.int32]:

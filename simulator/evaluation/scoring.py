@@ -23,6 +23,7 @@ class Outcome:
     alarm: Event | None  # the first of the right kind
     cleared_at: float | None
     wrong_kind: tuple[Event, ...] = ()  # the first of each other kind
+    promise_s: float = math.inf  # the cell's `notice_within_s` just before
 
     @property
     def delay_s(self) -> float:
@@ -67,6 +68,15 @@ class Score:
         """How many faults of a kind were found, and how soon."""
         return summarise([outcome.delay_s for outcome in self.outcomes if outcome.fault.kind == kind])
 
+    def promises(self) -> dict[str, Any]:
+        """How many outages lasted as long as their cell's `notice_within_s`, and the share that were raised in it."""
+        kept = [
+            outcome.delay_s <= outcome.promise_s
+            for outcome in self.outcomes
+            if outcome.promise_s <= outcome.fault.end - outcome.fault.start
+        ]
+        return {"promises": len(kept), "promises_kept": round(float(np.mean(kept)), 3) if kept else None}
+
     def limit(self, kind: FaultKind = "outage") -> dict[str, Any]:
         """The same for a method that alarms on the first report that could show the fault."""
         return summarise([outcome.limit_s for outcome in self.outcomes if outcome.fault.kind == kind])
@@ -75,13 +85,12 @@ class Score:
 def score(truth: Truth, events: Iterable[Event]) -> Score:
     """A fault explains the first alarm of each kind on its cell while it lasts, and is found by one of its own kind.
 
-    Every other alarm is false, so one that flaps is counted. Notices are ignored, and so is the second raising of a
-    recurring alarm that is overdue.
+    Every other alarm is false, so one that flaps is counted. Notices are ignored.
     """
     raised: dict[str, list[Event]] = defaultdict(list)
     cleared_at = {}
     for event in sorted(events, key=lambda event: event["ts"]):
-        if event["event"] == "raised" and not event.get("overdue"):
+        if event["event"] == "raised":
             raised[event["cell"]].append(event)
         elif event["event"] == "cleared":
             cleared_at[event["id"]] = event["ts"]

@@ -8,6 +8,7 @@ import time
 import urllib.request
 from operator import itemgetter
 
+import msgspec
 import orjson
 import pytest
 from click.testing import CliRunner
@@ -16,6 +17,7 @@ from femtowatch.cli import cli
 from femtowatch.simulator.evaluation.scoring import score
 from femtowatch.simulator.truth import Truth
 from femtowatch.topics import catalog
+from tests.support import scanned_street
 
 SHORT = "--town tiny --hours 0.1 --outages 0"
 
@@ -55,8 +57,17 @@ def test_evaluate_injects_faults_into_files_with_no_truth(tmp_path):
     rows = {(row["method"], row["kind"]): row for row in lines(result)}
     assert (rows["calibrated", "outage"]["faults"], rows["calibrated", "degraded"]["faults"]) == (4, 2)
     assert rows["calibrated", "outage"]["found"] == 1
-    assert rows["calibrated", "outage"]["cell_days"] == pytest.approx(2 * 21 * 3 / 24, rel=0.01)
+    # Cells are not watched while they are being learned.
+    assert 0.8 < rows["calibrated", "outage"]["cell_days"] / (2 * 21 * 3 / 24) < 0.99
     assert "Refused 1" in result.stderr
+
+
+def test_evaluate_injects_outages_into_scans_and_checks_the_promises(tmp_path):
+    feed = tmp_path / "scans.jsonl"
+    feed.write_bytes(b"\n".join(map(msgspec.json.encode, scanned_street.feed(0, silent=()))))
+    ours, limit = lines(femtowatch("evaluate --outages 2 --fault-s 900", feed))
+    assert (ours["faults"], ours["found"], limit["found"]) == (2, 1, 1)
+    assert (ours["promises"], ours["promises_kept"]) == (2, 1)
 
 
 def test_a_sweep_gives_a_table_and_a_plot(tiny, tmp_path):
@@ -71,8 +82,8 @@ def test_a_sweep_gives_a_table_and_a_plot(tiny, tmp_path):
         ["timer", "0.001"],
         ["limit", "-"],
     ]
-    assert [int(row[10]) for row in rows[2:4]] == [0, 0]
-    assert 0 < int(rows[0][10]) <= 10 * 21 * 3 / 24
+    assert [int(row[11]) for row in rows[2:4]] == [0, 0]
+    assert 0 < int(rows[0][11]) <= 10 * 21 * 3 / 24
     assert "Neighbour lists" in (tmp_path / "p.svg").read_text()
 
 

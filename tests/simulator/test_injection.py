@@ -2,10 +2,12 @@ from collections import Counter
 
 import pytest
 
-from femtowatch.simulator.evaluation.injection import inject, plan
+from femtowatch.simulator.evaluation.injection import inject, inject_scans, plan
 from femtowatch.simulator.town.settings import Town
 from femtowatch.simulator.truth import Fault
+from femtowatch.topics import scans
 from femtowatch.topics.errors import InputError
+from femtowatch.topics.messages import Scan
 from tests.simulator.reports import START, batch_of, plain, whole
 
 # `a` and `b` serve in this recording, `far` never does, and its floor is -120.
@@ -61,3 +63,19 @@ def test_the_plan_takes_the_most_heard_cells_after_learning():
     assert all(batch.ts[0] + 1800 <= fault.start and fault.end < batch.ts[-1] for fault in faults)
     with pytest.raises(InputError, match="--learn-hours"):
         plan(batch, Town(learn_hours=2), seed=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("outage", [("b", {"c": -120})]),
+        ("degraded", [("a", {"b": -90}), ("b", {"a": -90, "c": -120})]),
+        ("not_serving", [("a", {"b": -90}), ("b", {"a": -80, "c": -120})]),
+    ],
+)
+def test_what_a_fault_does_to_scans(kind, expected):
+    heard = {"a": {"b": -90}, "b": {"a": -80, "c": -120}}
+    recording = [Scan(START + at, sensor, rsrp) for at in (0, 10, 20) for sensor, rsrp in heard.items()]
+    changed = inject_scans(scans.batch_of(recording), [Fault("a", kind, START + 10, START + 20, drop_db=10)])
+    assert [(scan.sensor, scan.rsrp) for scan in changed[2:-2]] == expected
+    assert changed[:2] + changed[-2:] == recording[:2] + recording[-2:]

@@ -18,6 +18,7 @@ from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report.model import utc
 from femtowatch.simulator.truth import Stretch, Truth
 from femtowatch.topics.errors import InputError
+from femtowatch.topics.messages import Scan
 from femtowatch.topics.refusals import BadFeedGuard
 
 # The feed is held in memory, at about 60 bytes a level with the baselines' copies.
@@ -26,7 +27,7 @@ MOST_FALSE_ALARMS_SHOWN = 5
 
 _PLOT_ENDINGS = (".png", ".svg", ".pdf")
 _COLUMNS = {"METHOD": 11, "BUDGET": 6, "KIND": 11, "FAULTS": 6, "IN 60 S": 7, "IN 300 S": 8, "FOUND": 5, "MEDIAN": 9}
-_COLUMNS |= {"WRONG KIND": 10, "FALSE": 6, "PER CELL-DAY": 12, "THRESHOLD": 0}
+_COLUMNS |= {"PROMISES KEPT": 13, "WRONG KIND": 10, "FALSE": 6, "PER CELL-DAY": 12, "THRESHOLD": 0}
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +93,8 @@ class Run:
         if unused := self.changed.keys() - set(trials.INJECTION_SETTINGS):
             output.note(f"Not used, since they are for a simulated town: {', '.join(sorted(unused))}.")
         stretches = self._read(tell)
-        if any(stretch.observations for stretch in stretches):
-            output.note("Observations are left out: a cell cannot be taken out of a measured sum of powers.")
+        if any(not isinstance(each, Scan) for stretch in stretches for each in stretch.observations):
+            output.note("Readings of power are left out: a cell cannot be taken out of a measured sum of powers.")
         for seed in seeds:
             yield trials.injected(stretches, inventory, self.changed, seed)
 
@@ -149,6 +150,7 @@ def _print_table(records: list[dict[str, Any]]) -> None:
             str(record["faults"]),
             *(_shown(record[key], ".0%") for key in ("within_60s", "within_300s", "found")),
             "-" if (median_s := record["median_s"]) is None else f"{median_s:,.{1 if median_s >= 1 else 3}f} s",
+            f"{record['promises_kept']:.0%} of {record['promises']:,}" if record.get("promises") else "-",
             _shown(record.get("wrong_kind"), ","),
             _shown(record.get("false_alarms"), ","),
             _shown(record.get("false_alarms_per_cell_day"), "g"),
@@ -161,7 +163,7 @@ def _shown(value: float | None, spec: str) -> str:
 
 
 def _extent(results: Sequence[Result]) -> str:
-    return f"{len(results[0].score.outcomes):,} faults in {results[0].score.cell_days:,.4g} cell-days"
+    return f"{len(results[0].score.outcomes):,} faults in {results[0].score.cell_days:,.4g} watched cell-days"
 
 
 def _summarise(results: Sequence[Result]) -> None:
