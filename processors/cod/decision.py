@@ -1,6 +1,6 @@
 """COD's detection stage: the MBS agent's SPRT, a round at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import pairwise
 
 import numpy as np
@@ -84,9 +84,10 @@ class CodDecider:
         self._alarms = {cell: alarm for cell, alarm in self._alarms.items() if owns(cell)}
         self._cells[[number for cell, number in self._numbers.numbers.items() if not owns(cell)]] = 0
 
-    def cells(self) -> CellTable:
+    def cells(self, stalled: Collection[int] = ()) -> CellTable:
         cells = self._cells[: len(self._numbers.names)]
         unobserved = self._clock - cells["sampled_at"] > max(_UNOBSERVED_AFTER_S, 2 * self._settings.cod_round_s)
+        unobserved |= bool(stalled)  # it does not know which source hears a cell
         state = np.select(
             [cells["faulty"], unobserved, cells["testing"]],
             [CellState.FAULTY, CellState.UNOBSERVED, CellState.SUSPECT],

@@ -42,6 +42,9 @@ class Stalls:
         feed.told = True
         return [_notice("feed_stalled", source, feed.last_ts, max(ts, feed.last_ts))]
 
+    def is_stalled(self, source: str) -> bool:
+        return source in self._feeds and self._feeds[source].told
+
     def shift_times(self, by_s: float) -> None:
         for feed in self._feeds.values():
             feed.last_ts += by_s

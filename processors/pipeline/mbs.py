@@ -97,7 +97,8 @@ class MbsStage:
 
     def cells(self) -> CellTable:
         """The cells that were heard, and those of the inventory that this stage owns."""
-        table = with_outages(self._decider.cells(), self._decider.open_alarms())
+        stalled = [number for number, source in enumerate(self.merge.sources) if self._stalls.is_stalled(source.name)]
+        table = with_outages(self._decider.cells(stalled), self._decider.open_alarms())
         return self._impact.shown(with_unheard(table, self._inventory, self.clock, self._owns))
 
     def open(self) -> Open:

@@ -25,6 +25,7 @@ class Town(Struct, frozen=True):
     fap_power_dbm: Annotated[float, _within(-10, 40, "A small cell's power over 10 MHz.")] = 20.0
     macro_power_dbm: Annotated[float, _within(20, 70, "A macrocell's power, with antenna gain.")] = 51.0
     closed_share: Annotated[float, _within(0, 1, "Small cells that serve only their own house.")] = 0.0
+    macros_report: Annotated[bool, Meta(description="Whether the feed has the reports that macrocells receive.")] = True
 
     wall_db: Annotated[float, _within(0, 40, "Loss in an outer wall.")] = 10.0
     shadowing_db: Annotated[float, _within(0, 20, "Spread of shadowing, which is fixed to place.")] = 8.0
@@ -130,6 +131,8 @@ PRESETS = {
     "sparse": Town(
         hours=24, learn_hours=8, faps_per_km2=50, residents_per_fap=0.3, bystanders_per_fap=0.05, walkers_per_fap=0.02
     ),
+    # Offices far apart, under another vendor's macrocells.
+    "lone": Town(faps=60, faps_per_km2=4, residents_per_fap=20, macros_report=False, outages=50),
     "rough": Town(period_s=10.24, miss_rate=0.15, wall_db=15, floor_dbm=-118, noise_db=3),
     # What operators' exports look like: short lists, short connections, repeats and disorder.
     "messy": Town(

@@ -91,6 +91,8 @@ class Simulation:
             self._begin_faults(until)
             self._drift(until - since)
             reports = self._arrivals(self._reports(until), until)
+            if not self.town.macros_report:
+                reports = reports.take(np.flatnonzero(reports.entries["cell"][:, 0] < self.town.faps))
             sent = [each.observe(self.start + since, self.start + until, self._present) for each in senders]
             observations = sorted(itertools.chain[SensorMessage](*sent), key=attrgetter("ts"))
             self._note_witnesses()
