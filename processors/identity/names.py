@@ -43,13 +43,11 @@ class CellIdentity:
         if self._answers.revision != self._inventory.revision or len(self._answers.names) > _MAX_CACHED_NAMES:
             self._answers = _Answers(self._inventory)
             self._replans.take_rows(float(batch.ts[0]))
-        names = self._answers.numbers(batch.names)
         physical = set(filter(_PCI.fullmatch, batch.names))
-        is_pci = np.array([name in physical for name in batch.names])
         report = np.repeat(np.arange(len(batch)), np.diff(batch.start))
         sites = self._settled_sites(batch)
-        serving = np.where(is_pci[batch.serving], self._answers.get(sites, names[batch.serving]), names[batch.serving])
-        cell = np.where(is_pci[batch.cell], self._answers.get(sites[report], names[batch.cell]), names[batch.cell])
+        serving = self._answers.look_up(sites, batch.serving, batch.names, physical)
+        cell = self._answers.look_up(sites[report], batch.cell, batch.names, physical)
         # What a settled site means by a PCI stays the same, so only reports with something new need to go in order.
         new = serving == _UNKNOWN
         new[report[cell == _UNKNOWN]] = True
@@ -86,7 +84,7 @@ class CellIdentity:
         is_current = not eci or serving not in pcis or self._replans.follow(self._map, serving, eci, ts)
         if changes != self._replans.changes:
             self._packed = None
-            self._answers.forget()
+            self._answers.by_site.clear()
         if not (placed := is_current and self._place(names, eci)):
             return [_AMBIGUOUS] * len(names)
         site, home = placed
@@ -108,8 +106,6 @@ class CellIdentity:
                 if (old := site.old_name(pci)) and not self._inventory.named(pci):
                     numbers[pci] = self._answers.number(old)
             elif site and (pci in site.means or cell is None):
-                if site.settled and site.name == serving:
-                    self._answers.put(site.number, pci, cell)
                 meant[pci] = numbers[pci]
         return [numbers[name] if name in numbers else self._answers.number(name) for name in names]
 
@@ -192,20 +188,14 @@ def _pci_among(names: list[str]) -> NDArray[np.int64]:
 
 
 class _Answers:
-    """What settled sites mean by each PCI, for look-up in bulk. A cache for one revision of the inventory."""
+    """What sites mean by each PCI. A cache for one revision of the inventory."""
 
     def __init__(self, inventory: Inventory) -> None:
         self.revision = inventory.revision
         self.locator = locator.Locator(inventory)
         self.names: list[str] = []
         self._numbers: dict[str, int] = {}
-        self.forget()
-
-    def forget(self) -> None:
-        self.by_site: dict[int, dict[str, int]] = {}  # also of those that are not settled
-        self._keys = np.array([np.iinfo(np.int64).max])
-        self._cells = np.array([_UNKNOWN], np.int32)
-        self._new: dict[int, int] = {}
+        self.by_site: dict[int, dict[str, int]] = {}  # by site and PCI
 
     def number(self, name: str | None) -> int:
         if name is None:
@@ -214,19 +204,12 @@ class _Answers:
             self.names.append(name)
         return number
 
-    def numbers(self, names: list[str]) -> NDArray[np.int32]:
-        return np.fromiter(map(self.number, names), np.int32, len(names))
-
-    def put(self, site: int, pci: str, cell: str | None) -> None:
-        self._new[site << 32 | self.number(pci)] = self.number(cell)
-
-    def get(self, sites: NDArray[np.int64], pcis: NDArray[np.int32]) -> NDArray[np.int32]:
-        if self._new:
-            keys, cells = np.array(sorted(self._new.items())).T
-            places = np.searchsorted(self._keys, keys)
-            self._keys = np.insert(self._keys, places, keys)
-            self._cells = np.insert(self._cells, places, cells)
-            self._new.clear()
-        wanted = sites << 32 | pcis
-        at = np.searchsorted(self._keys, wanted)
-        return np.where(self._keys[at] == wanted, self._cells[at], np.int32(_UNKNOWN))
+    def look_up(self, sites: np.ndarray, listed: np.ndarray, names: list[str], pcis: set[str]) -> NDArray[np.int32]:
+        """The number of the cell that each site means by a name, which `listed` indexes; or _UNKNOWN."""
+        pairs, pair = np.unique(sites * len(names) + listed, return_inverse=True)
+        found = []
+        for key in pairs.tolist():
+            site, at = divmod(key, len(names))
+            name = names[at]
+            found.append(self.by_site.get(site, {}).get(name, _UNKNOWN) if name in pcis else self.number(name))
+        return np.array(found, np.int32)[pair]
