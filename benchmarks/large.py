@@ -1,10 +1,10 @@
 """Two workers on 100,000 small cells: ten partitions, each with a renamed copy of one town."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks import kafka_rig, timing
+from benchmarks.worker_memory import MARK, renamed
 from femtowatch.simulator.json_lines import report_lines
 from femtowatch.simulator.town.simulation import simulate
 from femtowatch.topics import catalog
@@ -15,7 +15,6 @@ COPIES = 10
 WORKERS = 2
 TOWN = kafka_rig.TOWN.but(faps=10_000)
 FEED_S = 600
-_MARK = "COPY"
 
 
 def town_lines() -> list[bytes]:
@@ -24,16 +23,10 @@ def town_lines() -> list[bytes]:
     lines = []
     for stretch in run:
         batch = stretch.reports
-        lines += report_lines(replace(batch, names=[_MARK + name for name in batch.names]))
+        lines += report_lines(replace(batch, names=[MARK + name for name in batch.names]))
         if batch.ts[-1] >= run.start + FEED_S:
             break
     return lines
-
-
-def renamed(lines: list[bytes], copy: int) -> Iterator[tuple[None, bytes]]:
-    mark = _MARK.encode()
-    prefix = b"%d" % copy
-    return ((None, line.replace(mark, prefix)) for line in lines)
 
 
 def main() -> None:

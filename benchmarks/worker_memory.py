@@ -1,6 +1,6 @@
-"""A worker's peak memory for each cell, after a simulated day, and when it restarts with that day's state.
+"""A worker's memory for each cell: while it reads a simulated day, after that day, and when it restarts.
 
-Each of four partitions gets a renamed copy of one town. The peak on a small town is subtracted: it holds the program
+Each of four partitions gets a renamed copy of one town. What a small town takes is subtracted: it holds the program
 and its buffers. The day is read as a backlog, so every checkpoint is as large as it can be.
 """
 
@@ -19,10 +19,11 @@ from tests.support import harness
 from tests.support.kafka import Kafka, wait_until
 
 COPIES = 4
-SMALL_CELLS = 20  # in each copy
-LARGE_CELLS = 520
+SMALL_CELLS = 120  # in each copy
+LARGE_CELLS = 620
 PATIENCE_S = 3600
-_MARK = "COPY"
+MOMENTS = ("peak during the day", "after the day", "peak of a restart", "after the restart")
+MARK = "COPY"
 
 
 def fill(feed: Kafka, cells: int) -> None:
@@ -30,18 +31,18 @@ def fill(feed: Kafka, cells: int) -> None:
     feed.create(catalog.REPORTS, COPIES)
     town = kafka_rig.TOWN.but(faps=cells, hours=24, outages=cells // 10)
     for stretch in simulate(town, kafka_rig.SEED):
-        lines = report_lines(replace(stretch.reports, names=[_MARK + name for name in stretch.reports.names]))
+        lines = report_lines(replace(stretch.reports, names=[MARK + name for name in stretch.reports.names]))
         kafka_rig.fill(feed, {copy: renamed(lines, copy) for copy in range(COPIES)}, batch_size=500)
 
 
 def renamed(lines: list[bytes], copy: int) -> Iterator[tuple[None, bytes]]:
-    mark = _MARK.encode()
+    mark = MARK.encode()
     prefix = b"%d" % copy
     return ((None, line.replace(mark, prefix)) for line in lines)
 
 
-def peaks_mb(feed: Kafka, checkout: Path) -> list[float]:
-    """Of a worker that reads the whole feed, and of the next one, up to its first checkpoint."""
+def memory_mb(feed: Kafka, checkout: Path) -> list[float]:
+    """At each of MOMENTS."""
     source = feed.name(catalog.REPORTS)
     flags = ("--source-topic", source, "--no-rekey", "--checkpoint-interval-s", "5")
     found = []
@@ -58,7 +59,8 @@ def peaks_mb(feed: Kafka, checkout: Path) -> list[float]:
             )
             harness.checkpointed(kafka, catalog.TRIGGERS)
             harness.running(worker).get("/metrics")
-            found.append(timing.memory_mb(worker.popen.pid, "VmHWM"))
+            time.sleep(6)  # for its next garbage collection
+            found += [timing.memory_mb(worker.popen.pid, field) for field in ("VmHWM", "VmRSS")]
             assert worker.stop() == 0, worker.output()
     return found
 
@@ -66,16 +68,16 @@ def peaks_mb(feed: Kafka, checkout: Path) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, metavar="FOLDER", help=timing.AGAINST)
-    checkouts = filter(None, [Path(__file__).parents[1], parser.parse_args().against])
+    checkouts = filter(None, [Path(__file__).parents[1], parser.parse_known_args()[0].against])
     rows = []
     with kafka_rig.broker() as place, contextlib.ExitStack() as stack:
         feeds = [stack.enter_context(kafka_rig.topics(*place)) for _ in range(2)]
         for feed, cells in zip(feeds, (SMALL_CELLS, LARGE_CELLS), strict=True):
             fill(feed, cells)
         for checkout in checkouts:
-            small, large = (peaks_mb(feed, checkout.resolve()) for feed in feeds)
-            for when, small_mb, large_mb in zip(("after a day", "after a restart"), small, large, strict=True):
+            small, large = (memory_mb(feed, checkout.resolve()) for feed in feeds)
+            for when, small_mb, large_mb in zip(MOMENTS, small, large, strict=True):
                 per_cell_kb = 1000 * (large_mb - small_mb) / (COPIES * (LARGE_CELLS - SMALL_CELLS))
                 rows.append([f"{checkout.name}, {when}", f"{small_mb:.0f}", f"{large_mb:.0f}", f"{per_cell_kb:.0f}"])
     header = ["Version", f"{COPIES * SMALL_CELLS} cells, MB", f"{COPIES * LARGE_CELLS:,} cells, MB", "A cell more, KB"]
-    timing.table("Peak resident memory of a worker", header, rows)
+    timing.table("Resident memory of a worker", header, rows)
