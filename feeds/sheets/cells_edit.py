@@ -29,20 +29,27 @@ class Change(NamedTuple):
         return list(dict.fromkeys(filter(None, [*map(self.revise, entries), self.added])))
 
 
-def edit(path: Path, zone: tzinfo, names: Sequence[str], changes: Sequence[Change], may_add: bool) -> bool:
+def edit(
+    path: Path,
+    zone: tzinfo,
+    names: Sequence[str],
+    changes: Sequence[Change],
+    may_add: bool,
+    encoding: str | None = None,
+) -> bool:
     """Returns whether the file changed. It is replaced whole, and only by one that can be read."""
     path = path.resolve()
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # two commands at once must not lose a change
-        listed = cells.read(path, zone)
+        listed = cells.read(path, zone, encoding)
         if (lacking := [name for name in names if name not in listed]) and not may_add:
             raise InputError(unlisted(lacking[0], listed, path))
-        sheet = cells.sheet(path)
+        sheet = cells.sheet(path, encoding)
         before = "".join(sheet.lines)
         text = _edited(sheet, names, lacking, changes)
         if text != before:
-            _replace(path, sheet.encoded(text), zone)
+            _replace(path, sheet.encoded(text), zone, encoding)
         return text != before
     finally:
         os.close(folder)
@@ -106,7 +113,7 @@ def _quoted(text: str, separator: str) -> str:
     return '"' + text.replace('"', '""') + '"' if set(text) & {separator, '"', "\n", "\r"} else text
 
 
-def _replace(path: Path, data: bytes, zone: tzinfo) -> None:
+def _replace(path: Path, data: bytes, zone: tzinfo, encoding: str | None) -> None:
     """In one step, so that a worker that follows the file never reads half of it."""
     if not os.access(path, os.W_OK):
         raise InputError(f"cannot write {path}: permission denied")
@@ -115,7 +122,7 @@ def _replace(path: Path, data: bytes, zone: tzinfo) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        cells.read(draft, zone)
+        cells.read(draft, zone, encoding)
         shutil.copymode(path, draft)
         with suppress(PermissionError):
             os.chown(draft, path.stat().st_uid, path.stat().st_gid)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from femtowatch.processors.feed_changes import loop, notices
 from femtowatch.processors.feed_changes.phantoms import NAMED_SIGHTINGS, form_of
 from femtowatch.processors.feed_changes.phones import Phones, fill_slots
-from femtowatch.processors.feed_changes.records import GIVEN, NEIGHBOURS, NONE, Cell, Feed, Fingerprint, Report, Source
+from femtowatch.processors.feed_changes.records import GIVEN, NONE, Cell, Feed, Fingerprint, Neighbour, Report, Source
 from femtowatch.processors.feed_changes.renames import stem_of
 from femtowatch.processors.feed_changes.scopes import DAY_S
 from femtowatch.processors.kernels.columns import columns_of
@@ -192,11 +192,7 @@ class FeedChanges:
         sources["first_linked"] = chains
         cells["new_id"][gone[cells["new_id"]]] = NONE
         sources["candidate_nats"][gone[sources["candidate"]]] = 0
-        stays = ~gone[sources["cell"]] & (np.arange(NEIGHBOURS) < sources["known"][:, None])
-        order = np.argsort(~stays, axis=1, kind="stable")
-        for field in ("cell", "neighbour"):
-            sources[field] = np.take_along_axis(sources[field], order, axis=1)
-        sources["known"] = stays.sum(axis=1)
+        sources["neighbour"][gone[sources["cell"]]] = Neighbour.new
         for name in ("by_id", "linked"):
             self._arrays[name]["lost_server"] = NONE
 

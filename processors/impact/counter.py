@@ -1,7 +1,7 @@
 """Counts, in the FAP stage, what each cell serves and which other cell its phones hear best."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import xxhash
@@ -127,37 +127,31 @@ def _hashes(names: list[str]) -> NDArray[np.uint64]:
 
 def _rows(names: list[str], tallies: np.ndarray, duration_s: float) -> Triggers:
     """In order of name, because the cells' numbers depend on how the feed was cut into batches."""
-    cells = np.array(sorted(np.flatnonzero(tallies["reports"]).tolist(), key=names.__getitem__), np.int64)
-    if not len(cells):
+    cells = sorted(np.flatnonzero(tallies["reports"]).tolist(), key=names.__getitem__)
+    if not cells:
         return Triggers.empty()
-    reports, compared, counts = (tallies[field][cells] for field in ("reports", "compared", "counts"))
-    owners, slots = np.nonzero(counts > _LEAST_SHARE_SENT * compared[:, None])
-    rows = np.zeros(len(cells) + len(owners) + 1, ROW)
-    rows["kind"] = Kind.TRAFFIC
-    rows["cell"] = NO_CELL
-    rows["fap"] = NO_CELL
-    traffic = rows[: len(cells)]
-    fallback = rows[len(cells) : -1]
-    whole = rows[-1]
-    traffic["cell"] = cells
-    traffic["value"] = reports
-    traffic["phone"] = np.minimum(tallies["connections"][cells], 0xFFFF)
-    if len(owners):  # a feed that lists no neighbours says nothing of cover
-        traffic["expected"] = compared
-        traffic["observed"] = tallies["uncovered"][cells]
-    at = (cells[owners], slots)
-    count = counts[owners, slots]
-    fallback["kind"] = Kind.FALLBACK
-    fallback["value"] = count
-    fallback["cell"] = cells[owners]
-    fallback["fap"] = tallies["fallbacks"][at]
-    fallback["expected"] = np.rint(tallies["loss_sums_db"][at] / count)
-    fallback["observed"] = np.rint(tallies["level_sums_dbm"][at] / count)
-    whole["value"] = reports.sum()
-    whole["expected"] = duration_s
-    whole["phone"] = min(len(cells), 0xFFFF)
-    whole["observed"] = np.exp(np.log(reports).mean())
-    return Triggers(names, rows).compact()
+    used = tallies[cells]
+    owners, slots = np.nonzero(used["counts"] > _LEAST_SHARE_SENT * used["compared"][:, None])
+    others, counts, losses_db, levels_dbm = (
+        used[field][owners, slots] for field in ("fallbacks", "counts", "loss_sums_db", "level_sums_dbm")
+    )
+    losses_db, levels_dbm = np.rint([losses_db, levels_dbm] / counts)
+    if not len(owners):  # a feed that lists no neighbours says nothing of cover
+        used["compared"] = used["uncovered"] = 0
+    reports = used["reports"]
+    parts = (
+        _of_kind(Kind.TRAFFIC, cells, NO_CELL, reports, used["compared"], used["uncovered"], used["connections"]),
+        _of_kind(Kind.FALLBACK, np.take(cells, owners), others, counts, losses_db, levels_dbm, 0),
+        _of_kind(
+            Kind.TRAFFIC, [NO_CELL], NO_CELL, reports.sum(), duration_s, np.exp(np.log(reports).mean()), len(cells)
+        ),
+    )
+    return Triggers(names, np.concatenate(parts)).compact()
+
+
+def _of_kind(kind: Kind, cell: Any, fap: Any, value: Any, expected: Any, observed: Any, phone: Any) -> np.ndarray:
+    columns = np.broadcast_arrays(0, 0, cell, fap, value, expected, observed, np.minimum(phone, 0xFFFF), kind, 0)
+    return np.rec.fromarrays(columns, ROW)
 
 
 @hot_entry

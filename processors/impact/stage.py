@@ -73,10 +73,13 @@ class Impact:
         return not is_own and len(self._index) < self._max_cells and bool(self._cells["is_own"].any())
 
     def shown(self, table: CellTable) -> CellTable:
-        """With each cell's reports an hour, over all hours. NaN for a cell that was not seen serving."""
-        reports, seconds = (self._cells[field].sum(axis=1, dtype=float) for field in ("reports", "seconds"))
-        rates = np.append(reports * HOUR_S / np.where(seconds >= _LEAST_WATCHED_S, seconds, np.nan), np.nan)
-        return replace(table, reports_per_hour=rates[self._index.look_up(table.names, len(table.names))])
+        """With each cell's reports an hour over all hours, and the cells that its phones hear best."""
+        cells = np.append(self._cells, Usual.new)[self._index.look_up(table.names, len(table.names))]
+        seconds = cells["seconds"].sum(axis=1, dtype=float)
+        rates = cells["reports"].sum(axis=1) / np.where(seconds >= _LEAST_WATCHED_S, seconds / HOUR_S, np.nan)
+        numbers = np.where(cells["counts"] > 0, cells["fallbacks"], UNKNOWN)
+        neighbours = np.array([*self._index.names, None])[np.take_along_axis(numbers, np.argsort(-cells["counts"]), 1)]
+        return replace(table, reports_per_hour=rates, neighbours=neighbours)
 
     def shift_times(self, by_s: float) -> None:
         """What was learned of each hour of the day stays with that hour."""

@@ -56,7 +56,7 @@ class Run:
             return _list(inventory, names, since)
         changes, outcome = self._changes(inventory.zone, since)
         if file:
-            changed = cells_edit.edit(Path(file), inventory.zone, names, changes, self.may_add)
+            changed = cells_edit.edit(Path(file), inventory.zone, names, changes, self.may_add, self.feed.encoding)
         else:
             changed = asyncio.run(self._publish(inventory, names, changes))
         place = file or catalog.CELLS.name(self.kafka.prefix)

@@ -14,12 +14,12 @@ THERE = {"s": -60, "x": -100, "y": -115, "macro": -90}
 def notices(*lists, pause_s=900):
     """A visit every two minutes with each list. The cell pauses before the last ten."""
     times = [START + 120 * at + pause_s * (at >= len(lists) - 10) for at in range(len(lists))]
-    reports = [Report(START, "z", {"z": -60} | THERE | {"s": -120}, "first")] + [
+    reports = [Report(START, "z", {"z": -60} | {name: -120 for heard in lists for name in heard}, "first")] + [
         Report(ts, "s", {name: dbm + at % 3 for name, dbm in heard.items()}, str(at))
         for at, (ts, heard) in enumerate(zip(times, lists, strict=True))
     ]
     batch = ReportDecoder().build(reports)[0]
-    changes = FeedChanges(64)
+    changes = FeedChanges(256)
     moved = [part.moved for part, _ in changes.process(batch, batch.ts) if part.moved]
     codes = [(notice["code"], notice["source"]) for notice in changes.problems.news()]
     assert moved == [source for code, source in codes if code == "moved"]
@@ -62,3 +62,11 @@ def test_a_moved_cell_is_learned_again_and_its_next_outage_is_found(seed):
     assert before.count("raised") == before.count("cleared")
     assert [(event["event"], event["kind"]) for event in alarms[len(before) :]] == [("raised", "outage")]
     assert alarms[-1]["impact"]["usual_connections_per_hour"] == pytest.approx(HOUR / 200, rel=0.2)
+
+
+def test_a_cell_whose_phones_are_often_among_other_neighbours_has_not_moved():
+    def stray(at):
+        return {"s": -60, f"x{at}": -100, f"y{at}": -115, "macro": -90}
+
+    lists = [HERE if at % 4 else stray(at) for at in range(200)]
+    assert ("moved", "s") not in notices(*lists, *map(stray, range(200, 205)), *[HERE] * 5)
