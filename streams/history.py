@@ -49,7 +49,7 @@ class Episode(msgspec.Struct, frozen=True, gc=False):
         """From its end too, since its beginning may be older than the history."""
         name = event["event"]
         evidence = event.get("evidence", {})
-        kind = event.get("kind") or event.get("code") or ("incident" if "incident" in name else "stalled")
+        kind = event.get("kind") or event.get("code") or ("stalled" if "feed" in name else name.partition("_")[0])
         raised_at = event.get("raised_at") or event["ts"]
         since = min(evidence.get("since") or event.get("since") or raised_at, raised_at)
         heard = event.get("last_heard") if kind == "outage" else None
@@ -205,7 +205,12 @@ class History:
         began = progress.step_began
         progress.step_began = following
         progress.since = min(progress.since, following)
-        if began == math.inf:
+        if following < last:  # the clock has come back from a jump, and the time that it skipped is to come again
+            progress.gaps = [(start, min(end, following)) for start, end in progress.gaps if start < following]
+            spans = self.watched.spans[self.watched.spans["start"] < following]
+            spans["end"][spans["end"] > following] = math.inf
+            self.watched = self.watched._replace(spans=spans)
+        if began > following:
             return
         if following - last > STALL_S:
             progress.gaps.append((last, following))

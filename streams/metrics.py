@@ -65,7 +65,7 @@ PARTITION_METRICS: dict[str, tuple[type[Counter] | type[Gauge] | type[Histogram]
 }
 # A column of the CellTable each, for the cells within the budget. An unknown value has no series.
 CELL_METRICS = {
-    "cell_state": ("state", "0 learning, 1 healthy, 2 suspect, 3 faulty, 4 unobserved."),
+    "cell_state": ("state", "0 learning, 1 healthy, 2 suspect, 3 faulty, 4 unobserved, 5 silent, 6 planned."),
     "cell_last_heard_timestamp_seconds": ("last_heard", "Event time of the last sighting."),
     "cell_evidence_nats": ("evidence", "Log-likelihood ratio of the likeliest fault."),
     "cell_threshold_nats": ("threshold", "The evidence at which an alarm is raised."),
@@ -92,9 +92,8 @@ VIEW_METRICS = {
 class PartitionMetrics:
     """The series of one stage on one partition. Get one from `Metrics.own`."""
 
-    def __init__(self, stage: Stage, partition: int, inventory: Inventory) -> None:
+    def __init__(self, stage: Stage, partition: int) -> None:
         self._labels = {"stage": stage, "partition": str(partition)}
-        self._inventory = inventory
         self._metrics = {name: _declare(name) for name in PARTITION_METRICS}
         self._ignored: Mapping[str, int] = {}
         self.shard: Shard | None = None
@@ -167,7 +166,6 @@ class PartitionMetrics:
             list(open_alarms),
             list(open_incidents),
             left_behind,
-            dict(self._inventory.cells),
         )
 
     def problems(self, open_problems: list[Event]) -> None:
@@ -214,6 +212,7 @@ class Metrics:
         self.settings = settings
         self.status = status
         self.partitions: dict[Stage, int] = {}  # how many each stage has, over all workers
+        self.kept: dict[Any, Any] = {}  # by the pages, from one request to the next
         self._inventory = inventory
         self._owned: dict[tuple[Stage, int], PartitionMetrics] = {}
         disable_created_metrics()
@@ -224,7 +223,7 @@ class Metrics:
     def own(self, stage: Stage, partition: int) -> PartitionMetrics:
         """The series of a partition, started from zero if it is new here."""
         if (stage, partition) not in self._owned:
-            self._owned[stage, partition] = PartitionMetrics(stage, partition, self._inventory)
+            self._owned[stage, partition] = PartitionMetrics(stage, partition)
         return self._owned[stage, partition]
 
     def drop(self, stage: Stage, partition: int) -> None:
@@ -252,7 +251,6 @@ class Metrics:
             by_time(alarm for shard in shards.values() for alarm in shard.alarms),
             by_time(incident for shard in shards.values() for incident in shard.incidents),
             by_time([problem for one in owned.values() for problem in one.open_problems] + stalls),
-            next((shard.places for shard in shards.values()), {}),
             past,
             max((shard.left_behind for shard in shards.values()), default=0),
         )
@@ -271,8 +269,8 @@ class Metrics:
         budget = self.settings.metrics_max_cells
         status = self.status()
         gauges = [
-            *_cell_gauges(shards, budget),
-            *_shard_gauges(shards),
+            *_cell_gauges(shards, self._inventory.cells, budget),
+            *_shard_gauges(shards, self._inventory.cells),
             _gauge("feed_problems", (one for partition in owned for one in partition.problem_series)),
             _gauge("estimated_power", _powers(owned, shards, budget)),
             _gauge("worker_status", ((_labels(status=name), int(name == status)) for name in get_args(Status))),
@@ -302,7 +300,7 @@ def _escape(value: str) -> str:
     return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
 
-def _cell_gauges(shards: list[Shard], budget: int) -> Iterator[str]:
+def _cell_gauges(shards: list[Shard], places: dict[str, CellInfo], budget: int) -> Iterator[str]:
     names = [name for shard in shards for name in shard.table.names]
     columns = {
         name: np.concatenate([column(shard.table, name) for shard in shards] or [np.empty(0)])
@@ -318,8 +316,7 @@ def _cell_gauges(shards: list[Shard], budget: int) -> Iterator[str]:
     labels = [_labels(cell=cell) for cell in cells]
     for name, (field, _) in CELL_METRICS.items():
         yield _gauge(name, zip(labels, columns[field][rows].round(4).tolist(), strict=True))
-    places = shards[0].places if shards else {}
-    yield _gauge("cell_info", ((_place(places[cell]), 1) for cell in cells if cell in places))
+    yield _gauge("cell_info", ((_place(info), 1) for info in map(places.get, cells) if info))
     yield _gauge("cells_beyond_budget", [("", len(names) - len(rows))])
 
 
@@ -334,7 +331,7 @@ def _place(info: CellInfo) -> str:
     return _labels(cell=info.cell, name=info.name, area=info.area, **position)
 
 
-def _shard_gauges(shards: list[Shard]) -> Iterator[str]:
+def _shard_gauges(shards: list[Shard], places: dict[str, CellInfo]) -> Iterator[str]:
     cells = []
     watched = []
     alarms = []
@@ -345,9 +342,7 @@ def _shard_gauges(shards: list[Shard]) -> Iterator[str]:
         counts = np.bincount(shard.table.state, minlength=len(CellState))
         cells += [(labels(state=state.name.lower()), counts[state]) for state in CellState]
         watched += [(labels(by=by), np.sum(column(shard.table, "watched_by") == bits)) for bits, by in WATCHERS.items()]
-        alarms += [
-            (labels(**_about(alarm, shard.places)), alarm.get("raised_at") or alarm["ts"]) for alarm in shard.alarms
-        ]
+        alarms += [(labels(**_about(alarm, places)), alarm.get("raised_at") or alarm["ts"]) for alarm in shard.alarms]
         members += [(labels(incident=one["id"], cell=cell), 1) for one in shard.incidents for cell in one["cells"]]
         left_behind.append((labels(), shard.left_behind))
     yield _gauge("cells", cells)

@@ -7,7 +7,6 @@ import numpy as np
 
 from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.streams.history import Past
-from femtowatch.topics.inventory import CellInfo
 from femtowatch.topics.messages import Event
 
 Stage = Literal["intake", "fap", "sensing", "mbs"]
@@ -26,7 +25,6 @@ class Shard:
     alarms: list[Event]
     incidents: list[Event]
     left_behind: int
-    places: dict[str, CellInfo]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +37,6 @@ class Present:
     alarms: list[Event]  # the open ones as they were raised, oldest first
     incidents: list[Event]  # each with the `cells` that are still down
     problems: list[Event]  # the open `feed_problem` and `feed_stalled` notices of every stage
-    places: dict[str, CellInfo]  # the inventory
     past: Past
     left_behind: int  # first-stage partitions that alarms are decided without
 

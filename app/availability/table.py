@@ -13,6 +13,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -41,23 +42,24 @@ class Row(msgspec.Struct, frozen=True, gc=False):
 def by_cell(past: Past, cells: Sequence[str], period: Span) -> list[Row]:
     """Most downtime first."""
     areas = [info.area if info else None for info in map(past.inventory.cells.get, cells)]
-    return _rows(cells, areas, figures(past, cells, period))
+    return _rows(cells, areas, _figures(past, cells, period))
 
 
 def by_area(rows: Iterable[Row]) -> list[Row]:
-    """Sums over cells, so times are cell-seconds. Cells with no area share one row."""
-    areas = defaultdict[str | None, list[Any]](list)
+    """Cells with no area share one row."""
+    areas = defaultdict[str | None, list[Row]](list)
     for row in rows:
-        areas[row.area].append(msgspec.structs.astuple(row)[2:-1])
-    sums = np.reshape([np.sum(members, axis=0) for members in areas.values()], (-1, 7))
-    return _rows([None] * len(areas), list(areas), sums.T)
+        areas[row.area].append(row)
+    return ranked(summed(members, area) for area, members in areas.items())
 
 
-def in_all(past: Past, cells: Sequence[str], period: Span) -> Row:
-    return _rows([None], [None], figures(past, cells, period).sum(axis=1, keepdims=True))[0]
+def summed(rows: Sequence[Row], area: str | None = None) -> Row:
+    """Its times are cell-seconds."""
+    sums = [[sum(map(attrgetter(name), rows))] for name in Row.__struct_fields__[2:-1]]
+    return _rows([None], [area], np.array(sums, float))[0]
 
 
-def figures(past: Past, cells: Sequence[str], period: Span) -> np.ndarray:
+def _figures(past: Past, cells: Sequence[str], period: Span) -> np.ndarray:
     """A column for each cell, which holds the fields of `Row` from `cells` to `degraded_s`."""
     since, until = period
     numbers = {cell: number for number, cell in enumerate(cells)}
@@ -68,7 +70,7 @@ def figures(past: Past, cells: Sequence[str], period: Span) -> np.ndarray:
         [(number, alarm.last_well, alarm.since) for number, alarm in alarms],
         [(number, alarm.since, alarm.ended_at) for number, alarm in alarms if not alarm.is_down],
     ]
-    spans = [np.array(layer, SPAN) for layer in layers] + [watched_spans(past, numbers)]
+    spans = [np.array(layer, SPAN) for layer in layers] + [_watched_spans(past, numbers)]
     clock = fed_clock(past, period)
     totals = [_covered_s(np.concatenate(spans[: last + 1]), clock, len(cells)) for last in range(len(spans))]
     down_s, _, degraded_s, well_s = np.diff(totals, axis=0)
@@ -79,7 +81,7 @@ def figures(past: Past, cells: Sequence[str], period: Span) -> np.ndarray:
     return np.array([np.ones(len(cells)), counts, up_s, down_s, planned_s, unobserved_s, degraded_s])
 
 
-def watched_spans(past: Past, numbers: dict[str, int]) -> np.ndarray:
+def _watched_spans(past: Past, numbers: dict[str, int]) -> np.ndarray:
     """Of these cells, under these numbers."""
     found = [np.empty(0, SPAN)]
     for cells, spans in past.watched:

@@ -3,32 +3,44 @@
 import heapq
 import math
 import re
+import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import numpy as np
 
 from femtowatch.api.cell_status import statuses
-from femtowatch.availability.table import Row, by_cell, fed_clock, in_all, overlapping
+from femtowatch.availability.table import Row, by_cell, fed_clock, overlapping, summed
 from femtowatch.processors.pipeline.method import CellState
-from femtowatch.report import cell_lists, plots
+from femtowatch.report import cell_lists
 from femtowatch.report.model import moment, urgency
 from femtowatch.report.overview import Overview
-from femtowatch.streams.history import Episode
+from femtowatch.streams.history import SPAN, Episode
 from femtowatch.streams.present import Present
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import CellInfo
 
 LONGEST_PERIOD_S = 366 * 86_400
 TREND_POINTS = 300
+_MOST_BUSY = 0.01  # the share of its time that a service spends on sums for a page that stays open
 
 # Unicode takes no accent off these.
 _STROKED = str.maketrans("ØŁĐ", "OLD")
+
+
+class Sums(NamedTuple):
+    """The period's availability."""
+
+    cells: list[Row]
+    total: Row
+    times: np.ndarray
+    watched: np.ndarray  # how many cells, from each of `times` to the next
+    good_until: float  # on the monotonic clock
 
 
 class Console:
@@ -36,18 +48,19 @@ class Console:
 
     PAGE_ROWS = 100
 
-    def __init__(self, present: Present, query: Mapping[str, str], is_live: bool) -> None:
+    def __init__(self, present: Present, query: Mapping[str, str], is_live: bool, kept: dict[Any, Sums]) -> None:
+        self._kept = kept
         self.present = present
         self.query = query
         self.is_live = is_live
         self.past = present.past
-        self.places = present.places
+        self.places = self.past.inventory.cells.copy()  # another thread may change the inventory
         self.overview = Overview.of(present)
         self.clock = present.clock or max(self.past.until, 0)
         zone = self.past.inventory.zone
         until = moment(query.get("to"), "to", zone, self.clock)
         since = moment(query.get("from"), "from", zone, min(self.past.since, until))
-        if since > until or ("from" in query and until - since > LONGEST_PERIOD_S):
+        if since > until or (query.keys() & {"from", "to"} and until - since > LONGEST_PERIOD_S):
             raise InputError("the period must begin before it ends, and last at most a year")
         self.period = since, until
 
@@ -59,13 +72,9 @@ class Console:
     @cached_property
     def names(self) -> list[str]:
         """Of the cells that this view is about."""
-        if self.is_live and self.query.get("view") == "cell":
-            return [self.query.get("cell", "")]
+        if self.is_live and "cell" in self.query:
+            return [self.query["cell"]]
         return [name for table in self.present.tables for name in table.names]
-
-    @cached_property
-    def cells(self) -> list[cell_lists.CellRow]:
-        return cell_lists.rows(self.present.tables)
 
     def cells_by_state(self) -> dict[str, list[str]]:
         names = np.array(self.names, object)
@@ -73,20 +82,24 @@ class Console:
         return {state: names[states == CellState[state.upper()]].tolist() for state in cell_lists.STATES}
 
     def cell_pages(self, view: Callable[..., str]) -> list[tuple[str, str]]:
-        times = {row.cell: row for row in self.availability}
+        times = {row.cell: row for row in self.sums.cells}
         return [(at.cell, view(at, times[at.cell])) for table in self.present.tables for at in statuses(table)]
 
     @cached_property
-    def episodes(self) -> list[Episode]:
-        """Of the period. The open ones come first, by severity, and then the newest."""
-        present = self.present
+    def everything(self) -> list[Episode]:
+        """The open ones come first, by severity, and then the newest."""
         known = {episode.id for episode in self.past.episodes}
         # Some problems are never published, and a history does not reach back past an upgrade.
-        others = [Episode.of(event) for event in present.alarms + present.problems if event["id"] not in known]
+        others = [Episode.of(at) for at in self.present.alarms + self.present.problems if at["id"] not in known]
+        episodes = self.past.episodes + others
+        return sorted(episodes, key=lambda at: (urgency(at.severity) if at.state == "open" else math.inf, -at.since))
+
+    @cached_property
+    def episodes(self) -> list[Episode]:
+        """Of the period."""
         since = self.period[0] if "from" in self.query else -math.inf
         until = self.period[1] if "to" in self.query else math.inf
-        found = self.past._replace(episodes=self.past.episodes + others).during((since, until))
-        return sorted(found, key=lambda at: (urgency(at.severity) if at.state == "open" else math.inf, -at.since))
+        return self.past._replace(episodes=self.everything).during((since, until))
 
     @cached_property
     def alarms(self) -> list[Episode]:
@@ -100,19 +113,22 @@ class Console:
         return dict(found)
 
     @cached_property
-    def availability(self) -> list[Row]:
-        return by_cell(self.past, self.names, self.period)
-
-    @cached_property
-    def total(self) -> Row:
-        return in_all(self.past, self.names, self.period)
-
-    def trend(self) -> tuple[np.ndarray, np.ndarray]:
-        """Times through the period, and how many cells were watched from each to the next."""
+    def sums(self) -> Sums:
+        """A large network's take long, so the refreshes that soon follow share them."""
+        key = self.query.get("from"), self.query.get("to")
+        if (kept := self._kept.get(key)) and time.monotonic() < kept.good_until:
+            return kept
+        began = time.thread_time()
+        rows = by_cell(self.past, self.names, self.period)
         edges = np.linspace(*self.period, TREND_POINTS + 1)
-        spans = np.concatenate([watched.spans for watched in self.past.watched])
+        spans = np.concatenate([np.empty(0, SPAN), *(watched.spans for watched in self.past.watched)])
         is_fed = np.diff(fed_clock(self.past, self.period)(edges)) > 0
-        return edges[:-1], np.where(is_fed, overlapping(spans["start"], spans["end"], edges[:-1]), 0)
+        watched = np.where(is_fed, overlapping(spans["start"], spans["end"], edges[:-1]), 0)
+        good_until = time.monotonic() + (time.thread_time() - began) / _MOST_BUSY
+        sums = Sums(rows, summed(rows), edges[:-1], watched, good_until)
+        self._kept.clear()
+        self._kept[key] = sums
+        return sums
 
     def longest_outages(self) -> list[Episode]:
         return heapq.nlargest(5, (alarm for alarm in self.alarms if alarm.is_down), key=self.lasted_s)
@@ -120,9 +136,6 @@ class Console:
     def newest(self) -> list[Episode]:
         """The alarms that were raised last, whatever the period."""
         return heapq.nlargest(20, (at for at in self.past.episodes if at.cell), key=attrgetter("raised_at"))
-
-    def cell_map(self) -> plots.Map | None:
-        return plots.cell_map(self.places.values())
 
     def lasted_s(self, episode: Episode) -> float:
         return max((self.clock if episode.state == "open" else episode.ended_at) - episode.since, 0)

@@ -29,7 +29,8 @@ def answer(metrics: Metrics, target: str) -> Reply | None:
     if not _PATHS.fullmatch(path):
         return None
     try:
-        console = Console(metrics.present(), dict(parse_qsl(query)), is_live=path != "/report")
+        kept = metrics.kept if path == "/" and "cell=" not in query else {}
+        console = Console(metrics.present(), dict(parse_qsl(query)), path != "/report", kept)
         reply = _reply(metrics, path, console)
     except InputError as error:
         return _json({"error": str(error)}, HTTPStatus.BAD_REQUEST)
@@ -51,7 +52,7 @@ def _reply(metrics: Metrics, path: str, console: Console) -> Reply:
         return _json(_history(metrics, console))
     if path in ("/api/availability", "/availability.csv"):
         by = console.query.get("by", "cell")
-        rows = availability.by_area(console.availability) if by == "area" else console.availability
+        rows = availability.by_area(console.sums.cells) if by == "area" else console.sums.cells
         if path.endswith(".csv"):  # without the mark, Excel takes UTF-8 for another encoding
             return Reply(HTTPStatus.OK, "text/csv; charset=utf-8", availability.as_csv(rows, by).encode("utf-8-sig"))
         return _json({"from": console.period[0], "to": console.period[1], "rows": msgspec.to_builtins(rows)})

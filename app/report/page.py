@@ -42,8 +42,7 @@ def write(
         alarms=now.alarms,
         incidents=now.incidents,
         problems=[*problems, *pipeline.open_problems()],
-        places=inventory.cells,
         past=past,
         left_behind=0,
     )
-    path.write_text(templates.page(Console(present, {}, is_live=False), title, faults), "utf-8")
+    path.write_text(templates.page(Console(present, {}, is_live=False, kept={}), title, faults), "utf-8")

@@ -9,8 +9,8 @@ import numpy as np
 from femtowatch.topics.inventory import METRES_PER_DEGREE, CellInfo
 from femtowatch.topics.plans import Span
 
-MAP_SIZE = np.array([1000, 640])
-_MAP_MARGINS = 160, 120  # both sides together; the labels need the room
+MAP_SIZE = np.array([1000, 700])
+_MAP_MARGINS = 160, 110  # both sides together; the labels need the room
 
 
 class Map(NamedTuple):

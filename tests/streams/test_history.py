@@ -29,7 +29,8 @@ class Stage:
 def live(history, since, days):
     """With an alarm of ten minutes at each midnight."""
     for ts in np.arange(since, since + days * DAY_S, 3600).tolist():
-        history.steps.listener(ts - 1, ts)
+        history.steps.listener(history.steps.last, ts)
+        history.steps.last = ts + 3599
         if ts % DAY_S == 0:
             raised = samples.alarm("a", ts)
             history.add([raised, alarms.cleared(raised, ts + 600, None, "heard")])
@@ -45,6 +46,7 @@ def test_it_keeps_thirty_days_and_what_is_open_and_survives_a_clock_that_jumps(m
     past = Past.of(Inventory(), history)
     assert 30 <= (START + 41 * DAY_S - past.since) / DAY_S <= 33
     assert 31 <= len(past.episodes) <= 35 and past.episodes[0].cell == "b"
+    assert max(end for _, end in past.gaps) == START + 40 * DAY_S
     assert len(history.events) == 2 * len(past.episodes) - 1
     assert len(history.watched.spans) < 2 * module.MOST_SPANS_PER_CELL + 24
     assert history.watched.spans[0].tolist() == (0, START, np.inf)  # the shortest go first

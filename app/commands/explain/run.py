@@ -67,7 +67,8 @@ def explain(
         Plot(kind, label, _column(rows, f"{kind}_evidence"), _column(rows, f"{kind}_threshold"))
         for kind, label in KIND_LABELS.items()
     ]
-    title = f"{cell} from {local(period[0], zone=zone)} to {local(period[1], zone=zone)} {zone}"
+    ends = " to ".join(local(ts, zone=zone) for ts in period)
+    title = f"{cell} from {ends} {zone}, in steps of {duration(pipeline.mbs.steps.step_s)}"
     past = Past.of(inventory, pipeline.history)
     findings = list(_findings(cell, rows, past._replace(episodes=past.during(period))))
     lines = [title, "", *(f"{plot.caption:12}{_sparkline(times, plot)}" for plot in plots)]
@@ -107,7 +108,7 @@ def _findings(cell: str, rows: Evidence, past: Past) -> Iterator[str]:
     for kind in [kind for kind in KIND_LABELS if all(alarm.kind != kind for alarm in alarms)]:
         tested = [row for row in rows if row[f"{kind}_evidence"] and row[f"{kind}_threshold"]]
         if not tested:
-            yield f"{KIND_LABELS[kind]}: there was no evidence. It takes {_NEEDS[kind]}."
+            yield f"{KIND_LABELS[kind]}: no step had any evidence. It takes {_NEEDS[kind]}."
             continue
         peak = max(tested, key=lambda row: row[f"{kind}_evidence"] - row[f"{kind}_threshold"])
         nats, needed = itemgetter(f"{kind}_evidence", f"{kind}_threshold")(peak)
