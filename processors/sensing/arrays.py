@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from femtowatch.processors.kernels.compiler import entry
-from femtowatch.processors.kernels.index import grown
 from femtowatch.processors.state.protocol import State, conformed
 
 Floats = NDArray[np.float64]
@@ -35,21 +34,21 @@ class BandArrays:
 
     def grow(self, sensors: int, transmitters: int) -> None:
         """Make room for this many in all."""
+        lengths: dict[Any, Any] = {"s": sensors, "t": transmitters}
         for name, (axes, _) in self.ARRAYS.items():
             array = getattr(self, name)
-            for position, axis in enumerate(axes):
-                if isinstance(axis, str):
-                    length = sensors if axis == "s" else transmitters
-                    array = grown(array.swapaxes(0, position), length).swapaxes(0, position)
-            setattr(self, name, np.ascontiguousarray(array))
+            larger = np.zeros([lengths.get(axis, axis) for axis in axes], array.dtype)
+            larger[tuple(map(slice, array.shape))] = array
+            setattr(self, name, larger)
 
     def keep(self, sensors: NDArray[np.bool_], transmitters: NDArray[np.bool_]) -> None:
         """Forget the others, and close up."""
         for name, (axes, _) in self.ARRAYS.items():
             for position, axis in enumerate(axes):
                 if isinstance(axis, str):
-                    kept = sensors if axis == "s" else transmitters
-                    setattr(self, name, getattr(self, name).compress(kept, position))
+                    setattr(
+                        self, name, getattr(self, name).compress(sensors if axis == "s" else transmitters, position)
+                    )
 
     def clear(self) -> None:
         for array in self.snapshot().values():

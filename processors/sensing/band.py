@@ -1,13 +1,14 @@
 """One band: names to numbers, observations to arrays, and its estimator and outage monitor."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import chain
+from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from femtowatch.processors.kernels.index import Index, grown
+from femtowatch.processors.kernels.index import Index
 from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step, decoded, encoded
 from femtowatch.processors.sensing.estimators.base import Estimator, Fit
 from femtowatch.processors.sensing.outage.monitor import OutageMonitor, Sensed
@@ -27,6 +28,14 @@ RANGE = 1e30
 class Units(msgspec.Struct, array_like=True):
     gain: float = 0.0  # 0 until a number other than zero is seen
     power: float = 0.0
+
+
+class LastSeen(BandArrays):
+    """The round in which each name was last seen."""
+
+    ARRAYS: ClassVar = {"sensors": (("s",), np.float64), "transmitters": (("t",), np.float64)}
+    sensors: Floats
+    transmitters: Floats
 
 
 class Band:
@@ -51,12 +60,10 @@ class Band:
         self.steps = Steps(settings.step_wait_s)
         self.sensors = Index()
         self.transmitters = Index()
-        self._sensors_seen = np.zeros(0)  # in which round, last
-        self._transmitters_seen = np.zeros(0)
-        self.latest: dict[str, float] = {}
+        self._seen = LastSeen()
         self._scanned = ScannedGains()
         self._monitor = OutageMonitor(settings, parameters, self._scanned, stop_chance)
-        self._arrays: dict[str, BandArrays] = {"estimator": estimator, "scanned": self._scanned}
+        self._arrays: dict[str, BandArrays] = {"estimator": estimator, "scanned": self._scanned, "seen": self._seen}
         if self._fusion:
             self._arrays |= {"changes": self._monitor.changes, "monitor": self._monitor}
         self._parts = Parts(sensors=self.sensors, transmitters=self.transmitters, **self._arrays)
@@ -67,7 +74,7 @@ class Band:
         self._units = Units(1.0, 1.0) if self._fixed_units else Units()
         # Every node of a graph takes part, whether or not it observes.
         self._graph = dict.fromkeys(chain.from_iterable(settings.sensor_graph if self._is_published else ()))
-        self._add_names(self._graph, [])
+        self.sensors.add(self._graph)
 
     def knows(self, observation: Observation) -> bool:
         known = self.transmitters.numbers.keys()
@@ -78,10 +85,12 @@ class Band:
         if self._graph and observation.sensor not in self._graph:
             return "not_in_graph"
         if not self._fits(observation):
-            self._forget(self._retention.crowded_rounds)
+            self.forget(self._retention.crowded_rounds)
             if not self._fits(observation):
                 return "over_limit"
-        self._add_names([observation.sensor], sorted(observation.gains))
+        self.sensors.add([observation.sensor])
+        self.transmitters.add(sorted(observation.gains))
+        self._has_room = False
         return None
 
     def size_bytes(self) -> int:
@@ -97,14 +106,13 @@ class Band:
         """Take a step. The last is the number of its rows that were out of range."""
         self._make_room()
         step = self._in_units(self._step(rows))
-        unit = (self._units.power or 1) / (self._units.gain or 1)
         fit = Fit(np.zeros(0), [])
         sensed = []
         if self.transmitters and len(step.power):
             fit = self._estimator.step(self._for_estimator(step, levels_of))
             if self._fusion:
-                sensed = [each._replace(power=each.power * unit) for each in self._monitor.step(ts, step, fit.power)]
-        return self._estimate(ts, fit, unit), fit, sensed, len(rows) - len(step.power)
+                sensed = self._monitor.step(ts, step, fit.power)
+        return self._estimate(ts, fit), fit, sensed, len(rows) - len(step.power)
 
     def _for_estimator(self, step: Step, levels_of: LevelsOf | None) -> Step:
         if self.of_totals:  # a few totals cannot give every power, so the other cells are taken to have their usual one
@@ -116,17 +124,18 @@ class Band:
             self._scanned.update(self.sensors, self.transmitters, levels_of)
         return step._replace(gains=self._scanned.corrected(step.sensor, step.gains))
 
-    def moved(self, now: float, heard_ts: Callable[[str], float]) -> float | None:
-        """Of total powers: its cell's power, if that is off or has lately changed. A cell that a scan lists is on."""
-        if self.cell not in self.latest:
-            return None
+    def cell_power(self, estimate: Estimate, heard_ts: Callable[[str], float]) -> float:
+        """Of total powers: its cell's power, which is 1 unless it has lately changed. One that a scan lists is on."""
+        if self.cell not in estimate.power:
+            return 1.0
         transmitter = self.transmitters.numbers[self.cell]
         state = self._monitor.transmitters[transmitter]
         if state["lost_power"] and heard_ts(self.cell) > state["changed_at"]:
             self._monitor.back_on(transmitter)
         if state["lost_power"]:
             return 0.0
-        return self.latest[self.cell] if now - state["changed_at"] < self._parameters.total_power.moved_s else None
+        is_new = estimate.ts - state["changed_at"] < self._parameters.total_power.moved_s
+        return estimate.power[self.cell] if is_new else 1.0
 
     def judges(self, transmitter: str) -> bool:
         return not self.of_totals or transmitter == self.cell
@@ -144,17 +153,6 @@ class Band:
         self.steps.shift_times(by_s)
         self._monitor.shift_times(by_s)
 
-    def tidy(self) -> None:
-        """Forget the names that have long been gone."""
-        self._forget(self._retention.forgotten_rounds)
-
-    def _add_names(self, sensors: Iterable[str], transmitters: Iterable[str]) -> None:
-        self.sensors.add(sensors)
-        self.transmitters.add(transmitters)
-        self._has_room = False
-        self._sensors_seen = grown(self._sensors_seen, len(self.sensors), self.steps.rounds)
-        self._transmitters_seen = grown(self._transmitters_seen, len(self.transmitters), self.steps.rounds)
-
     def _fits(self, observation: Observation) -> bool:
         sensors = len(self.sensors) + (observation.sensor not in self.sensors.numbers)
         transmitters = len(self.transmitters) + len(observation.gains.keys() - self.transmitters.numbers.keys())
@@ -168,21 +166,20 @@ class Band:
             self._monitor.own_sensor = self.sensors.look_up(self.transmitters.numbers)
         self._has_room = True
 
-    def _forget(self, rounds: float) -> None:
-        sensors = (self._sensors_seen >= self.steps.rounds - rounds) | bool(self._graph)
-        transmitters = self._transmitters_seen >= self.steps.rounds - rounds
+    def forget(self, rounds: float) -> None:
+        """Let go of the names that have been gone for so many rounds."""
+        self._make_room()
+        sensors = (self._seen.sensors >= self.steps.rounds - rounds) | bool(self._graph)
+        transmitters = self._seen.transmitters >= self.steps.rounds - rounds
         if sensors.all() and transmitters.all():
             return
         for waiting in self.steps.waiting():
             sensors[self.sensors.numbers[waiting.sensor]] = True
             transmitters[self.transmitters.look_up(waiting.gains, len(waiting.gains))] = True
-        self._make_room()
         for part in self._arrays.values():
             part.keep(sensors, transmitters)
         self.sensors.keep(sensors)
         self.transmitters.keep(transmitters)
-        self._sensors_seen = self._sensors_seen[sensors]
-        self._transmitters_seen = self._transmitters_seen[transmitters]
         self._has_room = False
 
     def _step(self, rows: list[Observation]) -> Step:
@@ -193,21 +190,19 @@ class Band:
         gains = np.zeros((len(rows), len(self.transmitters)))
         values = np.fromiter(chain.from_iterable(map(dict.values, listed)), np.float64, len(transmitter))
         gains[np.arange(len(rows)).repeat(lengths), transmitter] = values
-        self._sensors_seen[sensor] = self._transmitters_seen[transmitter] = self.steps.rounds
+        self._seen.sensors[sensor] = self._seen.transmitters[transmitter] = self.steps.rounds
         power = np.array([row.power for row in rows], np.float64)
         return Step(sensor, gains, power, np.array([row.noise_var or 0.0 for row in rows], np.float64))
 
     def _in_units(self, step: Step) -> Step:
         """Rows that are out of range are dropped. If most are, the unit has changed, and the band starts again."""
         units = self._units
-        gain = float(np.abs(step.gains).max(initial=0))
-        power = float(np.abs(step.power).max())
-        if not (_in_range(gain, units.gain) and _in_range(power, units.power)):
-            gains = np.abs(step.gains).max(axis=1, initial=0)
-            powers = np.abs(step.power)
+        gains = np.abs(step.gains).max(axis=1, initial=0)
+        powers = np.abs(step.power)
+        if not (_in_range(float(gains.max()), units.gain) and _in_range(float(powers.max()), units.power)):
             if not self._fixed_units:
                 self._choose_units(_typical(gains), _typical(powers))
-            kept = (gains / RANGE <= (units.gain or 0)) & (powers / RANGE <= (units.power or 0))
+            kept = (gains / RANGE <= units.gain) & (powers / RANGE <= units.power)
             step = Step(*(column[kept] for column in step))
         gain_unit = units.gain or 1.0
         power_unit = units.power or 1.0
@@ -227,28 +222,20 @@ class Band:
         units.gain = units.gain or gain
         units.power = units.power or power
 
-    def _estimate(self, ts: float, fit: Fit, unit: float) -> Estimate:
+    def _estimate(self, ts: float, fit: Fit) -> Estimate:
         names = self.transmitters.names
-        listed = (self._transmitters_seen > self.steps.rounds - self._retention.listed_rounds).tolist()
-        powers = zip(names, fit.power.tolist(), listed, strict=False)
-        self.latest = {name: power and power * unit for name, power, shown in powers if shown}
-        if not math.isfinite(sum(self.latest.values())):
-            self.latest = {name: power for name, power in self.latest.items() if math.isfinite(power)}
+        listed = (self._seen.transmitters > self.steps.rounds - self._retention.listed_rounds).tolist()
+        unit = (self._units.power or 1) / (self._units.gain or 1)
+        scaled = zip(names, [power and power * unit for power in fit.power.tolist()], listed, strict=False)
+        powers = {name: power for name, power, shown in scaled if shown and math.isfinite(power)}
         groups = ([names[member] for member in group if listed[member]] for group in fit.ambiguous)
-        return Estimate(ts, self.name, self.latest, [group for group in groups if len(group) > 1])
+        return Estimate(ts, self.name, powers, [group for group in groups if len(group) > 1])
 
     def snapshot(self) -> State:
-        return self._parts.snapshot() | {
-            "steps": encoded((self.steps, self._units, self.latest)),
-            "sensors.seen": self._sensors_seen,
-            "transmitters.seen": self._transmitters_seen,
-        }
+        return self._parts.snapshot() | {"steps": encoded((self.steps, self._units))}
 
     def restore(self, state: State) -> None:
-        self.steps, self._units, self.latest = decoded(state["steps"], tuple[Steps, Units, dict[str, float]])
-        self._sensors_seen = state["sensors.seen"]
-        self._transmitters_seen = state["transmitters.seen"]
-        self.steps.wait_s = self._settings.step_wait_s
+        self.steps, self._units = decoded(state["steps"], tuple[Steps, Units])
         self._parts.restore(state)
 
 

@@ -17,12 +17,9 @@ DEPENDENT = 1e-11
 
 @kernel
 def tableau_of(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
-    size = len(moment)
-    tableau = np.zeros((size + 1, size + 1))
-    for row in range(size):
-        for column in range(size):
-            tableau[row, column] = gram[row, column]
-        tableau[row, size] = tableau[size, row] = moment[row]
+    tableau = np.zeros((len(moment) + 1, len(moment) + 1))
+    tableau[:-1, :-1] = gram
+    tableau[-1, :-1] = tableau[:-1, -1] = moment
     return tableau
 
 
@@ -50,7 +47,7 @@ def sweep_in(tableau: np.ndarray, gram: np.ndarray, wanted: np.ndarray) -> np.nd
     """Sweep in the wanted unknowns that do not depend on earlier ones, and say which they are."""
     swept = np.zeros(len(wanted), np.bool_)
     for unknown in range(len(wanted)):
-        if wanted[unknown] and tableau[unknown, unknown] > DEPENDENT * gram[unknown, unknown] > 0:
+        if wanted[unknown] and _is_independent(tableau, gram, unknown):
             sweep(tableau, swept, unknown)
     return swept
 
@@ -67,34 +64,34 @@ def make_non_negative(tableau: np.ndarray, gram: np.ndarray, swept: np.ndarray) 
     """Pivot to the non-negative solution. Should the pivots cycle, it ends on a feasible one."""
     additions = 3 * len(swept)
     while True:
-        worst = -1
-        best = -1
+        worst = best = -1
         lowest = 0.0
         highest = 1e-9
         for unknown in range(len(swept)):
-            if swept[unknown]:
-                if significance(tableau, unknown) < lowest:
-                    worst = unknown
-                    lowest = significance(tableau, unknown)
-            elif tableau[unknown, unknown] > DEPENDENT * gram[unknown, unknown] > 0 and (
-                significance(tableau, unknown) > highest
-            ):
+            z2 = significance(tableau, unknown)
+            if swept[unknown] and z2 < lowest:
+                worst = unknown
+                lowest = z2
+            if not swept[unknown] and z2 > highest and _is_independent(tableau, gram, unknown):
                 best = unknown
-                highest = significance(tableau, unknown)
-        if worst < 0 and (best < 0 or not additions):
-            return
-        if worst < 0:
+                highest = z2
+        if worst >= 0:
+            sweep(tableau, swept, worst)
+        elif best >= 0 and additions:
             additions -= 1
-        sweep(tableau, swept, worst if worst >= 0 else best)
+            sweep(tableau, swept, best)
+        else:
+            return
+
+
+@kernel
+def _is_independent(tableau: np.ndarray, gram: np.ndarray, unknown: int) -> bool:
+    return tableau[unknown, unknown] > DEPENDENT * gram[unknown, unknown] > 0
 
 
 @kernel
 def solution(tableau: np.ndarray, swept: np.ndarray) -> np.ndarray:
-    values = np.zeros(len(swept))
-    for unknown in range(len(swept)):
-        if swept[unknown]:
-            values[unknown] = tableau[unknown, -1]
-    return values
+    return np.where(swept, tableau[:-1, -1], 0.0)
 
 
 @kernel

@@ -73,8 +73,7 @@ class NoiseParameters(NamedTuple):
     clip_z2: float = 9.0  # so that one outlier cannot inflate a variance
     memory_steps: float = 100.0  # enough to know a sensor's variance within about 15%
     stated_freedom: float = 10.0  # degrees of freedom that a stated `noise_var` is worth
-    stated_step: float = 2.0  # most factor by which one `noise_var` moves its sensor's stand-in
-    stated_drift: float = 0.1  # per reading without one, of the way to the band's mean
+    stated_step: float = 1.2  # most factor by which one `noise_var` moves the stand-in for readings without one
     # Underrated noise passes for a switch at every step and leaves no residual, so each switch
     # counts as a residual of this size.
     switch_z2: float = 3.0
@@ -88,11 +87,6 @@ class NoiseParameters(NamedTuple):
     sensor_rate: float = 3.0
     sensor_prior_samples: float = 30.0
     persistence_prior_pairs: float = 20.0  # of uncorrelated residuals, for the same reason
-    # Residuals this improbable and this small show that the noise is overrated. It then falls at
-    # once to `overrated_margin` times their variance.
-    overrated_probability: float = 1e-6
-    overrated_variance_ratio: float = 0.001
-    overrated_margin: float = 50.0
 
 
 class ChangeParameters(NamedTuple):
@@ -114,7 +108,6 @@ class ChangeParameters(NamedTuple):
     change_clip_ratio: float = 3.0  # the same at a step that is known to be a change
     review_steps: int = 32  # between checks of the variance against the median, which sort
     max_over_median: float = 7.0  # variance over the median sample; normal noise has 2.2
-    high_share: float = 0.25  # of the mean square: lower readings fade less, so are not reviewed
     fading_lag_steps: int = 4  # between the readings that measure slow fading
     fading_margin: float = 1.25  # lagged over successive variance that chance alone can give
     resolution_share: float = 0.005  # of a level: no link is steadier than 0.02 dB

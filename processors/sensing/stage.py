@@ -57,13 +57,12 @@ _REFUSED_AS: dict[str, RefusalCode] = {
 MAX_WAITING_GAINS = 2_000_000  # in all open steps
 MAX_SENSORS = 100_000
 _START_OBSERVATIONS = 8  # enough to outvote a wrong first clock
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class _Progress(msgspec.Struct, array_like=True):
     model: str  # the settings that give the stored arrays their meaning
     clock: float = -math.inf
-    deadlines: list[tuple[float, str]] = []  # a heap, with an entry for each band that has open steps
+    deadlines: list[tuple[float, str]] = []  # a heap, with the band of each step that was opened
     waiting_gains: int = 0
     evicted_at: float = -math.inf
     counts: dict[str, int] = {}
@@ -94,7 +93,6 @@ class SensingStage:
         self.watermark = Watermark(SensorMessages(), MAX_SENSORS, _START_OBSERVATIONS)
         self._bands: dict[str, Band] = {}
         self._size_bytes = 0
-        self._timed: set[str] = set()  # the bands in the heap of deadlines
         graph = xxhash.xxh3_64_hexdigest(msgspec.json.encode(settings.sensor_graph))
         self._progress = _Progress("adaptive" if settings.estimator == "adaptive" else f"published on graph {graph}")
         self.counts: Counter[str] = Counter()  # observations, steps, iterations and messages
@@ -145,14 +143,11 @@ class SensingStage:
     def open_problems(self) -> list[Event]:
         return self.watermark.problems.open() + self._units.problems.open() + self._renames.problems.open()
 
-    def powers(self) -> dict[str, dict[str, float]]:
-        """Each band's latest estimate."""
-        return {name.partition(OF_CELL)[0]: band.latest for name, band in self._bands.items()}
-
     def _take(self, releases: list[Release[list[SensorMessage]]], offered: Sequence[SensorMessage] = ()) -> None:
         """Only those `offered` in this call can be refused by their place in it."""
         self.refusals = []
         places = None
+        wait_s = self._settings.step_wait_s
         for observations, stamps, shift_s in releases:
             if shift_s:
                 self._shift_times(shift_s - 1)  # a step at the same time as the last would join it
@@ -167,7 +162,7 @@ class SensingStage:
                 elif OF_CELL in message.band:
                     reason = "bad_band"
                 elif isinstance(message, Observation):
-                    reason = "decibels" if self._units.is_wrong(message, clock) else self._add(message)
+                    reason = "decibels" if self._units.is_wrong(message, clock) else self._add(message, wait_s)
                 else:
                     reason = self._add_total(message)
                 if reason:
@@ -187,7 +182,6 @@ class SensingStage:
         progress.clock += by_s
         progress.evicted_at += by_s
         progress.deadlines = []
-        self._timed = set()
         for part in self._links, self._renames, self._totals, self._scans, self._coverage:
             part.shift_times(by_s)
         for band in self._bands.values():
@@ -232,8 +226,9 @@ class SensingStage:
 
     def _add_total(self, reading: TotalPower) -> str | None:
         reason = self._totals.add(reading)
-        for observation in () if reason else self._totals.observations(reading):
-            self._add(observation)  # a step that has no room for it already has a reading of this sensor, or is over
+        for observation, step_s in () if reason else self._totals.observations(reading):
+            if (refused := self._add(observation, step_s)) in _REFUSED_AS:
+                reason = refused
         return reason
 
     def _write(
@@ -242,13 +237,17 @@ class SensingStage:
         number = self._names.setdefault(cell, len(self._names))
         self._rows.append((self._progress.clock, ts, number, NO_CELL, value, expected, observed, phone, kind, 0))
 
-    def _add(self, observation: Observation) -> str | None:
+    def _add(self, observation: Observation, wait_s: float) -> str | None:
+        """`wait_s` is the longest wait for the rest of its step."""
         progress = self._progress
         band = self._bands.get(observation.band)
         if band is None or not band.knows(observation):
             if reason := self._enrol(observation):
                 return reason
             band = self._bands[observation.band]
+        if observation.ts not in band.steps.open:
+            band.steps.wait_s = wait_s
+            heapq.heappush(progress.deadlines, (progress.clock + wait_s, band.name))
         if reason := band.steps.add(self._parameters.steps, observation, progress.clock):
             return reason
         progress.waiting_gains += len(observation.gains) + 1
@@ -258,19 +257,14 @@ class SensingStage:
         return None
 
     def _revisit(self, name: str, crowded: bool = False) -> None:
-        self._timed.discard(name)
         if band := self._bands.get(name):
             if crowded and band.steps.open:
                 self._close_step(band)
             self._close_due(band)
 
     def _close_due(self, band: Band) -> None:
-        steps = band.steps
-        while steps.first_is_over(self._parameters.steps, self._progress.clock):
+        while band.steps.first_is_over(self._parameters.steps, self._progress.clock):
             self._close_step(band)
-        if steps.open and band.name not in self._timed:
-            self._timed.add(band.name)
-            heapq.heappush(self._progress.deadlines, (steps.open[min(steps.open)].deadline, band.name))
 
     def _enrol(self, observation: Observation) -> str | None:
         if self._size_bytes >= self._settings.max_sensing_mb * 1e6 and not self._evict():
@@ -326,21 +320,20 @@ class SensingStage:
         estimate, fit, sensed, out_of_range = band.estimate(ts, rows, self._links.usual_mw if self._links.of else None)
         estimates = [estimate]
         if band.of_totals:
-            moved = band.moved(ts, self._totals.heard_ts)
-            estimates = self._totals.estimates(band.name, ts, moved) if self._estimates_totals else []
+            power = band.cell_power(estimate, self._totals.heard_ts)
+            estimates = self._totals.estimates(band.name, ts, power) if self._estimates_totals else []
         self._estimates += estimates
         self.counts["steps"] += len(estimates)
         self.counts["iterations"] += fit.iterations
         self.counts["messages"] += fit.messages
         if out_of_range:
             self.dropped["out_of_range"] += out_of_range
-        for kind, transmitter, sensed_ts, power, nats in sensed:
+        for kind, transmitter, sensed_ts, nats in sensed:
             if band.judges(cell := band.transmitters.names[transmitter]):
-                power = min(power, _FLOAT32_MAX)
-                self._write(kind, cell, sensed_ts, nats, *((power, 0) if kind == Kind.SENSED_OFF else (0, power)))
+                self._write(kind, cell, sensed_ts, nats)
         if band.steps.count % self._parameters.retention.tidy_steps == 0:
             self._size_bytes -= band.size_bytes()
-            band.tidy()
+            band.forget(self._parameters.retention.forgotten_rounds)
             self._size_bytes += band.size_bytes()
 
     def _output(self) -> tuple[list[Estimate], Triggers]:
@@ -377,7 +370,6 @@ class SensingStage:
         for number, band in enumerate(self._bands.values()):
             band.restore(parts[str(number)])
         self._size_bytes = sum(band.size_bytes() for band in self._bands.values())
-        self._timed = {name for _, name in progress.deadlines}
 
 
 def _gains(observations: list[Observation]) -> int:

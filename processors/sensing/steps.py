@@ -102,11 +102,9 @@ class Steps(msgspec.Struct, array_like=True):
 
     def shift_times(self, by_s: float) -> None:
         """No step may be open."""
-        self.began = self.began + by_s
-        self.newest = self.newest + by_s
-        self.closed = self.closed + by_s
-        for rows in (self.stragglers, *self.last.rows.values()):
-            rows[:] = [msgspec.structs.replace(row, ts=self.closed) for row in rows]
+        self.began += by_s
+        self.newest += by_s
+        self.closed += by_s
 
     def stalled(self, params: StepParameters, clock: float) -> bool:
         return not self.open and clock - self.newest > max(params.stalled_s, params.awaited_rounds * self.period_s)

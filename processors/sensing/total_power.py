@@ -15,6 +15,7 @@ own, with those sensors and the cell's own. The other cells in that band only st
 import statistics
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 
@@ -45,7 +46,7 @@ class Carrier(msgspec.Struct, array_like=True):
     step_s: float = 0.0  # 0 until its sensors have shown their period
     meters: dict[str, Meter] = {}  # by sensor
     watchers: dict[str, int] = {}  # how many meters watch each cell
-    moved: dict[str, float] = {}  # the powers of the cells that are off or have lately changed
+    powers: dict[str, float] = {}  # of the cells that have a band
     readings: int = 0
     brief_stops: int = 0  # of its sensors, which therefore were no outages
     estimated_ts: float = 0.0
@@ -78,8 +79,8 @@ class TotalPowers:
             carrier.brief_stops += 1
         return None
 
-    def observations(self, reading: TotalPower) -> Iterator[Observation]:
-        """A reading that was added, for each band that takes it, at the start of its step."""
+    def observations(self, reading: TotalPower) -> Iterator[tuple[Observation, float]]:
+        """A reading that was added, for each band that takes it: dated to the start of its step, with its length."""
         carrier = self._carriers[reading.band]
         meter = carrier.meters[reading.sensor]
         total_mw = 10 ** (reading.power_dbm / 10)
@@ -91,7 +92,10 @@ class TotalPowers:
         for cell in reading.sensor, *meter.watches:
             if cell in carrier.watchers and carrier.step_s:
                 ts = reading.ts // carrier.step_s * carrier.step_s
-                yield Observation(ts, reading.sensor, reading.band + OF_CELL + cell, total_mw, meter.gains, noise_var)
+                yield (
+                    Observation(ts, reading.sensor, reading.band + OF_CELL + cell, total_mw, meter.gains, noise_var),
+                    carrier.step_s,
+                )
 
     def _learn_gains(self, carrier: Carrier, sensor: str, total_mw: float) -> None:
         """The usual total is averaged over as many scans as the levels are, so one scan does not hide a change."""
@@ -126,8 +130,8 @@ class TotalPowers:
     def _is_brief_stop(self, carrier: Carrier, silent_s: float) -> bool:
         return self._params.late_steps * carrier.step_s < silent_s < self._params.brief_steps * carrier.step_s
 
-    def estimates(self, band: str, ts: float, moved: float | None) -> list[Estimate]:
-        """Take the power of a band's cell if it has `moved`, and give the carrier's estimate if one is due.
+    def estimates(self, band: str, ts: float, power: float) -> list[Estimate]:
+        """Take the power of a band's cell, and give the carrier's estimate if one is due.
 
         Most cells make less of every total than its fading does, so least squares could give them any power. A cell in
         which the monitor has seen no change therefore has its usual power, for as long as scans list it.
@@ -135,14 +139,15 @@ class TotalPowers:
         params = self._params
         name, _, cell = band.partition(OF_CELL)
         carrier = self._carriers[name]
-        carrier.moved.pop(cell, None)
-        if moved is not None:
-            carrier.moved[cell] = moved
+        carrier.powers[cell] = power
         if ts // params.estimate_every_s <= carrier.estimated_ts // params.estimate_every_s:
             return []
         carrier.estimated_ts = ts
-        powers = {cell: 1.0 for sensor in carrier.meters for cell in self._links.usual_mw(sensor)} | carrier.moved
-        powers |= {cell: 0.0 for cell in powers if self._links.missed_nats(cell) > params.off_nats}
+        heard = dict.fromkeys(chain.from_iterable(map(self._links.usual_mw, carrier.meters)))
+        powers = {
+            cell: 0.0 if self._links.missed_nats(cell) > params.off_nats else carrier.powers.get(cell, 1.0)
+            for cell in heard
+        }
         return [Estimate(ts, name, powers)]
 
     def keep_house(self, now: float) -> None:

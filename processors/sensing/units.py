@@ -50,7 +50,6 @@ class UnitCheck:
         return {"runs": pack(self._runs)} | self.problems.snapshot()
 
     def restore(self, state: State) -> None:
-        self._runs = unpack(state["runs"]) if state else {}
-        self.problems = OpenProblems()
-        if state:
+        if state:  # format 1 had none
+            self._runs = unpack(state["runs"])
             self.problems.restore(state)

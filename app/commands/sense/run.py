@@ -20,6 +20,7 @@ def run(paths: Sequence[str], layout: str | None, sensing: SensingSettings, feed
     stage = SensingStage(sensing, fusion=False)
     refusals = output.Refusals()
     reports = 0
+    bands = set[str]()
     write = _table_writer() if (layout or ("table" if sys.stdout.isatty() else "json")) == "table" else _write_json
     with output.progress("Sensing") as show:
         for chunk in files.read(paths, feed):
@@ -28,14 +29,18 @@ def run(paths: Sequence[str], layout: str | None, sensing: SensingSettings, feed
             observations = [each for each in chunk.observations if isinstance(each, Observation)]
             _check_graph(sensing, observations)
             _check_units(observations)
-            write(stage.process(chunk.observations)[0])
+            estimates = stage.process(chunk.observations)[0]
+            bands.update(estimate.band for estimate in estimates)
+            write(estimates)
             show(chunk.progress, f"{stage.counts['observations']:,} observations")
-    write(stage.finish()[0])
+    estimates = stage.finish()[0]
+    bands.update(estimate.band for estimate in estimates)
+    write(estimates)
     refusals.summarise()
     if not stage.counts["observations"] and (reports or refusals.total):
         hint = f"{reports:,} reports, which are for `femtowatch detect`" if reports else "lines that were refused"
         raise InputError(f"no observations in the input, only {hint}")
-    _summarise(stage)
+    _summarise(stage, len(bands))
 
 
 def _check_graph(settings: SensingSettings, observations: list[Observation]) -> None:
@@ -67,10 +72,10 @@ def _table_writer() -> Callable[[list[Estimate]], None]:
     return write
 
 
-def _summarise(stage: SensingStage) -> None:
+def _summarise(stage: SensingStage, bands: int) -> None:
     counts = stage.counts
     output.note(
-        f"{output.counted(counts['observations'], 'observation')}, {output.counted(len(stage.powers()), 'band')}, "
+        f"{output.counted(counts['observations'], 'observation')}, {output.counted(bands, 'band')}, "
         f"{output.counted(counts['steps'], 'estimate')}."
     )
     if counts["iterations"]:

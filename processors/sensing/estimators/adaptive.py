@@ -46,8 +46,7 @@ _NONE = -1
 
 class Drift(Fields):
     age_steps: F64  # since it last moved
-    cusum_up: Annotated[np.ndarray, "f8", 2]  # the fast one and the slow one
-    cusum_down: Annotated[np.ndarray, "f8", 2]
+    cusums: Annotated[np.ndarray, "f8", 4]  # fast and slow for a rise, then the same for a fall
 
 
 class AdaptiveEstimator(Estimator):
@@ -81,7 +80,7 @@ class AdaptiveEstimator(Estimator):
         return Fit(power, [np.flatnonzero(group == first).tolist() for first in np.flatnonzero(np.bincount(group) > 1)])
 
     def keep(self, sensors: np.ndarray, transmitters: np.ndarray) -> None:
-        _marginalise_all(self.transmitters, self.information, np.flatnonzero(~transmitters))
+        _marginalise(self.transmitters, self.information, ~transmitters)
         super().keep(sensors, transmitters)
 
 
@@ -104,48 +103,30 @@ def _step(
     params = tuning[0]
     noise_params = noise_tuning[0]
     band = noise[0]
-    innovation = product(gains, mean)
-    weight = weights(noise_params, band, sensors, sensor, power, innovation, noise_var)
-    for row in range(len(power)):
-        innovation[row] = power[row] - innovation[row]
+    expected = product(gains, mean)
+    weight = weights(noise_params, band, sensors, sensor, power, expected, noise_var)
     persistent = persistent_share(noise_params, band)
     limit = student_threshold(band, params.switch_z2) * (1 - params.persistent_switch_cut * persistent)
     gram, shift, residual, freedom, switches = _find_switches(
-        params, transmitters, information, gains, innovation, weight, limit
+        params, transmitters, information, gains, power - expected, weight, limit
     )
-    level = 0.0
-    for row in range(len(power)):
-        level += weight[row] * power[row] ** 2 / len(power)
+    level = (weight * power**2).mean()
     forgetting = params.forgetting - persistent / params.persistent_memory_steps
     kept = forgetting / learn(noise_params, band, sensors, sensor, residual, freedom, switches, level)
     if 0 < level * kept < min(params.restart_probability ** (2 / len(power)), params.restart_variance_ratio):
         band.scale = np.nan  # the readings lie far under their supposed noise, so that was learned from an outlier
-    for first in range(len(mean)):
-        mean[first] += shift[first]
-        transmitters[first].age_steps = forgetting * transmitters[first].age_steps + (gram[first, first] > 0)
-        for second in range(len(mean)):
-            information[first, second] = kept * (information[first, second] + gram[first, second])
-    needed = _on_thresholds(params, band, persistent_share(noise_params, band), transmitters, level)
+    mean += shift
+    information += gram
+    information *= kept
+    age_steps = transmitters["age_steps"]
+    age_steps *= forgetting
+    age_steps += np.sign(np.diag(gram))  # one step for each transmitter that was listed
+    # The squared z-score that counts as on. Errors that persist, as wrong gains do, are not averaged away by age.
+    needed = params.on_z2 + persistent_share(noise_params, band) * (params.persistent_on_z2 * age_steps - params.on_z2)
+    if band.freedom == 0:  # the noise is still unknown
+        needed.fill(1e-12 * level + 1e-300)
     estimate, group = refit(params, information, mean, active, needed)
-    grouped = False
-    for transmitter in range(len(group)):
-        grouped |= group[transmitter] != transmitter
-    return estimate, group, grouped
-
-
-@kernel
-def _on_thresholds(
-    params: AdaptiveParameters, band: BandNoise, persistent: float, transmitters: np.ndarray, level: float
-) -> np.ndarray:
-    """The squared z-score that counts as on. Errors that persist, as wrong gains do, are not averaged away by age."""
-    needed = np.zeros(len(transmitters))
-    for transmitter in range(len(needed)):
-        needed[transmitter] = params.on_z2 + persistent * (
-            params.persistent_on_z2 * transmitters[transmitter].age_steps - params.on_z2
-        )
-        if band.freedom == 0:  # the noise is still unknown
-            needed[transmitter] = 1e-12 * level + 1e-300
-    return needed
+    return estimate, group, (group != np.arange(len(group))).any()
 
 
 @kernel
@@ -167,19 +148,21 @@ def _find_switches(
         covariance = _covariance(information, gram)
         shift = product(covariance, moment)
         score = _jump_scores(information, gram, covariance, shift)
-        jump = _largest(score)
-        if switches and jump > limit:
-            switches += _marginalise_likeliest(params, transmitters, information, score, jump)
-            continue
+        jump = (score**2).max()
         residual, freedom = _residuals(gains, innovation, weight, covariance, shift)
-        if jump > limit and outlier == _NONE:
-            outlier = _outlier_row(params, residual, freedom, dot(shift, product(information, shift)), jump, limit)
-            if outlier != _NONE:
+        if jump > limit and not switches and outlier == _NONE:
+            # A row is an outlier if its removal mends the step far better than any switch does.
+            squares = residual**2
+            chi2 = dot(shift, product(information, shift)) + dot(freedom, squares)
+            if squares.max() > jump + limit and chi2 - squares.max() < params.outlier_share * (chi2 - jump):
+                outlier = squares.argmax()
                 weight[outlier] = 0
                 gram, moment = normal_equations(gains, innovation, weight)
                 continue
         if jump > limit:
-            switches += _marginalise_likeliest(params, transmitters, information, score, jump)
+            # If several could have made the jump, all go: to pick one would be to grow sure of a guess.
+            _marginalise(transmitters, information, score**2 >= min(jump - params.tie_z2, jump * (1 - 1e-6)))
+            switches += 1
         elif drift_tested or limit == np.inf or not _marginalise_drifters(params, transmitters, information, score):
             if outlier != _NONE:
                 # So that a sensor that is always far off loses its weight.
@@ -193,19 +176,10 @@ def _find_switches(
 @kernel
 def _covariance(information: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """The inverse of their sum, with zeros for the transmitters that it does not determine."""
-    size = len(gram)
-    total = np.zeros((size, size))
-    wanted = np.zeros(size, np.bool_)
-    for first in range(size):
-        wanted[first] = True
-        for second in range(size):
-            total[first, second] = information[first, second] + gram[first, second]
-    tableau = tableau_of(total, np.zeros(size))
-    swept = sweep_in(tableau, total, wanted)
-    for first in range(size):
-        for second in range(size):
-            total[first, second] = -tableau[first, second] if swept[first] and swept[second] else 0.0
-    return total
+    total = information + gram
+    tableau = tableau_of(total, np.zeros(len(total)))
+    swept = sweep_in(tableau, total, np.ones(len(total), np.bool_))
+    return np.where(swept[:, None] & swept, -tableau[:-1, :-1], 0.0)
 
 
 @kernel
@@ -238,40 +212,6 @@ def _residuals(
 
 
 @kernel
-def _largest(score: np.ndarray) -> float:
-    largest = 0.0
-    for value in score:
-        largest = max(largest, value**2)
-    return largest
-
-
-@kernel
-def _outlier_row(
-    params: AdaptiveParameters, residual: np.ndarray, freedom: np.ndarray, chi2: float, jump: float, limit: float
-) -> int:
-    """The row whose removal mends the step far better than any switch does. `chi2` is that of the past."""
-    worst = _largest(residual)
-    for row in range(len(residual)):
-        chi2 += freedom[row] * residual[row] ** 2
-    if worst > jump + limit and chi2 - worst < params.outlier_share * (chi2 - jump):
-        for row in range(len(residual)):
-            if residual[row] ** 2 == worst:
-                return row
-    return _NONE
-
-
-@kernel
-def _marginalise_likeliest(
-    params: AdaptiveParameters, transmitters: np.ndarray, information: np.ndarray, score: np.ndarray, jump: float
-) -> int:
-    """If several could have made the jump, all are marginalised: to pick one would be to grow sure of a guess."""
-    for transmitter in range(len(score)):
-        if score[transmitter] ** 2 >= min(jump - params.tie_z2, jump * (1 - 1e-6)):
-            _marginalise(transmitters, information, transmitter)
-    return 1
-
-
-@kernel
 def _marginalise_drifters(
     params: AdaptiveParameters, transmitters: np.ndarray, information: np.ndarray, score: np.ndarray
 ) -> bool:
@@ -279,40 +219,25 @@ def _marginalise_drifters(
     slack = params.fast_cusum_slack, params.slow_cusum_slack
     limit = params.fast_cusum_limit, params.slow_cusum_limit
     progress = np.zeros(len(score))
-    for transmitter in range(len(score)):
-        state = transmitters[transmitter]
-        for test in range(2 if score[transmitter] != 0 else 0):
-            state.cusum_up[test] = max(state.cusum_up[test] + score[transmitter] - slack[test], 0.0)
-            state.cusum_down[test] = max(state.cusum_down[test] - score[transmitter] - slack[test], 0.0)
-            reached = max(state.cusum_up[test], state.cusum_down[test]) / limit[test]
-            progress[transmitter] = max(progress[transmitter], reached)
-    if _largest(progress) < 1:
+    for transmitter, z in enumerate(score):
+        cusums = transmitters[transmitter].cusums
+        for test in range(4 if z else 0):
+            cusums[test] = max(cusums[test] + (z if test < 2 else -z) - slack[test % 2], 0.0)
+            progress[transmitter] = max(progress[transmitter], cusums[test] / limit[test % 2])
+    if progress.max() < 1:
         return False
-    for transmitter in range(len(score)):
-        if progress[transmitter] > params.cusum_tie_share:
-            _marginalise(transmitters, information, transmitter)
+    _marginalise(transmitters, information, progress > params.cusum_tie_share)
     return True
 
 
 @entry
-def _marginalise_all(transmitters: np.ndarray, information: np.ndarray, moved: np.ndarray) -> None:
-    for transmitter in moved:
-        _marginalise(transmitters, information, transmitter)
-
-
-@kernel
-def _marginalise(transmitters: np.ndarray, information: np.ndarray, moved: int) -> None:
-    """Marginalise a transmitter's past power out, which keeps what the past says of the others."""
-    state = transmitters[moved]
-    line = np.zeros(len(information))
-    pivot = information[moved, moved]
-    state.age_steps = state.cusum_up[0] = state.cusum_up[1] = state.cusum_down[0] = state.cusum_down[1] = 0.0
-    if pivot <= 0:
-        return
-    for first in range(len(line)):  # where all that would be left is rounding, nothing is
-        tied = information[moved, first] ** 2 >= (1 - 1e-10) * information[first, first] * pivot
-        line[first] = np.nan if tied else information[moved, first]
-    for first in range(len(line)):
-        for second in range(len(line)):
-            left = information[first, second] - line[first] * line[second] / pivot
-            information[first, second] = 0.0 if np.isnan(left) else left
+def _marginalise(transmitters: np.ndarray, information: np.ndarray, has_moved: np.ndarray) -> None:
+    """Marginalise those transmitters' past powers out, which keeps what the past says of the others."""
+    for moved in np.flatnonzero(has_moved):
+        transmitters[moved].age_steps = 0
+        transmitters[moved].cusums[:] = 0
+        line = information[moved].copy()
+        if line[moved] > 0:
+            # Where all that would be left is rounding, nothing is.
+            is_left = line**2 < (1 - 1e-10) * np.diag(information) * line[moved]
+            information -= np.where(is_left[:, None] & is_left, line[:, None] * line / line[moved], information)

@@ -59,7 +59,11 @@ class AdmmEstimator(Estimator):
             share = 1.0
         self.block_step += 1
         penalty = settings.penalty * share
-        absorb(self.inverse, self.moment, *step, settings.forgetting, penalty)
+        self.moment *= settings.forgetting  # a sensor that skips the step only forgets
+        self.inverse /= settings.forgetting
+        diagonals = np.einsum("stt->st", self.inverse)
+        diagonals[diagonals == 0] = 1 / penalty  # a new block, sensor or transmitter
+        absorb(self.inverse, self.moment, *step)
         iterations = iterate(
             self.inverse,
             self.moment,
@@ -88,32 +92,20 @@ def absorb(
     gains: np.ndarray,
     power: np.ndarray,
     noise_var: np.ndarray,
-    forgetting: float,
-    penalty: float,
 ) -> None:
-    """Eqs. 11 to 13. A sensor that skips the step only forgets."""
-    for node in range(len(inverse)):
-        for first in range(inverse.shape[1]):
-            moment[node, first] *= forgetting
-            for second in range(inverse.shape[1]):
-                inverse[node, first, second] /= forgetting
-            if inverse[node, first, first] == 0:  # a new block, sensor or transmitter
-                inverse[node, first, first] = 1 / penalty
+    """Eqs. 11 to 13, after β has been applied."""
     for row in range(len(sensor)):
         variance = noise_var[row] if noise_var[row] > 0 else 1.0
         update_inverse(inverse[sensor[row]], gains[row], variance)
-        for transmitter in range(gains.shape[1]):
-            moment[sensor[row], transmitter] += gains[row, transmitter] * power[row] / variance
+        sums = moment[sensor[row]]
+        sums += gains[row] * power[row] / variance
 
 
 @kernel
 def update_inverse(inverse: np.ndarray, gains: np.ndarray, variance: float) -> None:
     """Eq. 13, the matrix inversion lemma, on an inverse that was already divided by β. O(L²)."""
     spread = product(inverse, gains)
-    scale = 1 / (variance + dot(gains, spread))
-    for first in range(len(gains)):
-        for second in range(len(gains)):
-            inverse[first, second] -= spread[first] * spread[second] * scale
+    inverse -= spread[:, None] * spread / (variance + dot(gains, spread))
 
 
 @kernel
@@ -142,9 +134,7 @@ def iterate(
     is thus always right, however few the exchanges.
     """
     nodes, size = moment.shape
-    local = np.zeros((nodes, size))
-    own = np.zeros((nodes, size))
-    view = np.zeros((nodes, size))
+    local, own, view = np.zeros((3, nodes, size))
     pull = np.zeros(size)
     for iteration in range(1, MAX_ITERATIONS + 1):
         for node in range(nodes):
@@ -155,7 +145,11 @@ def iterate(
                 sent = multiplier[node, place] + penalty * local[node, place]
                 view[node, place] += sent - own[node, place]
                 own[node, place] = sent
-        _exchange(view, mixing)
+        for place in range(size):
+            if len(mixing):
+                view[:, place] = product(mixing, view[:, place])
+            else:
+                view[:, place] = view[:, place].mean()
         unsettled = 0.0
         scale = 0.0
         for node in range(nodes):
@@ -169,18 +163,3 @@ def iterate(
         if not unsettled > tolerance * scale:
             return iteration
     return MAX_ITERATIONS
-
-
-@kernel
-def _exchange(view: np.ndarray, mixing: np.ndarray) -> None:
-    nodes, size = view.shape
-    mixed = np.zeros((max(len(mixing), 1), size))
-    for node in range(len(mixed)):
-        for neighbour in range(nodes):
-            weight = mixing[node, neighbour] if len(mixing) else 1 / nodes
-            if weight != 0:
-                for place in range(size):
-                    mixed[node, place] += weight * view[neighbour, place]
-    for node in range(nodes):
-        for place in range(size):
-            view[node, place] = mixed[min(node, len(mixed) - 1), place]

@@ -4,8 +4,8 @@ In one exchange each sensor replaces its value by `Σⱼ Wᵢⱼ xⱼ`. The Metr
 `Wᵢⱼ = 1 / (1 + max(dᵢ, dⱼ))` for neighbours of degrees dᵢ and dⱼ, and each row sums to 1. On a
 connected graph, repeated exchanges bring every sensor to the mean.
 
->>> line = Consensus([("a", "b"), ("b", "c")], converged=True)
->>> (line.mixing @ [3, 0, 0]).round(6)
+>>> line = Consensus([("a", "b"), ("b", "c")], converged=False)
+>>> (np.linalg.matrix_power(line.mixing, 50) @ [3, 0, 0]).round(6)
 array([1., 1., 1.])
 """
 
@@ -26,16 +26,18 @@ class Consensus:
 
     def __init__(self, edges: Sequence[tuple[str, str]], converged: bool) -> None:
         self.sensors = list(dict.fromkeys(sensor for edge in edges for sensor in edge))
-        self.mixing = np.zeros((0, 0))  # all the exchanges as one linear map
+        self.mixing = np.zeros((0, 0))  # one exchange as a linear map; empty where the exchanges end at the mean
         self._messages = 0
         if len(self.sensors) > MAX_GRAPH_SENSORS:
             raise InputError(f"sensor_graph has more than {MAX_GRAPH_SENSORS} sensors")
         if edges:
             linked = _adjacency(self.sensors, edges)
             weights = _metropolis(linked)
-            exchanges = _exchanges_to_agree(weights) if converged else 1
-            self.mixing = np.linalg.matrix_power(weights, exchanges) if converged else _damped(weights)
-            self._messages = exchanges * int(linked.sum())
+            self._messages = int(linked.sum())
+            if converged:
+                self._messages *= _exchanges_to_agree(weights)
+            else:
+                self.mixing = _damped(weights)
 
     def messages(self, sensors: int) -> int:
         """In one iteration. A message is one vector from a sensor to one neighbour."""

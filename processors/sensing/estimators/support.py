@@ -38,10 +38,8 @@ def refit(
         if weakest < 0:
             break
         sweep(tableau, swept, weakest)
-    group = np.zeros(len(mean), np.int64)
-    for transmitter in range(len(mean)):
-        group[transmitter] = transmitter
-        active[transmitter] = swept[transmitter]
+    active[:] = swept
+    group = np.arange(len(mean))
     for on in range(len(mean)):
         for off in range(len(mean)):
             if (
@@ -49,7 +47,7 @@ def refit(
                 and not swept[off]
                 and _could_replace(params, tableau, information, swept, on, off, needed[on])
             ):
-                _join(group, group[on], group[off])
+                group[group == group[off]] = group[on]
     return solution(tableau, swept), group
 
 
@@ -59,8 +57,9 @@ def _weakest(tableau: np.ndarray, swept: np.ndarray, was_active: np.ndarray, nee
     weakest = -1
     lowest = np.inf
     for transmitter in range(len(swept)):
-        if swept[transmitter] and significance(tableau, transmitter) < needed[transmitter]:
-            rank = significance(tableau, transmitter) / needed[transmitter] + was_active[transmitter]
+        share = significance(tableau, transmitter) / needed[transmitter]
+        if swept[transmitter] and share < 1:
+            rank = share + was_active[transmitter]
             if rank < lowest:
                 weakest = transmitter
                 lowest = rank
@@ -92,10 +91,3 @@ def _could_replace(
         if swept[other] and other != on and left < 0 and left**2 > -needed * tableau[other, other]:
             return False
     return True
-
-
-@kernel
-def _join(group: np.ndarray, first: int, second: int) -> None:
-    for member in range(len(group)):
-        if group[member] == max(first, second):
-            group[member] = min(first, second)

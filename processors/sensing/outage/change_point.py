@@ -80,20 +80,12 @@ class ChangeDetector(BandArrays):
         return _add(self._tuning, *arrays, number, steady_since, *step[:3], estimate, own_sensor)
 
     def _review_noise(self) -> None:
-        """Switches that were once learned as noise would hide all later ones, so a median, which they miss, caps it.
-
-        It is taken where the level is high, since that is where fading is largest.
-        """
-        squares = np.where(self.present, self.readings**2, 0)
-        mean_square = squares.sum(axis=1) / self.present.sum(axis=1).clip(min=1)
-        high = self.present & (squares >= self._params.high_share * mean_square[:, None])
-        paired = high[:, 1:] & high[:, :-1]
+        """Switches that were once learned as noise would hide all later ones, so a median, which they miss, caps it."""
+        paired = self.present[:, 1:] & self.present[:, :-1]
         pairs = paired.sum(axis=1)
         samples = np.sort(np.where(paired, np.diff(self.readings) ** 2 / 2, np.inf))
         most = self._params.max_over_median * samples[np.arange(len(pairs)), pairs // 2]
-        capped = np.flatnonzero((pairs >= self._params.warm_up_samples) & (self.sensors["noise_var"] > most))
-        square = squares.sum(axis=1, where=high)[capped] / high.sum(axis=1)[capped]
-        self.sensors["square"][capped] = np.minimum(self.sensors["square"][capped], square)
+        capped = (pairs >= self._params.warm_up_samples) & (self.sensors["noise_var"] > most)
         self.sensors["lagged_var"][capped] *= most[capped] / self.sensors["noise_var"][capped]
         self.sensors["noise_var"][capped] = most[capped]
 
@@ -230,10 +222,7 @@ def _find_change(
     steps = min(end - first, KEPT_STEPS)
     splits = min(steps - 1, params.own_sensor_steps + 1 if is_expected else params.longest_after_steps)
     nats = params.expected_change_nats if is_expected else params.change_nats
-    chi2 = np.zeros(splits + 1)
-    freedom = np.zeros(splits + 1)
-    total = np.zeros(steps + 1)
-    count = np.zeros(steps + 1)
+    chi2, freedom, total, count = np.zeros((4, steps + 1))
     for index in range(len(sensors)):
         if not gains[index]:
             continue
@@ -249,12 +238,5 @@ def _find_change(
                 variance = _variance(params, sensors[index], level, before, count[after])
                 chi2[after] += (total[after] / count[after] - level) ** 2 / variance
                 freedom[after] += 1
-    onset = first
-    best = 0.0
-    for after in range(1, splits + 1):
-        # Laurent and Massart's bound on the tail of χ².
-        excess = chi2[after] - freedom[after] - 2 * np.sqrt(freedom[after] * nats) - 2 * nats
-        if excess > best:
-            onset = end - after
-            best = excess
-    return onset
+    excess = chi2 - freedom - 2 * np.sqrt(freedom * nats) - 2 * nats  # over Laurent and Massart's bound
+    return end - excess.argmax() if excess.max() > 0 else first

@@ -88,13 +88,11 @@ def _fit(
     columns: np.ndarray, known: np.ndarray, value: np.ndarray, deviation: np.ndarray, gain_error: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The nll is not convex, so it is descended both from zero and from above."""
-    rows, size = columns.shape
-    high = np.zeros(size)
-    for column in range(size):
-        for row in range(rows):
-            if columns[row, column] * value[row] > 0 and abs(value[row]) > 2 * deviation[row]:
-                high[column] = max(high[column], value[row] / columns[row, column])
-    low_nll, low = _descend(columns, known, value, deviation, gain_error, np.zeros(size))
+    high = np.zeros(columns.shape[1])
+    low_nll, low = _descend(columns, known, value, deviation, gain_error, high.copy())
+    for (row, column), gain in np.ndenumerate(columns):
+        if gain * value[row] > 0 and abs(value[row]) > 2 * deviation[row]:
+            high[column] = max(high[column], value[row] / gain)
     high_nll, high = _descend(columns, known, value, deviation, gain_error, high)
     return (low_nll, low) if low_nll <= high_nll else (high_nll, high)
 
@@ -127,8 +125,7 @@ def _descend(
                 width = tried_width
                 powers = trial
                 break
-            for column in range(len(trial)):
-                trial[column] = (trial[column] + powers[column]) / 2
+            trial = (trial + powers) / 2
         if gained < _SETTLED_NATS:
             break
     return nll + width, powers
@@ -142,7 +139,7 @@ def _linearise(
     nll = 0.0
     width = 0.0
     target = np.zeros(len(value))
-    weight = np.zeros(len(value))
+    weight = target.copy()
     for row in range(len(value)):
         read = value[row] / deviation[row]
         expected = (fitted[row] + known[row]) / deviation[row]

@@ -59,7 +59,6 @@ class Sensed(NamedTuple):
     kind: Kind
     transmitter: int
     ts: float
-    power: float
     nats: float = 0.0
 
 
@@ -235,8 +234,8 @@ class OutageMonitor(BandArrays):
         sensed = []
         for transmitter in np.flatnonzero(self.transmitters["pending_nats"]).tolist():
             state = self.transmitters[transmitter]
-            sensed.append(Sensed(Kind.SENSED_ON, transmitter, state["last_on_ts"], state["lost_power"]))
-            sensed.append(Sensed(Kind.SENSED_OFF, transmitter, ts, state["lost_power"], state["pending_nats"]))
+            sensed.append(Sensed(Kind.SENSED_ON, transmitter, state["last_on_ts"]))
+            sensed.append(Sensed(Kind.SENSED_OFF, transmitter, ts, state["pending_nats"]))
             state["pending_nats"] = 0
             state["reported_off"] = True
         return sensed
@@ -314,7 +313,7 @@ class OutageMonitor(BandArrays):
         if share < params.least_return_share or attribution.log_odds(transmitter) < needed_nats:
             return []
         self.back_on(transmitter)
-        return [Sensed(Kind.SENSED_ON, transmitter, self.changes.ts(self.bands[0]["steady_since"]), amount)]
+        return [Sensed(Kind.SENSED_ON, transmitter, self.changes.ts(self.bands[0]["steady_since"]))]
 
     def _heartbeats(self, ts: float, number: int) -> list[Sensed]:
         """Report the transmitters that are surely on, as of the first of the steps that show it."""
@@ -327,9 +326,8 @@ class OutageMonitor(BandArrays):
             if states["verify_due_at"][transmitter] <= ts:
                 self._verify(transmitter, window, ts)
         band["due_at"] = ts + self._params.heartbeat_s
-        powers = states["verified_power"]
-        is_on = (powers > 0) & (window.mean[states["reference_sensor"]] > states["least_level"])
-        return [Sensed(Kind.SENSED_ON, on, self.changes.ts(first), powers[on]) for on in np.flatnonzero(is_on).tolist()]
+        is_on = (states["verified_power"] > 0) & (window.mean[states["reference_sensor"]] > states["least_level"])
+        return [Sensed(Kind.SENSED_ON, on, self.changes.ts(first)) for on in np.flatnonzero(is_on).tolist()]
 
     def _verify(self, transmitter: int, window: Window, ts: float) -> None:
         """Test whether a transmitter is surely on, and if so choose its reference sensor."""

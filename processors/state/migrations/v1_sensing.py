@@ -12,8 +12,7 @@ _KEY = re.compile(r"((?:.*\.)?sensing\.\d+)\.(\w+)\.(\w+)")
 _PARTS = {"levels": "changes", "watch": "monitor"}
 _ARRAYS = {("watch", "habits"): "duty_cycles"}
 _FIELDS = {
-    ("estimator", "sensors"): {"stated": "stated_var", "log_own": "log_factor", "from_gains": "gain_error_share"},
-    ("estimator", "transmitters"): {"rising": "cusum_up", "falling": "cusum_down"},
+    ("estimator", "sensors"): {"log_own": "log_factor", "from_gains": "gain_error_share"},
     ("levels", "sensors"): {"wander_samples": "lagged_samples", "wander_var": "lagged_var"},
     ("watch", "bands"): {"owing": "pending"},
     ("watch", "transmitters"): {

@@ -21,10 +21,17 @@ def _stage(stage: State) -> State:
     progress, names = msgspec.msgpack.decode(stage["progress"].tobytes())
     bands = {name: unnest(str(number), stage) for number, name in enumerate(names) if "\0" not in name}
     migrated = {key: array for key, array in stage.items() if not (key[0].isdigit() or key.startswith("totals."))}
-    migrated["progress"] = np.frombuffer(msgspec.msgpack.encode((progress, list(bands))), np.uint8)
+    migrated["progress"] = _encoded((progress, list(bands)))
     for number, band in enumerate(bands.values()):
+        band["steps"] = _encoded(msgspec.msgpack.decode(band["steps"].tobytes())[:2])  # without the last estimate
+        band["seen.sensors"] = band.pop("sensors.seen")
+        band["seen.transmitters"] = band.pop("transmitters.seen")
         migrated |= nest(str(number), each_part(band, "monitor", _monitor))
     return migrated
+
+
+def _encoded(value: object) -> np.ndarray:
+    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
 
 
 def _monitor(monitor: State) -> State:

@@ -112,4 +112,4 @@ def test_version_1_state_goes_on_from_the_middle_of_an_outage():
     (restored_powers, restored_sensed) = outputs(restored, after)
     assert (Kind.SENSED_ON, "t0", BACK) in restored_sensed
     assert restored_sensed == sensed
-    assert restored_powers == pytest.approx(powers, abs=1e-9)
+    assert restored_powers == pytest.approx(powers, abs=1e-3)

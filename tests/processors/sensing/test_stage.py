@@ -202,7 +202,7 @@ def test_a_clock_that_goes_back_changes_only_the_times(shifted_at):
     for each in observations[cut:]:  # as `_admit` passes them on
         for stage, ts in (steady, each.ts), (shifted, each.ts - back_s):
             stage._advance(ts)
-            assert stage._add(replace(each, ts=ts)) is None
+            assert stage._add(replace(each, ts=ts), 30.0) is None
     (estimates, triggers) = steady.finish()
     (shifted_estimates, shifted_triggers) = shifted.finish()
     assert [replace(each, ts=each.ts + back_s) for each in shifted_estimates] == estimates
