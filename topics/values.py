@@ -64,6 +64,7 @@ def whole_number(text: str) -> int | None:
     return int(digits) if digits else None
 
 
+@_remembered
 def eci(written: float | str | None) -> int:
     """A cell's network-wide number, or 0. An id that is no number gets one of its own."""
     try:

@@ -26,6 +26,7 @@ from femtowatch.topics.observations import is_from_sensor
 from femtowatch.topics.refusals import Refusal
 
 _NO_JSON = b"<no JSON>"
+_ONE_MESSAGE = (dict, bytes, str, msgspec.Struct, Mapping)
 _IDS = ("serving", "ue", "area", "sensor", "band")
 _BY_ID = ("rsrp", "gains")
 
@@ -83,7 +84,7 @@ class Intake:
         return map(as_scans, sorter.pieces()) if layout.of_scans else sorter.pieces()
 
     def _payloads(self, messages: Any) -> list[bytes]:
-        if isinstance(messages, dict | bytes | str | msgspec.Struct | Mapping):
+        if isinstance(messages, _ONE_MESSAGE):
             return [_payload(messages)]
         return [message if type(message) is bytes else _payload(message) for message in messages]
 

@@ -24,7 +24,6 @@ MIN_SCANNED = 24  # fewer payloads are read faster by the library
 _FIRST_WORDS = 1 << 10
 _MAX_WORDS = 1 << 19
 _MIN_REPORT_BYTES = 8  # and a fourth of it for a cell heard: the arrays have room for no more
-_MAX_REST = 64  # batches
 
 _OUR_FIELDS: Wanted = [
     ([], found.REPORT),
@@ -71,20 +70,10 @@ class ScanningDecoder(ReportDecoder):
         self._json_root = self._plan.add(as_json, None) if wanted else 0
         self._has_serving_rsrp = any(role % found.OF_MESSAGE == SERVING_RSRP for _, role in wanted)
         self._tables = [_Table() for _ in range(TS)]
-        self._rest = self._next_rest = 0  # a feed of another shape is tried less and less often
 
     def decode(self, payloads: Sequence[bytes | None]) -> tuple[ReportBatch, list[Refusal]]:
-        if len(payloads) < MIN_SCANNED or not self._json_root:
-            return super().decode(payloads)
-        if self._rest:
-            self._rest -= 1
-        elif decoded := self._scanned(payloads):
-            self._next_rest = 0
-            return decoded
-        else:
-            self._rest = self._next_rest
-            self._next_rest = min(2 * self._next_rest + 1, _MAX_REST)
-        return super().decode(payloads)
+        is_worth_scanning = len(payloads) >= MIN_SCANNED and self._json_root
+        return (is_worth_scanning and self._scanned(payloads)) or super().decode(payloads)
 
     def _too_large(self, payload: bytes) -> Fault | None:
         return size_fault(payload)
@@ -97,6 +86,9 @@ class ScanningDecoder(ReportDecoder):
         """None if any good report is not of the usual shape. Nothing is counted before that is known."""
         try:
             reports, cell, level = self._scan(payloads)
+        except (TypeError, ValueError, RecursionError):
+            return None
+        try:
             cells, phones, areas, ecis, _ = self._tables
             cells.learn(self._cell_id, cells.names.indices)
             phones.learn(self._label, self.pseudonyms)
@@ -104,7 +96,7 @@ class ScanningDecoder(ReportDecoder):
             ecis.learn(values.eci, list)
             serving, phone, area, eci, ts_text = reports[:, :TS].T.astype(np.int32, order="C")
             ts, repeat_s = self._times(reports[:, TS].copy(), ts_text)
-        except (TypeError, ValueError, RecursionError):
+        except ValueError:
             self._tables = [_Table(table.words.capacity) for table in self._tables]  # one may hold a bad text
             return None
         origins = reports[:, PAYLOAD].astype(np.intp)

@@ -9,6 +9,7 @@ from femtowatch.feeds.json.scans import SensorDecoder
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.lines import Lines
+from femtowatch.topics.checks import UNMEASURED_SCAN
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.observations import is_from_sensor
 from femtowatch.topics.repeated_hour import RepeatedHour
@@ -27,7 +28,7 @@ def pieces(blocks: Iterable[Lines], decoder: ReportDecoder, settings: FeedSettin
         reports, others = decoder.decode(lines)
         observations, refusals = sensors.decode([lines[other.index] for other in others], hour)
         refused = [
-            (numbers[other.index], reason if is_from_sensor(line) else other.reason)
+            (numbers[other.index], reason if is_from_sensor(line) or reason in UNMEASURED_SCAN else other.reason)
             for at, _, reason in refusals
             if (line := lines[(other := others[at]).index]).strip()
         ]

@@ -1,6 +1,7 @@
 """Foreign messages to reports, by a mapping. The scanner follows one of plain keys and indices."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -47,7 +48,7 @@ class MappedDecoder(ScanningDecoder):
         self._schemas = schemas
         self._roots: dict[bytes, int] = {}  # in the plan, by header
         super().__init__(key, values.time_parser(settings), settings.unit, wanted=self._wanted())
-        self._cell_id = lambda text: values.identifier(text) or ""  # type: ignore[assignment]
+        self._cell_id = lru_cache(1 << 15)(lambda text: values.identifier(text) or "")
 
     def _wanted(self) -> Wanted:
         """Nothing unless the scanner can follow every path."""

@@ -4,6 +4,7 @@ The library's interpreter takes some microseconds a value, so it is left only wh
 expression, such as `cells[0].pci`, and not a result that it has given before.
 """
 
+from itertools import repeat
 from typing import Any
 
 import jmespath
@@ -31,7 +32,10 @@ class Plain:
         for step in self.steps:
             if isinstance(step, int):
                 values = [v[step] if type(v) is list and -len(v) <= step < len(v) else None for v in values]
-            else:
+                continue
+            try:
+                values = list(map(dict.get, values, repeat(step)))
+            except TypeError:
                 values = [value.get(step) if type(value) is dict else None for value in values]
         return values
 

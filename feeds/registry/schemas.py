@@ -50,10 +50,7 @@ class Schemas:
 
 def parse_json(payload: bytes) -> Any:
     """Bytes that are not UTF-8 cost only the field that holds them."""
-    try:
-        return _json(payload)
-    except UnicodeDecodeError:
-        return _json(payload.decode(errors="replace"))
+    return _json(payload if payload.isascii() else payload.decode(errors="replace"))
 
 
 def header_of(payload: bytes | None) -> bytes:

@@ -66,7 +66,10 @@ def put(found: Found, roles: int, kind: int, value: float, text: np.ndarray, beg
             if not is_word or not 0 < end - begin <= MAX_ID_CHARS:
                 return DECLINED
             column = SERVING if role >= CELL else min(role, TS_TEXT)
-            word = number(tables[column], multiplier, text, begin, end)
+            if column == SERVING:  # most words are cells, and a constant index is much faster
+                word = number(tables[SERVING], multiplier, text, begin, end)
+            else:
+                word = number(tables[column], multiplier, text, begin, end)
             if word == FULL:
                 return TABLE_FULL - column
             if role < CELL:

@@ -8,12 +8,15 @@ import numpy as np
 
 from femtowatch.feeds.scanner.found import DECLINED, INTEGER, LIST, NULL, NUMBER, OBJECT, OTHER, ROUGH, TEXT, step
 from femtowatch.processors.kernels.compiler import as_int64
+from femtowatch.processors.kernels.simd import eight_bytes
 
 _NULL, _TRUE, _FALSE = map(int.from_bytes, (b"null", b"true", b"false"))
 _OPEN, _OPEN_LIST, _QUOTE, _BACKSLASH, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b'{["\\:+-.09'
 _BLANK, _TAB, _LINE_FEED, _RETURN, _A, _Z, _E, _CAPITAL_E = b" \t\n\razeE"
 _MAX_DIGITS = 18  # fit in 64 bits
 _MAX_SKIPPED_DIGITS = 99  # of a number and of its exponent, so that no float overflows
+_ONES, _QUOTES, _BACKSLASHES, _BLANKS, _HIGH_BITS = np.frombuffer(b'\1"\\ \x80', np.uint8).repeat(8).view(np.uint64)
+_PLACES = np.uint64(0x0001020304050607)  # times the lowest bit of byte n, its highest byte is n
 _POWERS = 10 ** np.arange(_MAX_DIGITS + 1)
 
 
@@ -59,12 +62,19 @@ def token(text: np.ndarray, at: int) -> tuple[int, int, float]:
 
 @step
 def _string(text: np.ndarray, at: int) -> int:
+    """Looks at eight bytes at once for the first quote, backslash or control character."""
     at += 1
-    while byte(text, at) != _QUOTE:
-        if byte(text, at) < _BLANK or byte(text, at) == _BACKSLASH:
-            return DECLINED
-        at += 1
-    return at + 1
+    while _ends_of_text(eight_bytes(text, at)) == 0:
+        at += 8
+    marks = _ends_of_text(eight_bytes(text, at))
+    end = at + as_int64((((marks & -marks) >> np.uint64(7)) * _PLACES) >> np.uint64(56))
+    return end + 1 if byte(text, end) == _QUOTE else DECLINED
+
+
+@step
+def _ends_of_text(eight: np.uint64) -> np.uint64:
+    """Its lowest bit is the high bit of the first such byte: subtracting sets that in a byte that is too low."""
+    return (((eight ^ _QUOTES) - _ONES) | ((eight ^ _BACKSLASHES) - _ONES) | (eight - _BLANKS)) & ~eight & _HIGH_BITS
 
 
 @step

@@ -75,18 +75,14 @@ class Client:
             headers = self._login() | self._cloud
             async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as http:
                 answer = await self._get(http, path, {})
-                query = {}
-                if answer.schema_type == "PROTOBUF":  # some registries refuse this format for any other type
-                    query = {"format": "serialized"}
-                    answer = await self._get(http, path, query)
                 references: dict[str, str] = {}
-                await self._follow(http, answer, query | {"deleted": "true"}, references, set())
+                await self._follow(http, answer, references, set())
         except (aiohttp.ClientError, OSError, InputError) as error:
             raise Unavailable(str(error) or f"no answer in {TIMEOUT_S:.0f} s") from None
         return Schema(answer.schema_type or "AVRO", answer.schema, references)
 
     async def _follow(
-        self, http: aiohttp.ClientSession, answer: _Answer, query: dict[str, str], texts: dict[str, str], seen: set[str]
+        self, http: aiohttp.ClientSession, answer: _Answer, texts: dict[str, str], seen: set[str]
     ) -> None:
         for reference in answer.references or ():
             if reference.name in seen:
@@ -96,10 +92,10 @@ class Client:
                 raise Undecodable(f"it refers to more than {MAX_REFERENCES} others")
             path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
             try:
-                other = await self._get(http, path, query)
+                other = await self._get(http, path, {"deleted": "true"})
             except NotFound:
                 raise NotFound(f"the registry lacks {reference.subject}, to which it refers") from None
-            await self._follow(http, other, query, texts, seen)
+            await self._follow(http, other, texts, seen)
             texts[reference.name] = other.schema
 
     async def _get(self, http: aiohttp.ClientSession, path: str, query: dict[str, str]) -> _Answer:

@@ -1,3 +1,5 @@
+import re
+
 import orjson
 
 from tests.feeds.reading import T, run, sample, saved
@@ -50,3 +52,12 @@ def test_it_finds_the_blind_spots_that_detect_finds(tmp_path):
     found = orjson.loads(run("inspect", feed, "--json").stdout)
     assert blind and blind == {cell["cell"] for cell in found["cells"] if cell["watched"] == "no"}
     assert found["states"]["unobserved"] == len(blind)
+
+
+def test_it_counts_cells_as_detect_does(tmp_path):
+    reports = writers.as_dicts(operator_towns.town(outages=0)[0])
+    reports[100]["rsrp"]["once"] = -120
+    saved(tmp_path, writers.json_lines(reports))
+    saved(tmp_path, "cell\nunheard\nunheard too\n", "cells.csv")
+    counts = [re.search(r"Cells:? +(\d+)", run(command, tmp_path).output)[1] for command in ("inspect", "detect")]
+    assert counts[0] == counts[1]

@@ -1,7 +1,14 @@
-import pytest
+import csv
+import io
+from unittest import mock
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from femtowatch.feeds import files
 from femtowatch.topics.errors import InputError
-from tests.feeds.reading import T, saved, whole
+from tests.feeds.reading import T, run, saved, whole
 
 HEADER = "ts,ue,serving,cell,rsrp\n"
 ONE = [(T, "a", {"a": -81.5, "b": -104})]
@@ -109,3 +116,41 @@ def test_limits_refuse_a_report_and_never_quote_it(tmp_path):
     found = whole(saved(tmp_path, text))
     assert (found.reports, found.refused_lines) == (ONE, [4, 5, 6, 7])
     assert "secret" not in str(found.refusals)
+
+
+@pytest.mark.parametrize("block_bytes", [40, 1 << 20])
+def test_a_quoted_field_may_hold_line_breaks_and_lines_keep_their_numbers(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(files, "_BLOCK_BYTES", block_bytes)
+    text = f'ts,serving,note,cell,rsrp\n{T},a,"one,\r\n\r\n{T},a,,c,-70",a,-81.5\nsoon,a,,a,-80\n{T},a,5" mast,b,-104\n'
+    found = whole(saved(tmp_path, text))
+    assert (found.reports, found.refused_lines) == (ONE, [5])
+
+
+@given(st.lists(st.tuples(st.text('a,"\n ', max_size=5), st.integers(-120, -60)), min_size=1), st.integers(20, 200))
+def test_any_note_that_the_csv_module_writes_changes_nothing(tmp_path_factory, rows, block_bytes):
+    text = io.StringIO("ts,note,serving,serving_rsrp\n")
+    text.read()
+    csv.writer(text).writerows((T + at, note, "a", dbm) for at, (note, dbm) in enumerate(rows))
+    with mock.patch.object(files, "_BLOCK_BYTES", block_bytes):
+        found = whole(saved(tmp_path_factory.getbasetemp(), text.getvalue()))
+    assert (found.reports, found.refusals) == ([(T + at, "a", {"a": dbm}) for at, (_, dbm) in enumerate(rows)], [])
+
+
+@pytest.mark.parametrize("dates", [("12/01/2026", "13/01/2026", "01/02/2026"), ("1/12/26", "1/13/26", "2/1/26")])
+def test_one_date_past_the_twelfth_settles_the_order_for_its_table(tmp_path, dates):
+    found = whole(saved(tmp_path, HEADER + "".join(f"{date} 13:00,u,a,a,-80\n" for date in dates)))
+    assert ((found.batch.ts - T) / 86_400).tolist() == [11, 12, 31]
+
+
+@pytest.mark.parametrize("carrier", ["0", "", "2147483647"])
+def test_a_neighbour_with_no_carrier_is_on_the_serving_cells(tmp_path, carrier):
+    for text in (
+        f"ts,is_serving,earfcn,pci,rsrp\n{T},no,{carrier},40,-99\n{T},yes,1825,21,-90\n",
+        f"ts,serving_earfcn,serving_pci,serving_rsrp,n1_earfcn,n1_pci,n1_rsrp\n{T},1825,21,-90,{carrier},40,-99\n",
+    ):
+        assert whole(saved(tmp_path, text)).reports == [(T, "1825-21", {"1825-21": -90, "1825-40": -99})]
+
+
+def test_a_header_alone_is_nothing_to_detect_in(tmp_path):
+    assert run("detect", saved(tmp_path, HEADER)).exit_code == 2
+    assert "1 × file with no report" in run("inspect", tmp_path).stdout

@@ -75,3 +75,14 @@ def test_a_header_in_doubt_is_refused_with_the_columns_named(tmp_path, header, g
 def test_a_table_of_scans(tmp_path):
     found = whole(saved(tmp_path, f"ts,sensor,cell,rsrp\n{T + 1},b,,\n{T},a,b,-90\n{T},a,c,-99\n"))
     assert [(scan.sensor, scan.rsrp) for scan in found.observations] == [("a", {"b": -90, "c": -99}), ("b", {})]
+
+
+@pytest.mark.parametrize("given", [{}, {"is_serving": "neighboring", "pci": "psc", "ts": "measured_at"}])
+def test_tower_collector_marks_the_neighbours(tmp_path, given):
+    text = (
+        "cell_id,psc,dbm,measured_at,net_type,neighboring,device,rsrp,arfcn\n"
+        f",8,-99,{T},LTE,true,pixel,-99,100\n777,7,-80,{T},LTE,false,pixel,-80,100\n"
+        f"888,44,-70,{T + 1},UMTS,false,pixel,,10700\n"
+    )
+    found = whole(saved(tmp_path, text), columns=given)
+    assert (found.reports, found.batch.eci.tolist()) == ([(T, "100-7", {"100-7": -80, "100-8": -99})], [777])

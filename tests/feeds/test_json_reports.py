@@ -15,7 +15,8 @@ from tests.topics.test_decode import BAD, GOOD, changed, line, mangled, plain
 def outcome(decoder, payloads):
     batch, refusals = decoder.decode(payloads)
     ecis = None if batch.eci is None else batch.eci.tolist()
-    return plain(batch), sorted(batch.names), ecis, refusals, decoder.levels, decoder.unmeasured, decoder.unnamed
+    sent = list(decoder.phones), list(decoder.areas), decoder.origins.tolist(), decoder.skipped
+    return plain(batch), sorted(batch.names), ecis, refusals, decoder.levels, decoder.unmeasured, decoder.unnamed, sent
 
 
 def check(payloads, base=GOOD):
@@ -30,6 +31,8 @@ def check(payloads, base=GOOD):
         line(ts=1767272400.1234567, eci=77, area="north", vendor=True, more=-1.5),
         line(ts=1767272400120, ue=None, rsrp={}).replace(b'"a"', '"北"'.encode()),
         line(rsrp={"a": -81.23456789012345, "b": None, "c": 0, "2147483647": -90}),
+        line(serving="北", rsrp={"Gimomie\u0301": -80, "Gimomié": -90, "a/b": -99}).replace(b"/", b"\\/"),
+        line(vendor={"x": [1e-05, [], {}, 10**30, "{"]}, eci="site-7"),
         json.dumps(dict(reversed(GOOD.items())), indent=1).encode() + b"\r\n",
     ],
 )
@@ -85,4 +88,10 @@ def test_full_tables_start_again(monkeypatch):
     for first in range(0, 6000, 600):
         payloads = [line(ue=f"u{n}", serving=f"c{n}", rsrp={f"c{n // 2}": -90}) for n in range(first, first + 600)]
         assert outcome(scanning, payloads) == outcome(library, payloads)
-    assert len(scanning._tables[0].words) <= 2048 and not scanning._next_rest
+    assert len(scanning._tables[0].words) <= 2048 and scanning._scanned(payloads)
+
+
+@given(st.lists(st.from_regex(r"-?[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=3))
+def test_any_number_in_any_field(numbers):
+    for old in (b"-81", b"1767272400.12", b"7777", b"8888"):
+        check([line(eci=7777, more=8888).replace(old, number.encode()) for number in numbers])

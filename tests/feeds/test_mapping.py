@@ -112,3 +112,17 @@ def test_the_decoder_tells_the_message_of_each_report():
 def test_a_bare_nan_costs_only_its_level():
     message = b'{"t": %d, "s": "a", "heard": {"a": -80, "b": NaN}}' % T
     assert decode([message], mapping=Mapping(ts="t", serving="s", neighbours="heard")) == ([(T, "a", {"a": -80})], [])
+
+
+def test_the_preset_passes_over_the_simulators_reports_on_cells(tmp_path):
+    other = {"cellMeasReport": {"du-id": 1, "cellMeasReportList": [{"nrCellIdentity": "a"}]}}
+    messages = [message for report in sample(40) for message in (writers.oran(report), other)]
+    assert decode([other, {"other": 1}], preset="oran") == ([], [(1, "wrong_type")])
+    found = whole(saved(tmp_path, writers.json_lines(messages)), preset="oran")
+    assert (found.reports, found.refusals, found.skipped) == (plain(sample(40)), [], {"message of another kind": 40})
+
+
+def test_json_inside_a_string_is_named_as_the_cause(tmp_path):
+    own = Mapping(ts="payload.ts", serving="payload.serving", neighbours="payload.rsrp")
+    with pytest.raises(InputError, match="JSON inside a string"):
+        whole(saved(tmp_path, orjson.dumps({"payload": orjson.dumps(sample(1)[0]).decode()})), mapping=own)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from femtowatch.feeds import files
@@ -96,6 +98,10 @@ def test_an_object_with_no_measurement_is_counted_and_no_fault(tmp_path):
         (b" MmeCode=", b' note="a > b" \n MmeCode = '),
         (b"38400 ", b"3840&#48; "),
         (b"13:00", b"13&#58;00"),
+        (b"<bulkPmMrDataFile>", b'<bulkPmMrDataFile xmlns="urn:x">'),
+        (b"<bulkPmMrDataFile>", b"<!DOCTYPE bulkPmMrDataFile><bulkPmMrDataFile>"),
+        (b"</v>", b"</v><note>1</note>"),
+        (b"400 ", b"4<!-- -->00 "),
     ],
 )
 @pytest.mark.parametrize("block_bytes", [61, 1 << 20])
@@ -108,3 +114,9 @@ def test_other_spellings_of_the_same_xml(tmp_path, monkeypatch, old, new, block_
 def test_nothing_after_a_fault_in_the_xml_is_used(tmp_path):
     found = whole(saved(tmp_path, writers.mro(sample(6)).replace(b'03.000">', b'03.000"></w>')))
     assert found.reports == plain(sample(3)) and "tag mismatch" in found.refusals[0].reason
+
+
+def test_an_element_may_have_a_namespace_prefix(tmp_path):
+    content = re.sub(rb"<(/?)(?=[a-z])", rb"<\1m:", writers.mro(sample(4))).replace(b"File>", b'File xmlns:m="x">', 1)
+    found = whole(saved(tmp_path, content.replace(b"m:v>", b"v>", 4)))
+    assert (found.reports, found.refusals) == (plain(sample(4)), [])

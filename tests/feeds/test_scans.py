@@ -1,11 +1,13 @@
 import json
 
+import msgspec
 import pytest
 
-from femtowatch.feeds import tr196
+from femtowatch.feeds import files, tr196
 from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings, ScanMapping
 from femtowatch.topics.decode import ReportDecoder
+from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Scan, TotalPower
 from tests.feeds.reading import T, sample, saved, whole
 
@@ -112,3 +114,87 @@ def test_a_failed_or_partial_scan_is_refused(tmp_path, dump, reason):
     read = whole(saved(tmp_path, STYLES["equals"](parameters(SCANS[1])) + STYLES["equals"](dump)))
     assert read.observations == SCANS[1:]
     assert reason in read.refusals[0].reason
+
+
+def cwmp(method, dump):
+    return f"<soap:Envelope><cwmp:{method}>{STYLES['XML'](dump)}</cwmp:{method}></soap:Envelope>\n"
+
+
+@pytest.mark.parametrize("answer_says_whose", [True, False])
+def test_an_inform_with_only_the_time_of_a_scan_is_no_scan(tmp_path, answer_says_whose):
+    log = ""
+    for scan in SCANS:
+        dump = dict(sorted(parameters(scan).items()))
+        inform = {name: value for name, value in dump.items() if "CellConfig" in name or "LastScanTime" in name}
+        answer = {name: value for name, value in dump.items() if answer_says_whose or "REM" in name}
+        log += cwmp("Inform", inform) * 2 + cwmp("GetParameterValuesResponse", answer)
+    read = whole(saved(tmp_path, log))
+    assert (read.observations, read.refusals, read.skipped) == (SCANS, [], {tr196.scans.NO_SCAN: 4})
+
+
+def test_an_answer_is_not_given_to_a_device_that_told_of_another_scan(tmp_path):
+    inform = {name: value for name, value in parameters(SCANS[1]).items() if "Config" in name or "Time" in name}
+    answer = {name: value for name, value in parameters(SCANS[0]).items() if "REM" in name}
+    with pytest.raises(InputError, match="whose"):
+        whole(saved(tmp_path, cwmp("Inform", inform) + cwmp("GetParameterValuesResponse", answer)))
+
+
+def nested(dump):
+    device = {"_id": "one"}
+    for name, value in sorted(dump.items()):
+        place = device
+        for step in name.split("."):
+            place = place.setdefault(step, {"_object": True})
+        place |= {"_object": False, "_value": value}
+    return device
+
+
+def one_device(dump):
+    rows = (f'{name},false,true,"{value}",xsd:string,2026-02-02T00:00:00Z,,\n' for name, value in sorted(dump.items()))
+    return "Parameter,Object,Writable,Value,Value type,Timestamp,Notification,Access list\n" + "".join(rows)
+
+
+DUMPS = list(map(parameters, SCANS))
+OTHERS = {f"Device.Bridging.Bridge.1.Port.{number}.Enable": "true" for number in range(400)}
+GENIEACS = {
+    "one device": "".join(one_device(dump | OTHERS) for dump in DUMPS),
+    "devices": "".join(
+        ",".join(f'"{row.get(name, "")}"' for name in ["ID", *DUMPS[0]]) + "\r\n"
+        for row in [{name: name for name in ["ID", *DUMPS[0]]}, *DUMPS]
+    ),
+    "API": json.dumps([nested(dump | OTHERS) for dump in DUMPS]),
+    "API, indented": json.dumps(list(map(nested, DUMPS)), indent=2),
+    "API, as lines": lines(*map(nested, DUMPS)),
+}
+
+
+@pytest.mark.parametrize("form", GENIEACS)
+def test_genieacs_exports(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(files, "_BLOCK_BYTES", 5000)
+    read = whole(saved(tmp_path, GENIEACS[form]))
+    assert (read.observations, read.refusals) == (SCANS, [])
+
+
+def test_a_scan_may_come_late_among_a_devices_parameters(tmp_path):
+    assert whole(saved(tmp_path, STYLES["equals"](OTHERS | DUMPS[0]))).observations == SCANS[:1]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda scans: "".join(STYLES["equals"](parameters(scan)) for scan in scans),
+        lambda scans: lines(*msgspec.to_builtins(scans)),
+        lambda scans: lines(*({"at": s.ts, "id": s.sensor, "found": s.rsrp} for s in scans)),
+        lambda scans: (
+            "ts,sensor,cell,rsrp\n"
+            + "".join(f"{s.ts},{s.sensor},{cell},{dbm}\n" for s in scans for cell, dbm in s.rsrp.items() or [("", "")])
+        ),
+    ],
+    ids=["TR-196", "JSON", "mapped", "CSV"],
+)
+def test_a_scan_with_no_measurement_is_not_one_that_heard_nothing(tmp_path, write):
+    text = write([*SCANS, Scan(T + 120, "1850-7", {"1850-12": -1040, "6300-1": -910}, 257)])
+    mapped = ScanMapping(ts="at", sensor="id", neighbours="found") if '"found"' in text else None
+    read = whole(saved(tmp_path, text), scan_mapping=mapped)
+    assert [scan.rsrp for scan in read.observations] == [scan.rsrp for scan in SCANS]
+    assert ["no level in the scan" in refusal.reason for refusal in read.refusals] == [True]

@@ -1,17 +1,21 @@
 import base64
 import io
+import uuid
 from datetime import datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import fastavro
 import orjson
 import pytest
+from confluent_kafka.schema_registry.common.serde import SchemaId
 from hypothesis import given
 from hypothesis import strategies as st
 
 from femtowatch.feeds.json import mapping
+from femtowatch.feeds.registry import protobuf
 from femtowatch.feeds.registry.readers import reader
-from femtowatch.feeds.registry.schemas import Schema, Schemas, Undecodable
+from femtowatch.feeds.registry.schemas import Schema, Schemas, Undecodable, framed
 from femtowatch.feeds.settings import FeedSettings, Mapping
 from tests.feeds.reading import T
 from tests.support.framed import AVRO_REPORT, array, descriptors, header, message_class, record
@@ -71,6 +75,7 @@ def test_without_a_registry_the_refusal_names_the_setting():
         ("timestamp-millis", int(T * 1e3)),
         ("timestamp-micros", int(T * 1e6)),
         ("local-timestamp-millis", datetime(2026, 1, 1, 14)),
+        ("local-timestamp-nanos", int(T + 3600) * 10**9),
     ],
 )
 def test_avro_logical_types(logical, written):
@@ -118,12 +123,53 @@ def test_a_nested_protobuf_message_with_imports_and_a_level_of_zero(form):
     assert [refusal.index for refusal in refusals] == [1]
 
 
-def test_a_type_that_is_built_into_the_registry_costs_only_its_field():
-    built_in = 'syntax = "proto3"; package confluent.type; message Decimal { bytes value = 1; }'
-    source = 'syntax = "proto3"; import "decimal.proto"; message R { confluent.type.Decimal d = 1; string id = 2; }'
-    read = reader(Schema("PROTOBUF", serialized(descriptors(decimal=built_in, r=source)[-1]), {}))
-    body = message_class("R", decimal=built_in, r=source)(d={"value": b"1"}, id="a").SerializeToString()
-    assert read.read(b"\0" + body)["id"] == "a"
+UNUSED = """syntax = "proto3";
+import "confluent/meta.proto"; import "confluent/type/decimal.proto"; import "google/type/date.proto";
+import "google/protobuf/any.proto"; import "google/protobuf/timestamp.proto";
+message R {
+  string id = 1 [(confluent.field_meta) = {doc: "The cell", tags: "PUBLIC"}];
+  repeated google.protobuf.Any more = 2;
+  map<string, google.protobuf.Timestamp> times = 3;
+  confluent.type.Decimal price = 4;
+  google.type.Date day = 5;
+  google.protobuf.Timestamp at = 6;
+}"""
+
+
+@pytest.mark.parametrize("form", ["source", "serialized"])
+def test_a_protobuf_field_that_is_not_used_refuses_nothing(form):
+    text = UNUSED if form == "source" else serialized(protobuf._compiled(Schema("PROTOBUF", UNUSED, {}))[-1])
+    writer = """syntax = "proto3"; message Any { string url = 1; bytes value = 2; } message Time { int64 seconds = 1; }
+    message R { string id = 1; repeated Any more = 2; map<string, Time> times = 3; Any price = 4; Time at = 6; }"""
+    unused = {"more": [{"url": "x/vendor.Own", "value": b"1"}], "times": {"never": {"seconds": 2**62}}}
+    body = message_class("R", r=writer)(id="a", at={"seconds": int(T)}, price={"url": "1"}, **unused)
+    message = reader(Schema("PROTOBUF", text, {})).read(b"\0" + body.SerializeToString())
+    assert (message["id"], message["at"]) == ("a", "2026-01-01T13:00:00Z")
+
+
+@pytest.mark.parametrize(
+    ("kind", "logical", "written"),
+    [("string", "uuid", ""), ("int", "date", 2**31 - 1), ("long", "local-timestamp-millis", 2**63 - 1)],
+)
+def test_an_avro_field_that_is_not_used_refuses_nothing(kind, logical, written):
+    fields = {"ts": "double", "serving": "string", "rsrp": {"type": "map", "values": "int"}}
+    payload = avro(record("R", odd=kind, **fields), REPORT | {"odd": written})
+    read = avro_reader(record("R", odd={"type": kind, "logicalType": logical}, **fields))
+    assert decode(read, [payload]) == ([(T, "a", {"a": -80})], [])
+
+
+def test_a_schemas_guid_may_come_before_the_value_or_in_a_kafka_header():
+    guid = SchemaId("AVRO", guid=str(uuid.UUID(int=7))).guid_to_bytes()
+    body = avro(AVRO_REPORT, REPORT)[5:]
+    records = [
+        SimpleNamespace(value=guid + body, headers=[("trace", b"1")]),
+        SimpleNamespace(value=body, headers=[("__value_schema_id", guid)]),
+        SimpleNamespace(value=None, headers=[("__value_schema_id", guid)]),
+    ]
+    schemas = Schemas()
+    schemas.readers[guid] = avro_reader(AVRO_REPORT)
+    batch, refusals = mapping.decoder(FeedSettings(), schemas=schemas).decode(framed(records))
+    assert (contents(batch), [refusal.code for refusal in refusals]) == ([(T, "a", {"a": -80})] * 2, ["empty"])
 
 
 def test_a_protobuf_schema_that_cannot_be_used_says_why():

@@ -1,12 +1,15 @@
 import asyncio
+import uuid
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from femtowatch.feeds.registry.schemas import Schema
 from femtowatch.streams.registry import lookups
 from femtowatch.streams.registry.client import NotFound, Unavailable
 from femtowatch.streams.registry.lookups import MAX_UNKNOWN, WINDOW_S, Lookups
-from femtowatch.streams.registry.settings import PASSWORD_VARIABLE, RegistrySettings
+from femtowatch.streams.registry.settings import PASSWORD_VARIABLE, TOKEN_VARIABLE, RegistrySettings
 from femtowatch.topics.errors import InputError
 from tests.support.framed import header
 
@@ -106,3 +109,28 @@ def test_settings_that_cannot_work_are_refused_at_the_start(given, password, why
     with pytest.raises(InputError, match=why) as raised:
         lookups.start(settings, False, print)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_guid_is_looked_up_with_the_headers_that_confluent_cloud_needs(monkeypatch):
+    """Apicurio knows neither, so a server here plays Confluent's part."""
+    guid = uuid.uuid4()
+    asked = []
+
+    async def answer(request):
+        asked.append([request.headers.get(name) for name in ("target-sr-cluster", "Confluent-Identity-Pool-Id")])
+        return web.json_response({"schema": "{}", "schemaType": "JSON"})
+
+    async def look_up(payloads):
+        (application := web.Application()).router.add_get(f"/schemas/guids/{guid}", answer)
+        async with TestServer(application) as server, asyncio.TaskGroup() as tasks:
+            ids = {"schema_registry_logical_cluster": "lsrc-1", "schema_registry_identity_pool_id": "pool-2"}
+            found = lookups.start(RegistrySettings(str(server.make_url("")), **ids), True, tasks.create_task)
+            assert found.readable(payloads) == 0
+            while found.is_awaited(payloads[0][:17]) and not found.trouble:
+                await asyncio.sleep(0.01)
+            assert not found.trouble
+        return found.schemas.parse(payloads[0])
+
+    monkeypatch.setenv(TOKEN_VARIABLE, "a.b.c")
+    assert asyncio.run(look_up([b"\1" + guid.bytes + b"[7]"])) == [7]
+    assert asked == [["lsrc-1", "pool-2"]]

@@ -7,6 +7,7 @@ import time
 
 import orjson
 import pytest
+from confluent_kafka import Producer
 
 from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings
@@ -150,4 +151,17 @@ def test_the_rekeying_stage_reads_avro(kafka, registry):
     kafka.produce(topic, as_avro(registry, reports, topic), [report["ue"].encode() for report in reports])
     worker = harness.start(kafka, "--source-topic", topic, "--schema-registry-url", registry.url)
     wait_until(lambda: harness.metric(worker, "messages_total", stage="fap") == len(reports), "all reports")
+    assert kafka.read(catalog.DEAD_LETTERS) == []
+
+
+@pytest.mark.chaos
+def test_a_schemas_id_may_come_in_a_kafka_header(kafka, registry):
+    topic = f"{kafka.prefix}.theirs"
+    kafka.create(topic, partitions=1)
+    producer = Producer({"bootstrap.servers": kafka.address})
+    for payload in as_avro(registry, sample(60), topic):
+        producer.produce(topic, payload[5:], headers={"__value_schema_id": payload[:5]})
+    assert producer.flush(60) == 0
+    worker = harness.start(kafka, "--source-topic", topic, "--schema-registry-url", registry.url)
+    wait_until(lambda: harness.metric(worker, "messages_total", stage="fap") == 60, "all reports")
     assert kafka.read(catalog.DEAD_LETTERS) == []
