@@ -248,6 +248,7 @@ class Parameters(Fields):
 
     # faults.coverage
     notice_spreads: F64 = 1.28  # the normal quantile of nine in ten
+    night_within_s: F64 = 12 * 3600.0  # a long wait runs into the night, so one of this length is doubled
     place_s: F64 = 100.0  # for which a connected phone stays at one place
     connected_visits: F64 = 5.0  # the new witnesses that a connected one is worth, since it has just heard the cell
     coverage_visits: F64 = 30.0  # give a rate within a fifth

@@ -21,7 +21,7 @@ from femtowatch.processors.kernels.compiler import as_int64, hot_entry, hot_inli
 from femtowatch.processors.kernels.prefetch import prefetch
 from femtowatch.topics.batch import ANONYMOUS, Measured
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
-from femtowatch.topics.triggers import FULL_EVERY_S, NO_CELL, Kind
+from femtowatch.topics.triggers import FULL_EVERY_S, NO_CELL, SEVERAL, Kind
 
 # Three rows for a listed cell, two for a missed one, two for a reviewed one, and a few for the report itself.
 _MOST_ROWS_PER_REPORT = 3 * MAX_CELLS_PER_REPORT + 2 * TRACKS + 2 * scoring.REVIEWS_PER_REPORT + 8
@@ -86,6 +86,8 @@ def run(
             emit(triggers, report, _FULL, as_int64(NO_CELL), report.stamp, 0.0)
         run_clock(p, feed, report.stamp)
         if report.listed == 0:
+            report.phone = SEVERAL
+            traffic.add_report(p, feed, cells.traffic, report, np.bool_(False), triggers)
             continue
         learn_floor(p, feed, report.level_dbm[report.listed - 1])
 
@@ -95,10 +97,9 @@ def run(
         phone = phones.phones[number]
         tracks = phones.tracks[number]
         report.phone = phone.serial
-        if report.serving >= 0:
-            traffic.add_report(p, feed, cells.traffic, report, phone.serving != report.serving, triggers)
-            if len(sites):
-                cells.traffic[report.serving].site = sites[index]
+        traffic.add_report(p, feed, cells.traffic, report, phone.serving != report.serving, triggers)
+        if len(sites) and report.serving >= 0:
+            cells.traffic[report.serving].site = sites[index]
         if not is_repeat(report, phone):
             change = compare(p, feed, report, phone, tracks)
             if change.moved:

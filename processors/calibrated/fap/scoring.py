@@ -5,7 +5,7 @@ import numpy as np
 from femtowatch.processors.calibrated.calibrate import bursts, probability, training
 from femtowatch.processors.calibrated.fap.state import Cells, Model
 from femtowatch.processors.calibrated.faults import coverage, degraded, levels, not_serving, outage, power_cut, traffic
-from femtowatch.processors.calibrated.faults.fixed_witness import fixed_witness
+from femtowatch.processors.calibrated.faults.fixed_witness import fixed_witness, slowed
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict.benchmark import Benchmark
 from femtowatch.processors.calibrated.predict.estimates import estimate
@@ -55,7 +55,7 @@ def score_misses(
         nats = probability.miss_nats(p, model.reliability[reliability_bin], prediction.log_odds)
         track.last_miss_nats = probability.nats_of(np.exp(prediction.log_odds))
         if nats >= p.hopeless_nats:
-            nats = probability.one_phone_bound(p, track, prediction, nats)
+            nats = slowed(p, feed, track, probability.one_phone_bound(p, track, prediction, nats))
             if track.hits == 0:
                 nats = bursts.lone_cell(p, cells.bursts[track.cell], as_int64(report.listed), nats)
                 nats = bursts.burst_bound(p, model.feed_bursts, cells.bursts[track.cell], nats)

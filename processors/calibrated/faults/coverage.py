@@ -81,7 +81,7 @@ def send(
     spread = p.notice_spreads * np.sqrt(step_nats) / 2
     lacking_nats = (spread + np.sqrt(spread**2 + needed_nats)) ** 2 - connected * step_nats
     by_misses_s = max(lacking_nats, step_nats) / nats_per_s + p.longest_gap_periods * feed.period_s
-    notice_s = min(by_misses_s, by_traffic_s, p.forget_after_s)
+    notice_s = min(by_misses_s * (1 + by_misses_s / p.night_within_s), by_traffic_s, p.forget_after_s)
     row = emit(triggers, report, _WATCHED, cell, report.ts, np.ceil(notice_s))
     row.expected = round(coverage.expected_dbm)
     row.observed = round(coverage.heard_dbm)

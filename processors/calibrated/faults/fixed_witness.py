@@ -5,8 +5,8 @@ past shows how long it can lose the cell. If its longest run in H hits was L, a 
 
     ln H + 3 × ln(r / (L + 2))
 
-A cell that it hears only weakly may fade for hours, so there L is at least that long. The greater of these nats and
-the calibrated ones counts.
+A cell that it hears only weakly may fade for hours, so there L is at least that long. The calibrated nats count if
+they are more. But H hits cannot bear out a chance under 1 / H, so beyond ln H, y further nats count as 3 ln(1 + y / 3).
 """
 
 import numpy as np
@@ -37,7 +37,7 @@ def fixed_witness(p: Parameters, feed: Feed, phone: Phone, tracks: Records[Track
 
     Returns what this miss adds to the calibrated nats.
     """
-    if not p.rule_fixed_witness or track.hits < max(p.known_sightings, p.fixed_after_s / feed.period_s):
+    if not _is_fixed(p, feed, track):
         return 0.0
     record = record_run(p, track.longest_run, track.level_dbm - feed.floor_dbm, feed.period_s)
     # No one miss is worth more than a first one, however many went uncounted before it.
@@ -46,3 +46,18 @@ def fixed_witness(p: Parameters, feed: Feed, phone: Phone, tracks: Records[Track
     for number in range(phone.tracks):
         still_heard += tracks[number].listed_at >= 0 and tracks[number].hits > track.run
     return nats if still_heard >= 2 else 0.0  # its serving cell, and a neighbour
+
+
+@hot_kernel
+def slowed(p: Parameters, feed: Feed, track: Track, nats: float) -> float:
+    """What is left of a miss's calibrated nats, which are in `counted_nats` already, if the witness is a fixed one."""
+    if not _is_fixed(p, feed, track):
+        return nats
+    left_nats = nats * np.exp(min(np.log(track.hits) - (track.counted_nats - nats), 0.0) / p.record_exponent)
+    track.counted_nats += left_nats - nats
+    return left_nats
+
+
+@hot_kernel
+def _is_fixed(p: Parameters, feed: Feed, track: Track) -> bool:
+    return p.rule_fixed_witness and track.hits >= max(p.known_sightings, p.fixed_after_s / feed.period_s)

@@ -71,7 +71,7 @@ def add_report(
 ) -> None:
     """Count a report of the serving cell. `is_new` says that it is its phone's first on that cell."""
     traffic = traffics[report.serving]
-    if report.ts < traffic.last_ts - feed.period_s:
+    if report.serving < 0 or report.ts < traffic.last_ts - feed.period_s:
         return
     if traffic.connections == 0:
         traffic.first_s = traffic.last_s = feed.running_s
