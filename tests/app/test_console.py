@@ -11,7 +11,7 @@ import pytest
 
 from femtowatch.processors.alerting import alarms
 from femtowatch.processors.notices import feed_problems
-from femtowatch.report import live, plots
+from femtowatch.report import console, live, plots
 from femtowatch.report.model import duration, odds, percent
 from femtowatch.topics.inventory import CellInfo, Inventory
 from tests.support import monitoring as tools
@@ -164,6 +164,16 @@ def test_two_hundred_alarms_print_on_a_few_pages_with_every_column(browser, tmp_
 def test_a_page_stays_small_at_ten_thousand_cells(view):
     service = Service(samples.cell_names(10_000)).with_a_month(1000)
     assert len(live.answer(service.metrics, f"/?view={view}").body) < 250_000
+
+
+def test_refreshes_share_costly_sums_and_the_api_does_not(monkeypatch):
+    monkeypatch.setattr(console, "_MOST_BUSY", 1e-9)
+    service = Service(NAMES).show()
+    assert b"100.000%" in live.answer(service.metrics, "/").body
+    service.show(samples.alarm(NAMES[0]))
+    refreshed = live.answer(service.metrics, "/").body
+    assert b"1 open alarm" in refreshed and b"100.000%" in refreshed
+    assert b"6610.0" in live.answer(service.metrics, "/api/availability").body
 
 
 def test_durations_odds_and_shares():

@@ -40,13 +40,22 @@ def test_what_cannot_be_seen_does_not_pass_for_health():
     service.status = "recovering"
     with service.serving() as url:
         assert get(f"{url}/api/alarms")[0] == 503
-        assert b"Alarms are not known yet" in get(url)[1]
+        for view in ("overview", "alarms", "problems", "cells", "cell&cell=a", "availability", "areas"):
+            assert b"Alarms are not known yet" in get(f"{url}/?view={view}")[1]
+        assert get(f"{url}/report")[0] == 200
         service.show().status = "running"
         service.mbs.emitted([{"id": "s", "ts": START, "event": "feed_stalled", "source": "reports-0", "since": START}])
         service.mbs.problems([feed_problems.began("clock", "site-1", START, "Set its clock.")])
         for text in (get(url)[1].decode(), status("--url", url).stdout):
             assert "No open alarm, but a feed has stalled" in text
             assert "Set its clock." in text
+
+
+def test_a_problem_that_is_never_published_is_shown():
+    service = Service(NAMES).show()
+    service.mbs.problems([{"ts": 0.0, "code": "schema_registry", "summary": "Reports wait in Kafka."}])
+    with service.serving() as url:
+        assert b"Reports wait in Kafka." in get(url)[1] and "Reports wait" in status("--url", url).stdout
 
 
 def test_each_worker_says_which_part_it_shows_and_status_joins_them():

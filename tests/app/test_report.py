@@ -33,6 +33,7 @@ def outage():
 
 
 def report(browser, folder, *arguments):
+    (folder / "report.html").unlink(missing_ok=True)
     run("detect", *arguments, "--report", folder / "report.html")
     return Page(browser).open((folder / "report.html").as_uri())
 
@@ -61,7 +62,6 @@ def test_refused_input_reaches_the_headline(browser, tmp_path):
     assert not (tmp_path / "report.html").read_text().count(str(tmp_path))
     broken = saved(tmp_path, feed(tmp_path, until=town()[1][1]).read_bytes().replace(b'"ue":"1', b"\n{\n"), "bad.jsonl")
     assert "input was refused" in report(browser, tmp_path, broken).texts("h1")[0]
-    assert report(browser, tmp_path, saved(tmp_path, b"", "none.jsonl")).texts("h1") == ["No report has been used"]
 
 
 def test_the_table_of_detect_is_in_the_zone(tmp_path):

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import numpy as np
+import pytest
 
 from femtowatch.processors.alerting import alarms
 from femtowatch.processors.pipeline.method import CellState
@@ -7,6 +10,7 @@ from femtowatch.processors.state.migrations import v2_history
 from femtowatch.processors.state.protocol import pack, unnest
 from femtowatch.streams import history as module
 from femtowatch.streams.history import History, Past
+from femtowatch.streams.local import Pipeline
 from femtowatch.topics.inventory import Inventory
 from tests.support import samples
 from tests.support.samples import START
@@ -75,6 +79,13 @@ def test_a_shard_keeps_only_its_own_cells():
     live(history, START, 2)
     history.trim(lambda cell: cell == "b")
     assert (Past.of(Inventory(), history).cells(), history.events) == (["b"], {})
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_state_with_no_history_begins_one_with_its_open_alarm(version):
+    pipeline = Pipeline()
+    pipeline.restore(codec.loads((Path(__file__).parents[1] / f"stored/v{version}.state").read_bytes()))
+    assert list(pipeline.history.episodes) == [alarm["id"] for alarm in pipeline.open_alarms()] != []
 
 
 def test_a_stall_that_format_2_stored_is_still_open():

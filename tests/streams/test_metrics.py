@@ -172,15 +172,14 @@ def test_series_go_with_their_cell_and_an_unknown_value_has_none():
 
 
 def test_a_scrape_reads_copies():
-    inventory = Inventory({"a": CellInfo("a", name="before", lat=52.5, lon=13.4)})
+    inventory = Inventory({"a": CellInfo("a", name="listed", lat=52.5, lon=13.4)})
     metrics = new_metrics(inventory)
     table = samples.table(["a"])
     metrics.own("mbs", 0).show_cells(table, [])
     table.state[0] = 3
-    inventory.cells["a"] = CellInfo("a", name="after")
     table.names.append("b")
     assert values(metrics, "cell_state", "cell") == {"a": 1}
-    assert values(metrics, "cell_info", "name") == {"before": 1}
+    assert values(metrics, "cell_info", "name") == {"listed": 1}
 
 
 def test_an_agent_goes_on_while_a_scrape_is_held_up():

@@ -108,7 +108,7 @@ class Run:
             output.note("The period reaches past the stored events. femtowatch is taken to have run throughout.")
         silences = defaultdict[str | None, list[Span]](list)  # by site; None is the whole feed
         for episode in sorted(past.episodes, key=lambda episode: episode.since):
-            if episode.kind == "silent_source":
+            if episode.kind == "silent_source" and episode.source:
                 silences[episode.source].append((episode.since, episode.ended_at))
             elif episode.kind == "stalled" and str(episode.source).startswith("reports"):
                 silences[None].append((episode.since, episode.ended_at))

@@ -105,15 +105,16 @@ def _findings(cell: str, rows: Evidence, past: Past) -> Iterator[str]:
         why = alarm.event["evidence"].get("summary", "")
         yield f"{KIND_LABELS[alarm.kind]}: an alarm was raised at {at(alarm.raised_at)}, and {end}. {why}"
     yield _silence(rows, past)
-    for kind in [kind for kind in KIND_LABELS if all(alarm.kind != kind for alarm in alarms)]:
-        tested = [row for row in rows if row[f"{kind}_evidence"] and row[f"{kind}_threshold"]]
-        if not tested:
-            yield f"{KIND_LABELS[kind]}: no step had any evidence. It takes {_NEEDS[kind]}."
+    for kind, label in KIND_LABELS.items():
+        if not any(row[f"{kind}_threshold"] for row in rows) or any(alarm.kind == kind for alarm in alarms):
+            continue
+        if not (tested := [row for row in rows if row[f"{kind}_evidence"]]):
+            yield f"{label}: no step had any evidence. It takes {_NEEDS[kind]}."
             continue
         peak = max(tested, key=lambda row: row[f"{kind}_evidence"] - row[f"{kind}_threshold"])
         nats, needed = itemgetter(f"{kind}_evidence", f"{kind}_threshold")(peak)
         lack = f"It lacked more {_NEEDS[kind]}." if nats < needed else f"It was {peak['state']}. {peak['reason']}"
-        yield f"{KIND_LABELS[kind]}: the evidence came closest at {at(peak['ts'])}: {nats:.1f} of {needed:.1f}. {lack}"
+        yield f"{label}: the evidence came closest at {at(peak['ts'])}: {nats:.1f} of {needed:.1f}. {lack}"
     spells = [list(spell) for state, spell in groupby(rows, itemgetter("state")) if state not in ("healthy", "faulty")]
     for spell in sorted(sorted(spells, key=len)[-_MOST_TOLD:], key=lambda spell: spell[0]["ts"]):
         last = spell[-1]
