@@ -23,7 +23,7 @@ _PLAIN_TYPES = {inspect.BoolType: click.BOOL, inspect.FloatType: click.FLOAT, in
 _known_keys: set[str] = set()
 _PREFIX = "FEMTOWATCH_"
 # Variables that are no setting, most of them because they hold a secret.
-_ONLY_VARIABLES = {"config", "pseudonym_key", "sasl_password", "tls_key_password"}
+_ONLY_VARIABLES = {"config", "metrics_password", "pseudonym_key", "sasl_password", "tls_key_password"}
 _ONLY_VARIABLES |= {"schema_registry_password", "schema_registry_token"}
 # Few users run the papers' methods, so their settings come last.
 _COD = "COD settings"

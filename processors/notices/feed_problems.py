@@ -21,7 +21,7 @@ def began(code: Code, source: str | None, ts: float, summary: str) -> Event:
 
 
 def ended(problem: Event, ts: float) -> Event:
-    return problem | {"ts": max(ts, problem["ts"]), "event": "feed_problem_over", "since": problem["ts"]}
+    return {"since": problem["ts"]} | problem | {"ts": max(ts, problem["ts"]), "event": "feed_problem_over"}
 
 
 class OpenProblems:
@@ -37,9 +37,10 @@ class OpenProblems:
     def is_open(self, code: Code, source: str | None) -> bool:
         return (code, source) in self._open
 
-    def begin(self, code: Code, source: str | None, ts: float, summary: str) -> None:
+    def begin(self, code: Code, source: str | None, ts: float, summary: str, since: float | None = None) -> None:
+        """`since` is when the problem began, if that is known to be before it is told."""
         if (code, source) not in self._open:
-            self._open[code, source] = began(code, source, round(ts, 3), summary)
+            self._open[code, source] = began(code, source, round(ts, 3), summary) | ({"since": since} if since else {})
             self._news.append(self._open[code, source])
 
     def end(self, code: Code, source: str | None, ts: float) -> None:

@@ -1,7 +1,6 @@
 """Cells and sensors whose own messages have stopped, and the `silent_source` notices of them."""
 
 from collections import Counter
-from datetime import UTC, datetime
 
 import msgspec
 
@@ -50,18 +49,16 @@ def tell(p: Parameters, problems: OpenProblems, inventory: Inventory, stops: lis
     if due and (_SHARED in named or len(named) > _MOST_NAMED):
         sites = {_SHARED: due}
     for site, of_site in sites.items():
-        problems.begin("silent_source", site or None, now, _summary(of_site))
+        problems.begin("silent_source", site or None, now, _summary(of_site), max(stop.since for stop in of_site))
         for stop in of_site:
             stop.notice = site
     problems.end_others("silent_source", {stop.notice or None for stop in stops if stop.notice is not None}, now)
 
 
 def _summary(stops: list[Stop]) -> str:
-    when = datetime.fromtimestamp(max(stop.since for stop in stops), UTC)
     cells = sorted({stop.cell for stop in stops})
     more = f" and {len(cells) - 5:,} others" if len(cells) > 5 else ""
     return (
-        f"No {stops[0].noun} have come from {', '.join(cells[:5])}{more} since {when:%Y-%m-%d %H:%M} UTC, while the "
-        "rest of the feed goes on. Faults there will be found later, or not at all. Check the site and the collection "
-        "of its data."
+        f"No {stops[0].noun} come from {', '.join(cells[:5])}{more}, while the rest of the feed goes on. Faults there "
+        "will be found later, or not at all. Check the site and the collection of its data."
     )
