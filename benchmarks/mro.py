@@ -1,4 +1,4 @@
-"""`detect` and `watch` on MRO files and bundles, in elapsed time. It needs two idle cores."""
+"""`detect` and `watch` on MRO files and bundles, in elapsed time. It needs an idle machine."""
 
 import argparse
 import gzip

@@ -18,7 +18,7 @@ _NO_VALUE = frozenset(
     {"", "-", "--", "–", "—", "nil", "null", "none", "nan", "n/a", "#n/a", "unavailable", "not available", "-1", "-999"}
     | {str(2**bits - 1) for bits in (16, 28, 31, 32, 63)}
 )
-PLAIN = str.maketrans("−–", "--", " \u00a0\u202f'’")  # other minus signs, and marks between thousands
+PLAIN = str.maketrans("−–－．", "---.", " \u00a0\u202f'’")  # other minus signs and points, and marks between thousands
 
 _WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0")
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)E\+(\d\d)")

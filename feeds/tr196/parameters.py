@@ -23,6 +23,7 @@ _MARK = re.compile(
 )
 _ANY_NAME = re.compile(rb"Device(?:\.\w+){2,}")
 _NESTED = re.compile(rb'\s*\[?\s*\{.*?"(?:InternetGateway)?Device"\s*:\s*\{.*"_(?:value|object)"', re.DOTALL)
+_COLUMN = re.compile(r"\.REM\.LTE\.[\w.]+$", re.IGNORECASE)
 _PARAMETER = re.compile(
     rb"""FAPService\.(\d{1,9})\.(
         REM\.LTE\.(?:ScanStatus|LastScanTime|CellNumberOfEntries
@@ -31,7 +32,7 @@ _PARAMETER = re.compile(
     )\b(?:
         \s{0,99}</Name>\s{0,99}<Value[^>]{0,200}>([^<]{0,200})
         |(?:"\s{0,99},\s{0,99}"value")?["']?
-        (?:(?:[,;\t]"?(?:true|false)?"?){2}(?=[,;\t]))?  # GenieACS's columns Object and Writable
+        (?:(?:[,;\t][ "]{0,9}(?:true|false)?[ "]{0,9}){2}(?=[,;\t]))?  # GenieACS's columns Object and Writable
         [ \t]{0,99}[=:,;|]?[ \t]{0,99}
         (?:["']([^"'\r\n]{0,200})|((?:[^\t\r\n;|},]|,(?=\d)){0,200}))
     )
@@ -54,8 +55,8 @@ def read(blocks: Iterable[bytes]) -> Iterator[list[Parameter]]:
     blocks = chain([head], blocks)
     if _NESTED.match(head[:_HEAD_BYTES]):
         return _beside_names(_of_nested(blocks), lines_count=False)
-    separator, names = next(splittings(head.partition(b"\n")[0].decode(errors="replace").rstrip()), (",", []))
-    if sum(bool(re.search(r"\.REM\.LTE\.[\w.]+$", name, re.IGNORECASE)) for name in names) > 1:
+    separator, names = next(splittings(b"".join(head.splitlines()[:1]).decode(errors="replace")), (",", []))
+    if sum(bool(_COLUMN.search(name)) for name in names) > 1:
         return _beside_names(_of_devices(blocks, separator), lines_count=False)
     return _beside_names(blocks, lines_count=True)
 
@@ -82,9 +83,9 @@ def _of_nested(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _of_devices(blocks: Iterable[bytes], separator: str) -> Iterator[bytes]:
     """A row for each device, with an empty field for a parameter that it lacks."""
-    lines = (line.decode(errors="replace") for block in line_blocks(blocks) for line in block)
+    lines = (line.decode(errors="replace") + "\n" for block in line_blocks(blocks) for line in block)
     try:
-        for row in csv.DictReader(lines, delimiter=separator):
+        for row in csv.DictReader(lines, delimiter=separator, skipinitialspace=True):
             yield "".join(f"{name}={value}\n" for name, value in row.items() if value).encode() + _BOUNDARY
     except csv.Error as error:
         raise Damaged(f"broken CSV: {error}") from None

@@ -109,4 +109,5 @@ def _name(earfcn: int | None, pci: str | None, own: int | None) -> str | None:
 
 
 def _whole(text: str | None) -> int | None:
-    return int(text) if text and text.isdecimal() and len(text) <= 18 else None
+    text = (text or "").removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) <= 18 else None

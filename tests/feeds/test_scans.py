@@ -73,6 +73,7 @@ def each(form):
 STYLES = {
     "equals": each("{} = {}\n"),
     "quoted, with CRLF": each('{}="{}"\r\n'),
+    "lines that end in CR": each("{} = {}\r"),
     "colon": each("{}: {}\n"),
     "spaces": each("{}   {}\n"),
     "CSV": each("{},{},xsd:string\n"),

@@ -20,7 +20,7 @@ def read(request, tmp_path):
 
 
 def test_a_level_with_a_decimal_comma(read):
-    assert read({"a": "-81,5", "b": "−90 dBm"}).reports == [(T, "a", {"a": -81.5, "b": -90})]
+    assert read({"a": "-81,5", "b": "－９０．０ dBm"}).reports == [(T, "a", {"a": -81.5, "b": -90})]
 
 
 def test_an_eci_that_is_no_number(read):
