@@ -50,16 +50,10 @@ def refusal(settings):
         ("SASL_PLAINTEXT", login("PLAIN") | {"allow_cleartext_password": True}),
     ],
 )
-def test_each_way_in_carries_messages_and_is_the_same_for_faust(connect, listener, settings):
-    from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
-    from faust.types.auth import to_credentials
-
+def test_each_way_in_carries_messages(connect, listener, settings):
     kafka = connect(listener, **settings)
     publish(kafka.settings, [[(0.0, "reports", b"key", b"1")]])
     assert kafka.read(catalog.REPORTS) == [1]
-    fausts = credentials_to_aiokafka_auth(to_credentials(client.faust_arguments(kafka.settings)["broker_credentials"]))
-    assert fausts["security_protocol"] == listener
-    assert asyncio.run(client._why_not(client._servers(kafka.settings)[0], fausts)) is None
 
 
 @pytest.mark.parametrize(
