@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import shutil
 from functools import cache
 
 import orjson
@@ -70,44 +71,66 @@ def test_the_table_of_detect_is_in_the_zone(tmp_path):
 
 
 @pytest.fixture(scope="module", params=["watch", pytest.param("worker", marks=pytest.mark.kafka)])
-def restarted(request, tmp_path_factory):
-    """The address of a service that saw an outage come and go, and was then started again; and its feed."""
+def restarted(request, tmp_path_factory, browser):
+    """A service that saw an outage come and go in one delivery, and was then started again with no more input.
+
+    Gives its address, its feed, and what an open page announced meanwhile.
+    """
     folder = tmp_path_factory.mktemp("service")
     (folder / "feed").mkdir()
-    reports = feed(folder / "feed")
+    reports = feed(folder)
+    cells = saved(folder, f"cell,name,lat,lon\n{town()[1][0]},Café Müller,52.1,5.1\n", "cells.csv")
     is_worker = request.param == "worker"
     port = free_port()
+    url = f"http://127.0.0.1:{port}"
     command = ["worker"] if is_worker else ["watch", folder / "feed", "--state", folder / "state", "--settle-s=0.2"]
+    command += ["--cells", cells, f"--metrics-port={port}"]
     with Kafka(request.getfixturevalue("broker_address") if is_worker else "127.0.0.1:9092", folder) as kafka:
-        for is_first in (True, False):
-            service = kafka.start(*command, f"--metrics-port={port}", env=QUICK, port=port)
-            if is_first and is_worker:
-                kafka.run("replay", reports, "--speed", "0")
-            wait_until(lambda: '"cleared"' in (service.get("/api/history") or ""), "the history")  # noqa: B023
-            if is_first:
-                assert service.stop() == 0
-        wait_until(lambda: town()[1][0] in (service.get("/api/cells") or ""), "the cells")
-        yield f"http://127.0.0.1:{port}", reports
+        first = kafka.start(*command, env=QUICK, port=port)
+        wait_until(lambda: first.get("/ready"), "the service")
+        page = Page(browser).open(url)
+        if is_worker:
+            kafka.run("replay", reports, "--speed", "0")
+        else:
+            shutil.copy(reports, folder / "feed")
+        announced = wait_until(lambda: page.texts("#news bdi"), "the announcement")
+        browser.get("about:blank")
+        wait_until(lambda: '"cleared"' in (first.get("/api/history") or ""), "the alarm to clear")
+        assert first.stop() == 0
+        # `watch` waits for minutes before it tells of a stall.
+        headline = "No open alarm, but a feed has stalled" if is_worker else "No open alarm"
+        second = kafka.start(*command, env=QUICK | {"FEMTOWATCH_STALLED_AFTER_S": "2"}, port=port)
+        wait_until(lambda: second.get("/ready") and headline in second.get("/"), headline)
+        yield url, (reports, "--cells", cells), announced
 
 
 def test_a_service_shows_a_past_outage_after_a_restart(restarted, page):
-    cell = town()[1][0]
-    page.open(restarted[0])
+    url, _, announced = restarted
+    cell, start, _ = town()[1]
+    assert announced == [cell]
+    page.open(url)
+    assert page.texts("h1")[0].startswith("No open alarm")
     assert page.texts("#longest td")[::2] == [cell, outage()[2]]
-    page.search(cell)
-    page.wait_for(lambda: page.ids()[:1], [cell])
+    assert len(page.texts("#map .mark.over")) == 1
+    page.search("muller cafe")
+    page.wait_for(page.ids, [cell])
     page.click(cell)
     page.wait_for(lambda: len(page.texts("#cell article")), 1)
-    assert page.texts("#reason")[0] and page.texts("#neighbours a")
+    assert page.texts("#reason")[0] and page.texts("#neighbours a") and "52.10000, 5.10000" in page.texts("#facts dd")
     assert all(" of " in text for text in page.texts("#evidence dd"))
+    page.click("Availability", "nav")
+    page.wait_for(lambda: page.column(5)[:1], [outage()[2]])
+    page.browser.execute_script("period.to.value = arguments[0]; period.submit()", utc(start - 60, "%Y-%m-%dT%H:%M"))
+    page.wait_for(lambda: page.texts(".figures b")[:3], ["100.000%", "0", "0 s"])
 
 
 def test_a_service_gives_the_events_and_the_availability_of_a_replay(restarted):
-    url, reports = restarted
-    assert get(f"{url}/api/history")[1] == list(map(orjson.loads, run("detect", reports).stdout.splitlines()))
+    url, reports, _ = restarted
+    events = [event for event in get(f"{url}/api/history")[1] if event["event"] != "feed_stalled"]
+    assert events == list(map(orjson.loads, run("detect", *reports).stdout.splitlines()))
     since, until = town()[1][1] - 1800, town()[1][2] + 120
     period = "--from", since, "--to", until
-    expected = run("availability", reports, *period).stdout
+    expected = run("availability", *reports, *period).stdout
     assert run("availability", "--url", url, *period).stdout == expected
     assert get(f"{url}/availability.csv?from={since}&to={until}")[1].decode("utf-8-sig") == expected
     assert float(next(csv.DictReader(io.StringIO(expected)))["down_s"]) > 600
