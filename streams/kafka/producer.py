@@ -51,10 +51,12 @@ class _BoundedRequests(failover.Client):
 class Producer(AIOKafkaProducer):
     def __init__(self, connect: failover.Connect, **options: Any) -> None:
         super().__init__(**options)
+        # aiokafka gives up on a batch that may have been stored, so a further try could repeat it.
+        self._may_repeat = not options["enable_idempotence"]
         self.connections = _BoundedRequests.adopt(self.client, connect)
 
     async def write(self, target: TopicPartition, messages: Sequence[Message]) -> tuple[int, int]:
-        """Write as many as one batch holds, however long that takes. Gives their count, and the last one's offset."""
+        """Write as many as one batch holds, and wait for Kafka. Gives their count, and the last one's offset."""
 
         def warn() -> None:
             log.warning("cannot write to %s[%d], and will keep trying: %s", *target, self.connections.failure)
@@ -70,7 +72,7 @@ class Producer(AIOKafkaProducer):
                     first = await (await self.send_batch(batch, target.topic, partition=target.partition))
                     return batch.record_count(), first.offset + batch.record_count() - 1
                 except errors.KafkaError as error:
-                    if not (error.retriable or isinstance(error, errors.KafkaTimeoutError)):
+                    if not (self._may_repeat and (error.retriable or isinstance(error, errors.KafkaTimeoutError))):
                         cause = _name(type(error))
                         raise InputError(f"Kafka rejected a write to {target.topic}[{target[1]}]: {cause}") from None
                 await asyncio.sleep(RETRY_S)

@@ -102,9 +102,8 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
 
     if source:
         await topic_checks.check(kafka, {source: None})
-    await _provide(
-        kafka, layout, {layout.name(topic): topic for topic in ours} | dict.fromkeys(formats, catalog.ALARMS)
-    )
+    topics = {layout.name(topic): topic for topic in ours} | dict.fromkeys(formats, catalog.ALARMS)
+    await _provide(kafka, layout, topics)
     await _provide_changelogs(kafka, layout, [stage for stage in inputs if stage != "sensing"])
     # Sensing state that exists is recovered in any case: the MBS stage knows that stage's rows by their numbers.
     if settings.sensors or layout.changelog("sensing") in existing:

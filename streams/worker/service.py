@@ -112,10 +112,13 @@ class Service:
         """Kafka would keep this worker out of their group, and aiokafka would not say why."""
         said = False
         while (protocol := await client.running_workers(self._kafka)) not in (None, transport.PROTOCOL):
-            if protocol and not said:
-                log.error("workers of another version are running, and cannot share the work: waiting until all stop")
+            if protocol:
+                if not said:
+                    log.error("workers of another version are running, and cannot share the work: waiting for them")
                 said = True
-            self._health.moved()
+                self._health.moved()
+            elif self._health.status() == "stuck":  # no rebalance takes this long, so this Kafka does not tell
+                return
             await asyncio.sleep(OTHER_VERSIONS_POLL_S)
 
     async def _follow_inventory(self, topics: layout.Layout, tasks: Tasks, stack: contextlib.AsyncExitStack) -> None:

@@ -84,6 +84,13 @@ def test_an_existing_topic_that_would_lose_state_is_refused(kafka, topic, config
         asyncio.run(layout.create(kafka.settings, WorkerSettings()))
 
 
+def test_a_cluster_that_cannot_hold_the_sensors_topics_is_told_how_to_do_without(kafka):
+    kafka.create(f"{kafka.prefix}_estimates")  # Kafka refuses a name that differs from another only by . and _
+    with pytest.raises(InputError, match=r"cannot create topic .*--no-sensors"):
+        asyncio.run(layout.create(kafka.settings, WorkerSettings()))
+    assert not asyncio.run(layout.create(kafka.settings, WorkerSettings(sensors=False))).has_state("sensing")
+
+
 def test_what_is_only_risky_gets_a_warning(kafka, caplog):
     kafka.create(catalog.CELLS, config={"cleanup.policy": "delete", "retention.ms": "-1"})
     kafka.create(catalog.REPORTS, config={"retention.ms": "60000"})

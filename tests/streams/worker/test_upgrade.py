@@ -81,7 +81,7 @@ def test_two_workers_are_upgraded_one_by_one_under_load_with_an_alarm_open(kafka
         assert worker.stop() == 0
     refused = start(kafka, **release)
     assert refused.wait() == 2
-    assert "state of version 3" in refused.output()
+    assert "this program reads versions 1 to 2" in refused.output()
     wait_until(lambda: kafka.run("worker", "--reset").returncode == 0, "a reset")
     back = start(kafka, **release)
     wait_until(lambda: metric(back, "messages_total", stage="fap") == len(times), "the release to read the feed again")
