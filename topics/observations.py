@@ -1,6 +1,5 @@
 """JSON payloads to what sensors send: observations, scans and total-power readings."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 from unicodedata import normalize
@@ -94,18 +93,6 @@ def decode_observations(
             message.ts = ts
             messages.append(message)
     return messages, refusals
-
-
-def check_observation(observation: SensorMessage) -> Fault | None:
-    """What is wrong with an observation that did not come through `decode_observations`, if anything."""
-    if not 0 <= observation.ts < times.MAX_SECONDS:
-        return BAD_TIME
-    if not isinstance(observation, Observation):
-        fault = _message(msgspec.convert(observation, _SentLevels, from_attributes=True))
-        return fault if isinstance(fault, tuple) else None
-    if not all(map(math.isfinite, (observation.power, observation.noise_var or 0, *observation.gains.values()))):
-        return "wrong_type", "`power`, `noise_var` and gains must be finite"
-    return _observation_fault(observation)
 
 
 def _parse(payload: bytes) -> _SentObservation | _SentLevels:

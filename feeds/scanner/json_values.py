@@ -11,7 +11,7 @@ from femtowatch.processors.kernels.compiler import as_int64
 from femtowatch.processors.kernels.simd import eight_bytes
 
 _NULL, _TRUE, _FALSE = map(int.from_bytes, (b"null", b"true", b"false"))
-_OPEN, _OPEN_LIST, _QUOTE, _BACKSLASH, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b'{["\\:+-.09'
+_OPEN, _OPEN_LIST, _QUOTE, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b'{[":+-.09'
 _BLANK, _TAB, _LINE_FEED, _RETURN, _A, _Z, _E, _CAPITAL_E = b" \t\n\razeE"
 _MAX_DIGITS = 18  # fit in 64 bits
 _MAX_SKIPPED_DIGITS = 99  # of a number and of its exponent, so that no float overflows
@@ -94,7 +94,7 @@ def _number(text: np.ndarray, at: int) -> tuple[int, int, float]:
         return end if 0 < end - at <= 2 else DECLINED, OTHER, 0.0
     if max(size, places) > _MAX_DIGITS:
         return end, OTHER, 0.0
-    if not places or (places == 1 and not fraction and size < 15):
+    if (whole or sign > 0) and (not places or (places == 1 and not fraction and size < 15)):  # spelt as str would
         return end, INTEGER, sign * whole
     if size + places <= 15:  # both sides of the division are exact
         return end, NUMBER, sign * (whole * _POWERS[places] + fraction) / _POWERS[places]

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from femtowatch.feeds.storage.byte_streams import Unreadable
@@ -43,9 +43,11 @@ class Recoder:
         self._given = given
         self.encoding: str | None = None  # until some text is not ASCII
 
-    def blocks(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    def blocks(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         decoder = None
         for block in blocks:
+            if not (decoder or block[-1:].isascii()):  # half a character would mislead
+                block += next(blocks, b"")
             if not decoder and (encoding := encoding_of(block, self._given)):
                 self.encoding = encoding
                 decoder = codecs.getincrementaldecoder(encoding)("replace")

@@ -17,9 +17,9 @@ def sheets(content: Any) -> Iterator[tuple[str, bytes]]:
     try:
         workbook = CalamineWorkbook.from_filelike(content)
         for name in workbook.sheet_names:
-            if rows := workbook.get_sheet_by_name(name).to_python(skip_empty_area=False):
+            if (sheet := workbook.get_sheet_by_name(name, load_merged_cells=False)).height:
                 text = io.StringIO()
-                csv.writer(text).writerows(map(_text, row) for row in rows)
+                csv.writer(text).writerows(map(_text, row) for row in sheet.iter_rows())
                 yield name, text.getvalue().encode("utf-8-sig")
     except CalamineError as error:
         raise Unreadable(f"a workbook that cannot be read: {error}") from None

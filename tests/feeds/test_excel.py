@@ -12,6 +12,7 @@ from femtowatch.feeds import files
 from femtowatch.feeds.sheets import area_column, cells
 from femtowatch.feeds.sheets.cells_edit import Change, edit
 from femtowatch.feeds.sheets.tickets import TicketsFile
+from femtowatch.feeds.storage.text import Recoder
 from femtowatch.topics.errors import InputError
 from tests.feeds.reading import T, plain, run, sample, saved, whole
 from tests.support import writers
@@ -41,7 +42,9 @@ def test_reports_whose_one_such_name_comes_late(tmp_path, monkeypatch, encoding,
 
 @pytest.mark.parametrize("write", [writers.json_lines, writers.mro])
 def test_other_formats_in_utf_16(tmp_path, write):
-    assert whole(saved(tmp_path, write(sample(3)).decode().encode("utf-16"))).reports == plain(sample(3))
+    assert whole(
+        saved(tmp_path, write(sample(3)).decode().replace("UTF-8", "UTF-16").encode("utf-16"))
+    ).reports == plain(sample(3))
 
 
 @pytest.mark.parametrize(("encoding", "name"), NAMES)
@@ -92,3 +95,9 @@ def test_json_is_read_without_the_libraries_for_other_formats(tmp_path):
 list(files.read([{str(path)!r}]))
 print(*sys.modules.keys() & {{"pyarrow", "lxml", "chardet", "python_calamine", "ijson"}})"""
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_a_block_may_end_within_the_first_character_that_is_not_ascii(encoding):
+    content = "ts,北区\n".encode(encoding)
+    assert b"".join(Recoder(None).blocks(iter([content[:4], content[4:]]))).decode() == "ts,北区\n"

@@ -14,8 +14,10 @@ from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM
 from tests.feeds.reading import sample, saved, whole
+from tests.feeds.test_excel import workbook
 from tests.feeds.test_files import zipped
 from tests.feeds.test_header import SURVEY
+from tests.feeds.test_scans import GENIEACS
 from tests.feeds.test_sorting import rows_of
 from tests.feeds.test_sources import tarred
 from tests.support import writers
@@ -31,6 +33,11 @@ FILES = {
     "zip": zipped(a=writers.long_csv(REPORTS)),
     "tar": tarred({"a": writers.long_csv(REPORTS)})[:2048],
     "parquet": rows_of(REPORTS).to_parquet(),
+    "workbook": workbook(a=[line.split(",") for line in writers.long_csv(REPORTS).decode().split()]),
+    "gbk": writers.long_csv(sample(6, cells=("北区", "b"))).decode().encode("gbk"),
+    "utf-16": writers.wide_csv(REPORTS, 2).decode().encode("utf-16"),
+    "genieacs": GENIEACS["API, as lines"].encode(),
+    "devices": GENIEACS["devices"].encode(),
     "survey": SURVEY.encode(),
 }
 INVENTORY = (

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from femtowatch.feeds.json import json_reports
@@ -92,6 +92,7 @@ def test_full_tables_start_again(monkeypatch):
 
 
 @given(st.lists(st.from_regex(r"-?[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=3))
+@example(["-0"])
 def test_any_number_in_any_field(numbers):
     for old in (b"-81", b"1767272400.12", b"7777", b"8888"):
         check([line(eci=7777, more=8888).replace(old, number.encode()) for number in numbers])

@@ -9,7 +9,7 @@ from femtowatch.topics.batch import ANONYMOUS, ReportBatch
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Observation, Report
-from femtowatch.topics.observations import check_observation, decode_observations
+from femtowatch.topics.observations import decode_observations
 from femtowatch.topics.refusals import REFUSAL_CODES, BadFeedGuard
 
 PHONE = "imsi-262011234567890"
@@ -133,8 +133,6 @@ def test_observations():
     observations, refusals = decode_observations(payloads)
     assert observations == [Observation(**OBSERVATION)]
     assert [r.code for r in refusals] == ["wrong_type", "wrong_type", "bad_id", "bad_time", "too_large", "wrong_type"]
-    assert check_observation(observations[0]) is None
-    assert check_observation(Observation(**OBSERVATION | {"power": float("inf")}))
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.integers(-160, -20)
@@ -163,7 +161,7 @@ def test_any_payloads_decode_together_as_they_do_alone(payloads):
     assert np.all((batch.rsrp_dbm >= -156) & (batch.rsrp_dbm <= -31)) and np.all((batch.ts >= 0) & (batch.ts < 1e11))
     observations, refusals = decode_observations(payloads)
     assert len(observations) + len(refusals) == len(payloads)
-    assert not any(map(check_observation, observations))
+    assert all(0 <= observation.ts < 1e11 for observation in observations)
 
 
 def test_a_feed_that_is_nearly_all_bad_is_stopped():
