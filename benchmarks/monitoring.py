@@ -47,6 +47,13 @@ def scrape_beside_an_agent(metrics: Metrics) -> tuple[float, float]:
         return max(map(float, scraper.communicate()[0].split())), pause_s
 
 
+def page_costs(metrics: Metrics, target: str) -> tuple[str, str, str, str]:
+    answer = partial(live.answer, metrics, target)
+    size = len(answer().body)
+    metrics.kept.clear()
+    return target, f"{cpu_s(answer):.2f} s", f"{cpu_s(answer):.2f} s", f"{size / 1e6:.2f} MB"
+
+
 def main() -> None:
     names = samples.cell_names(CELLS)
     service = Service(names).with_a_month(ALARMS)
@@ -64,13 +71,6 @@ def main() -> None:
     table(f"Monitoring {CELLS:,} cells", ["", "Measured"], rows)
     large = Service(samples.cell_names(50_000)).with_a_month(5000).metrics
     small = Service(samples.cell_names(5000)).with_a_month(1000).metrics
-    pages = [*((large, target) for target in VIEWS), (small, "/report")]
-    rows = [
-        (
-            target,
-            f"{cpu_s(partial(live.answer, of, target), 3):.2f} s",
-            f"{len(live.answer(of, target).body) / 1e6:.2f}",
-        )
-        for of, target in pages
-    ]
-    table("The console: 50,000 cells and 5,000 alarms; for the report, 5,000 and 1,000", ["Page", "CPU", "MB"], rows)
+    costs = [*(page_costs(large, target) for target in VIEWS), page_costs(small, "/report")]
+    title = "The console: 50,000 cells and 5,000 alarms; for the report, 5,000 and 1,000"
+    table(title, ["Page", "CPU with new sums", "CPU with kept sums", "Size"], costs)

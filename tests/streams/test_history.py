@@ -74,6 +74,14 @@ def test_a_snapshot_and_repeated_events_change_nothing():
     assert restored.episodes == history.episodes
 
 
+def test_a_cell_that_is_heard_is_watched_whatever_its_state():
+    stage = Stage()
+    stage.table.last_heard[1] = START + DAY_S
+    history = History(stage)
+    live(history, START, 1)
+    assert history.watched.spans.tolist() == [(0, START, np.inf), (1, START, np.inf)]
+
+
 def test_a_shard_keeps_only_its_own_cells():
     history = History(Stage())
     live(history, START, 2)

@@ -125,10 +125,10 @@ def _findings(cell: str, rows: Evidence, past: Past) -> Iterator[str]:
 
 
 def _silence(rows: Evidence, past: Past) -> str:
-    """The longest, beside how soon an outage would have shown when it began."""
+    """The one that takes most of the period, beside how soon an outage would have shown when it began."""
     if not (heard := [row for row in rows if row["last_heard"]]):
         return "Nothing ever heard it, so nothing could miss it."
-    end = max(heard, key=itemgetter("silent_s"))
+    end = max(heard, key=lambda row: min(row["silent_s"], row["ts"] - rows[0]["ts"]))
     promise_s = next(row for row in heard if row["last_heard"] == end["last_heard"])["notice_within_s"] or math.inf
     began = local(end["last_heard"], zone=past.inventory.zone)
     told = f"The longest that it went unheard was {duration(end['silent_s'])}, from {began}."
