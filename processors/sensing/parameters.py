@@ -134,7 +134,10 @@ class AttributionParameters(NamedTuple):
     lone_sensor_nats: float = 4.0  # lead at which one faulty sensor is the better explanation
     moved_z: float = 2.0  # a transmitter is tried only if a sensor that hears it moved so far
     measured_error: float = 0.15  # of gains that a switch has measured: somewhat over `finest`
-    moved_nats: float = 6.0  # against a switch that does not match those, as when an antenna was moved
+    # Each recent switch makes one that does not match the measured gains this much less likely, up to a limit, since
+    # antennas do get moved.
+    match_nats: float = 3.0
+    max_match_nats: float = 18.0
     least_gain_share: float = 0.05  # one noisy switch cannot cut a gain to less than this
 
 

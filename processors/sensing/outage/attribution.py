@@ -10,7 +10,7 @@ the cost of the best hypothesis without it, less that of the best of all.
 
 >>> gains = np.array([[1.0, 0.1], [0.1, 1.0], [0.5, 0.5]])
 >>> change = Readings(gains, -2 * gains[:, 1], np.full(3, 0.01), gain_error=0.5)
->>> found = Attribution(AttributionParameters(), change, np.full((2, 2), 10.0), np.zeros(2, bool))
+>>> found = Attribution(AttributionParameters(), change, np.full((2, 2), 10.0), np.zeros(2))
 >>> found.best.transitions == ((1, FALL),), found.best.amounts.round(1)
 (True, array([2.]))
 """
@@ -40,16 +40,14 @@ class Hypothesis(NamedTuple):
 class Attribution:
     """Explains one change. `prior_nats[transmitter, direction]` is −ln P(that transition at this step).
 
-    A transmitter `is_measured` once a switch of its own has shown its gains, far better than they are stated.
+    A transmitter's own `switches` show its gains far better than they are stated. It has 0 if none has done so.
     """
 
-    def __init__(
-        self, params: AttributionParameters, change: Readings, prior_nats: Floats, is_measured: np.ndarray
-    ) -> None:
+    def __init__(self, params: AttributionParameters, change: Readings, prior_nats: Floats, switches: Floats) -> None:
         self._params = params
         self.change = change
         self._prior_nats = prior_nats
-        self._is_measured = is_measured
+        self._switches = switches
         self._fits: dict[tuple[Transition, ...], Hypothesis] = {}
         # A transition is tried if some sensor that hears the transmitter moved that way.
         moved = [change.gains[sign * change.value > params.moved_z * change.deviation].any(axis=0) for sign in _SIGNS]
@@ -102,8 +100,9 @@ class Attribution:
             prior_nats = rarest + sum(min(nats, self._params.joint_nats) for nats in commoner)
             nll, amounts = self.change.fit(self._columns(transitions))
             cost = nll
-            if transitions and self._is_measured[list(dict(transitions))].all():
-                cost = min(nll + self._params.moved_nats, self._measured_cost(transitions))
+            if switches := min((self._switches[transmitter] for transmitter, _ in transitions), default=0):
+                mismatch_nats = min(self._params.match_nats * switches, self._params.max_match_nats)
+                cost = min(nll + mismatch_nats, self._measured_cost(transitions))
             if amounts.max(initial=0) > self._params.most_power:
                 cost = np.inf
             self._fits[transitions] = Hypothesis(transitions, amounts, nll, cost + prior_nats)

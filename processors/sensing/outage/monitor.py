@@ -134,7 +134,7 @@ class OutageMonitor(BandArrays):
             band["steady_since"] = onset
         elif not before_ts:
             is_due = ts >= due_at and number >= self._params.warm_up_steps and not self._of_totals
-            return self._heartbeats(ts, number) if is_due else []
+            return self._held_falls(ts) + self._heartbeats(ts, number) if is_due else []
         if self._seen_enough(onset, number + 1):
             sensed += self._attribute(number + 1) + self._held_falls(ts)
         return sensed
@@ -186,9 +186,8 @@ class OutageMonitor(BandArrays):
         prior_nats = duty_cycle.prior_nats(self._duty, self.duty_cycles, self._steady_after_s, period_s)
         hint_nats = self._own_sensor_nats(onset)
         hinted_nats = np.maximum(prior_nats[:, None] - hint_nats, params.least_prior_nats)
-        attribution = Attribution(
-            self._parameters.attribution, change, hinted_nats, self.measured_gains.sum(axis=0) > 0
-        )
+        switches = np.where(self.measured_gains.any(axis=0), self.duty_cycles["changes"], 0)
+        attribution = Attribution(self._parameters.attribution, change, hinted_nats, switches)
         best = attribution.best
         sensed = []
         for place, (transmitter, direction) in enumerate(best.transitions):
@@ -206,34 +205,41 @@ class OutageMonitor(BandArrays):
                 self.measured_gains[known, transmitter] = attribution.measured_gains()
             if direction == RISE:
                 sensed += self._rise(transmitter, amount, switched, attribution)
-                continue
-            if not switched or amount < params.tail_share * state["lost_power"]:
-                continue
-            # A fall is a first only if earlier ones could not have passed unseen, by its own sensor or by others.
-            fall = attribution.part(place).clip(min=0)
-            established = (
-                changes.sensors["samples"][known] * period_s >= self._steady_after_s * params.established_share
-            )
-            is_clear = ((fall / change.deviation) ** 2 - 1)[established].sum() >= params.clear_chi2
-            is_steady = onset >= params.warm_up_steps and duty_cycle.steady(self._duty, history, self._steady_after_s)
-            is_fault = bool(is_steady and (is_clear or hint > params.clear_hint_nats))
-            if is_fault and hint + self._off_nats(transmitter, change, fall, after, known) < params.off_nats:
-                continue
-            # The odds count in how rare a fall is, and a likelihood ratio must not: that is for the MBS stage.
-            odds = attribution.log_odds(transmitter) if is_fault else 0.0
-            nats = hinted_nats[transmitter, FALL] + hint + odds
-            if odds > 0 and nats >= params.least_nats:
-                state["pending_nats"] = min(nats, params.max_nats)
-                state["last_on_ts"] = band["before_ts"]
-            state["lost_power"] = max(amount, state["lost_power"])
-            duty_cycle.end_run(self._duty, history, ts, is_fault)
-        band["before_ts"] = band["due_at"] = 0
+            elif switched and amount >= params.tail_share * state["lost_power"]:
+                fall = attribution.part(place).clip(min=0)
+                is_fault = self._is_fault(transmitter, fall / change.deviation, known, hint, period_s)
+                if is_fault and hint + self._off_nats(transmitter, change, fall, after, known) < params.off_nats:
+                    continue
+                if is_fault and (odds := attribution.log_odds(transmitter)) > 0:
+                    # The odds count in how rare a fall is, and a likelihood ratio must not.
+                    state["pending_nats"] = min(odds + hinted_nats[transmitter, FALL] + hint, params.max_nats)
+                    state["last_on_ts"] = band["before_ts"]
+                state["lost_power"] = max(amount, state["lost_power"])
+                duty_cycle.end_run(self._duty, history, ts, is_fault)
+        band["due_at"] = band["before_ts"] + params.hold_s
+        band["before_ts"] = 0
         return sensed
+
+    def _is_fault(self, transmitter: int, fall_z: Floats, known: np.ndarray, hint_nats: float, period_s: float) -> bool:
+        """Whether it was steady, and an earlier fall could not have passed unseen, by its own sensor or by others."""
+        params = self._params
+        established = (
+            self.changes.sensors["samples"][known] * period_s >= self._steady_after_s * params.established_share
+        )
+        is_clear = (fall_z**2 - 1)[established].sum() >= params.clear_chi2 or hint_nats > params.clear_hint_nats
+        is_warm = self.bands[0]["steady_since"] >= params.warm_up_steps
+        return (
+            is_clear
+            and is_warm
+            and bool(duty_cycle.steady(self._duty, self.duty_cycles[transmitter], self._steady_after_s))
+        )
 
     def _held_falls(self, ts: float) -> list[Sensed]:
         sensed = []
-        for transmitter in np.flatnonzero(self.transmitters["pending_nats"]).tolist():
+        for transmitter in np.flatnonzero(self.transmitters["pending_nats"] >= self._params.least_nats).tolist():
             state = self.transmitters[transmitter]
+            if ts - state["last_on_ts"] < self._params.hold_s:  # only where steps are a fraction of a second
+                continue
             sensed.append(Sensed(Kind.SENSED_ON, transmitter, state["last_on_ts"]))
             sensed.append(Sensed(Kind.SENSED_OFF, transmitter, ts, state["pending_nats"]))
             state["pending_nats"] = 0

@@ -36,7 +36,7 @@ def _encoded(value: object) -> np.ndarray:
 
 def _monitor(monitor: State) -> State:
     bands = monitor["bands"].copy()
-    bands["before_ts"][(bands["seen_at"] == 0) & ~bands["pending"]] = 0  # it now also marks an unexplained change
+    bands["before_ts"][bands["seen_at"] == 0] = 0  # it now also marks an unexplained change
     transmitters = renamed(monitor["transmitters"], {"reference_level": "least_level"})
     transmitters["least_level"] -= transmitters["reference_range"]
     return monitor | {"bands": bands, "transmitters": transmitters}

@@ -113,3 +113,14 @@ def test_version_1_state_goes_on_from_the_middle_of_an_outage():
     assert (Kind.SENSED_ON, "t0", BACK) in restored_sensed
     assert restored_sensed == sensed
     assert restored_powers == pytest.approx(powers, abs=1e-3)
+
+
+def test_an_inner_kernel_can_be_called_from_python():
+    """In another process, since a crash would end this one. The entry compiles or loads its inner kernels first."""
+    code = (
+        "import numpy as np; from femtowatch.processors.sensing import least_squares;"
+        "from femtowatch.processors.sensing.outage.likelihood import Readings;"
+        "Readings(np.eye(2), np.ones(2), np.ones(2), 0.5).fit(np.eye(2));"
+        "print(least_squares.product(np.eye(2) * 2, np.ones(2)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[2. 2.]\n"

@@ -210,3 +210,27 @@ def test_a_clock_that_goes_back_changes_only_the_times(shifted_at):
         shifted_triggers.rows[time] += back_s
     assert shifted_triggers.rows.tolist() == triggers.rows.tolist()
     assert (Kind.SENSED_OFF in triggers.rows["kind"]) == (shifted_at < 90)
+
+
+def test_state_of_another_graph_is_refused():
+    def ring(*sensors):
+        return tuple(itertools.pairwise(f"s{sensor}" for sensor in sensors))
+
+    stored = run(feed(3), estimator="gadmm", sensor_graph=ring(0, 1, 2, 3, 4, 5))[0].snapshot()
+    with pytest.raises(InputError, match="sensor_graph"):
+        SensingStage(SensingSettings("gadmm", sensor_graph=ring(0, 2, 1, 3, 4, 5))).restore(stored)
+
+
+@pytest.mark.parametrize("wait_s", [5, 20])
+def test_a_step_waits_step_wait_s_for_a_missing_sensor(wait_s):
+    def is_estimated(later_s):
+        messages = sorted(feed(50, band="short")[:-1] + feed(50 + later_s), key=lambda each: each.ts)
+        estimates, _ = SensingStage(SensingSettings(step_wait_s=wait_s)).process(messages)
+        return any(each.band == "short" and each.ts == START + 49 for each in estimates)
+
+    assert (is_estimated(wait_s - 1), is_estimated(wait_s + 1)) == (False, True)
+
+
+def test_readings_without_noise_var_mix_with_those_that_have_it():
+    mixed = [replace(each, noise_var=4e-6) if each.sensor < "s3" else each for each in feed(80)]
+    np.testing.assert_allclose(powers(run(mixed)[1])[-1], POWER, atol=0.01)

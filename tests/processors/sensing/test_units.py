@@ -39,3 +39,11 @@ def test_negative_linear_values_pass():
     stage = SensingStage(SensingSettings())
     stage.process(observe(rng, rng.normal(0, 80, (8, 2)), np.ones((50, 2)), 10))
     assert not stage.dropped
+
+
+@pytest.mark.parametrize(("in_a_row", "notices"), [(11, 0), (12, 1)])
+def test_it_takes_twelve_in_a_row(in_a_row, notices):
+    stage = SensingStage(SensingSettings())
+    stage.process(feed(1e-7, {"a": 1e-9}) + feed(-71.0, {"a": 1e-9}, first=20)[:in_a_row])
+    stage.finish()
+    assert len(stage.notices()) == notices
