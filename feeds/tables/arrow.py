@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import types
+from pyarrow import compute, types
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.storage.byte_streams import Unreadable
@@ -38,6 +38,16 @@ def pieces(blocks: Iterable[Block], table: Table) -> Iterator[Piece]:
         yield replace(piece, refused=sorted(refused + piece.refused))
     if len(numbers):
         yield read(held[0], more=False)[0]
+
+
+def words(texts: list[str]) -> Any:
+    """Each text as a list of the words between its blanks."""
+    return compute.ascii_split_whitespace(compute.ascii_trim_whitespace(pa.array(texts, pa.string())))
+
+
+def columns_of(lists: Any, wanted: list[int]) -> list[Any]:
+    """A `Column` of the items at each of the places `wanted`."""
+    return [_field(compute.list_element(lists, at), typed=False) for at in wanted]
 
 
 def _field(column: Any, typed: bool) -> Field:

@@ -23,12 +23,11 @@ def plain(name: Any) -> str:
 
 def attributes(elements: list[Any], *wanted: tuple[str, ...]) -> Iterator[list[str]]:
     """For each of `wanted`, every element's value under any of those `plain` names. Empty where it has none."""
-    found = [dict(element.items()) for element in elements]
-    spellings = sorted(set().union(*found))
+    spellings = sorted(set().union(*(element.keys() for element in elements)))
     for names in wanted:
-        column = [""] * len(found)
+        column = [""] * len(elements)
         for key in (key for name in names for key in spellings if plain(key) == plain(name)):
-            column = [value or its.get(key, "") for value, its in zip(column, found, strict=True)]
+            column = [value or element.get(key, "") for value, element in zip(column, elements, strict=True)]
         yield column
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import chain
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -110,6 +110,8 @@ class _Reader:
             yield self._piece(self._block, site, children)
 
     def _piece(self, block: _Block, site: str, objects: list[Any]) -> Piece:
+        from femtowatch.feeds.tables import arrow  # a feed of JSON has no use for its memory
+
         names = ("id", "objectId"), ("TimeStamp",), ("EventType",), *zip(block.technology.phone)
         cell, time, event, *phone = attributes(objects, *names)
         line = np.array([one.sourceline for one in objects])
@@ -118,15 +120,14 @@ class _Reader:
         self.periodic += int((~is_event).sum())
         children = list(chain.from_iterable(objects))
         owner = np.repeat(np.arange(len(objects)), list(map(len, objects)))
-        written = [(child.text or "").split() for child in children]
-        fits = np.array(list(map(len, written))) == block.width
+        words = arrow.words([child.text or "" for child in children])
+        fits = words.value_lengths().to_numpy() == block.width
         # A list that is short of a neighbour would count against that cell, so the whole report goes.
         misfits = [at for at in np.flatnonzero(~fits).tolist() if plain(children[at].tag) == "v"]
         broken = np.isin(np.arange(len(objects)), owner[misfits]) & ~is_event
         used = fits & ~(broken | is_event)[owner]
         owner = owner[used]
-        written = list(compress(written, used.tolist()))
-        columns = [Column.of([row[column] for row in written]) for column in block.wanted]
+        columns = arrow.columns_of(words.filter(used), block.wanted)
         rows = Rows(line[owner], self._decoder)
         rows.ts = rows.times(Column.of(time).take(owner), plain_numbers=False)
         phones = [
