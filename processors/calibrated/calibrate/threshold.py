@@ -9,10 +9,10 @@ highest and extended to half of the budget. A heavy tail raises the threshold wi
 last miss overshoots by much, lowers it by at most 0.7 once it is well measured.
 
 >>> peaks = np.zeros(PEAK_BINS)
->>> round(threshold(Parameters(), 0.001, peaks, watched_s=1e7), 1)
+>>> round(threshold(Parameters(), peaks, watched_s=1e7), 1)
 18.3
 >>> peaks[20:40] = 30
->>> round(threshold(Parameters(), 0.001, peaks, watched_s=1e7), 1)
+>>> round(threshold(Parameters(), peaks, watched_s=1e7), 1)
 26.6
 """
 
@@ -30,17 +30,14 @@ def peak_bin(score: float) -> int:
     return min(max(int(score / _BIN_NATS), 0), PEAK_BINS - 1)
 
 
-def threshold(
-    p: Parameters, false_alarms_per_cell_day: float, peaks: np.ndarray, watched_s: float, prior_peaks: int | None = None
-) -> float:
+def threshold(p: Parameters, peaks: np.ndarray, watched_s: float, prior_peaks: int | None = None) -> float:
     """The score at which to raise an alarm, given a histogram of refuted peaks over `watched_s` cell-seconds."""
-    mean_gap_s = 86_400 / false_alarms_per_cell_day
     above = np.cumsum(peaks[::-1])[::-1]
     start = max(peak_bin(p.lowest_peak_nats), int(np.count_nonzero(above >= p.tail_peaks)) - 1)
     count = above[start]
-    allowed = p.budget_share * max(watched_s, 1.0) / mean_gap_s
+    allowed = p.budget_share * max(watched_s, 1.0) / np.exp(p.threshold_nats)
     # Peaks over the threshold are alarms, and are not counted. So a light tail is believed only if few would be.
-    least = float(np.log(mean_gap_s))
+    least = p.threshold_nats
     if count >= p.tail_peaks * max(allowed, 1.0):
         least -= p.spare_nats
     if count <= allowed:

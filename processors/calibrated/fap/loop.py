@@ -87,7 +87,7 @@ def run(
         run_clock(p, feed, report.stamp)
         if report.listed == 0:
             report.phone = SEVERAL
-            traffic.add_report(p, feed, cells.traffic, report, np.bool_(False), triggers)
+            traffic.add_report(p, feed, cells.traffic, report, False, triggers)
             continue
         learn_floor(p, feed, report.level_dbm[report.listed - 1])
 

@@ -1,64 +1,42 @@
 """The first stage's arrays: makes them, grows them, and keeps them bounded. No kernel allocates."""
 
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
-from femtowatch.processors.calibrated.calibrate.bursts import Bursts, FeedBursts
 from femtowatch.processors.calibrated.calibrate.probability import RELIABILITY_BINS, ReliabilityBin
-from femtowatch.processors.calibrated.calibrate.sampling import Sampler
-from femtowatch.processors.calibrated.calibrate.training import DelayedSamples, EasyErrors
-from femtowatch.processors.calibrated.fap.state import Cells, Partition, Progress
-from femtowatch.processors.calibrated.faults.coverage import Coverage
-from femtowatch.processors.calibrated.faults.degraded import Degradation
-from femtowatch.processors.calibrated.faults.levels import Residuals
-from femtowatch.processors.calibrated.faults.not_serving import REFUSAL_BINS, RefusalBin, Service
-from femtowatch.processors.calibrated.faults.outage import Silence
-from femtowatch.processors.calibrated.faults.power_cut import NO_UMBRELLA, Cover
-from femtowatch.processors.calibrated.faults.traffic import Traffic
+from femtowatch.processors.calibrated.fap.state import Cells, Partition
+from femtowatch.processors.calibrated.faults.not_serving import REFUSAL_BINS, RefusalBin
+from femtowatch.processors.calibrated.faults.power_cut import NO_UMBRELLA
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict import benchmark, network
 from femtowatch.processors.calibrated.predict.benchmark import BLOCK_ROWS, EMPTY, Allowance, Benchmark, Row, Table
-from femtowatch.processors.calibrated.predict.feed import Feed, start_feed
-from femtowatch.processors.calibrated.predict.neighbours import Search
+from femtowatch.processors.calibrated.predict.feed import start_feed
 from femtowatch.processors.calibrated.predict.phones import Phone, PhoneTable, fill_slots
-from femtowatch.processors.calibrated.predict.report import CELL_NUMBERS, Report
+from femtowatch.processors.calibrated.predict.report import CELL_NUMBERS
 from femtowatch.processors.calibrated.predict.tracks import TRACKS, Track
-from femtowatch.processors.calibrated.status import Status
-from femtowatch.processors.calibrated.triggers import TriggerBuffer
 from femtowatch.processors.kernels.index import Index, free_stack, grown
 from femtowatch.processors.kernels.records import NEVER, Fields, blank, restored, scratch, shift_times
 from femtowatch.processors.state.protocol import State
 
-_BY_CELL: dict[str, type[Fields]] = {
-    "status": Status,
-    "silence": Silence,
-    "degradation": Degradation,
-    "service": Service,
-    "coverage": Coverage,
-    "delayed": DelayedSamples,
-    "bursts": Bursts,
-    "cover": Cover,
-    "traffic": Traffic,
-    "tables": Table,
-}
+
+def _records(arrays: type) -> dict[str, type[Fields]]:
+    return {name: get_args(hint)[0] for name, hint in get_type_hints(arrays).items()}
+
+
+_BY_CELL = _records(Cells) | {"tables": Table}
+_SCRATCH = ("parameters", "report", "layers", "search", "triggers")
 # Each stored array's record, and its shape at the start.
 _STORED: dict[str, tuple[type[Fields], tuple[int, ...]]] = {
-    "progress": (Progress, (1,)),
-    "feed": (Feed, (1,)),
-    "network": (network.Network, (1,)),
-    "sampler": (Sampler, (1,)),
-    "easy_errors": (EasyErrors, (1,)),
-    "residuals": (Residuals, (1,)),
-    "feed_bursts": (FeedBursts, (1,)),
+    **{name: (record, (1,)) for name, record in _records(Partition).items() if name not in _SCRATCH},
     "allowance": (Allowance, (1,)),
     "reliability": (ReliabilityBin, (RELIABILITY_BINS,)),
     "refusals": (RefusalBin, (REFUSAL_BINS,)),
     "blocks": (Row, (0, BLOCK_ROWS)),
     "phones": (Phone, (0,)),
     "tracks": (Track, (0, TRACKS)),
-} | {name: (record, (0,)) for name, record in _BY_CELL.items()}
-_SCRATCH = {"report": Report, "layers": network.Activations, "search": Search, "triggers": TriggerBuffer}
+    **{name: (record, (0,)) for name, record in _BY_CELL.items()},
+}
 _CROWDED = 0.7  # of the phones' records in use, so that making room is rare
 
 
@@ -72,7 +50,7 @@ class Storage:
         start_feed(p, self.arrays["feed"])
         for name, weights in network.prior().items():
             self.arrays["network"][name] = weights
-        self.unstored = {name: scratch(record) for name, record in _SCRATCH.items()} | {"parameters": p.as_array()}
+        self.unstored = {name: scratch(_records(Partition)[name]) for name in _SCRATCH} | {"parameters": p.as_array()}
         self._index_blocks()
         self._index_phones()
 

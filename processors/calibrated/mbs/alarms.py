@@ -19,7 +19,7 @@ from femtowatch.processors.kernels.records import NEVER
 from femtowatch.processors.notices.capacity import review_capacity
 from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.pipeline.handover import UNFOLLOWED
-from femtowatch.processors.pipeline.method import CellState, CellTable
+from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, nest, unnest
 from femtowatch.topics.inventory import Inventory
@@ -69,7 +69,6 @@ class Ledger(msgspec.Struct):
 class Alarms:
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
         self._p = Parameters.of(settings)
-        self._budget = settings.false_alarms_per_cell_day
         self._inventory = inventory
         self._cells = CellTests(self._p, settings.max_cells)
         self._ledger = Ledger()
@@ -148,14 +147,14 @@ class Alarms:
         ledger = self._ledger
         p = self._p
         suspicions = {kind: (of_kind, self._threshold(kind)) for kind, of_kind in ledger.suspicions.items()}
-        listed = self._inventory.cells
-        marked = {
-            CellState.FAULTY: [alarm["cell"] for alarm in self.open_alarms()],
-            CellState.PLANNED: [cell for cell in listed if self._excused_until(cell, self.clock, self.clock) > NEVER],
-            CellState.SILENT: [stop.cell for stop in ledger.stops.values() if stop.noun == "reports"],
-        }
+        now = self.clock
+        faulty = [alarm["cell"] for alarm in self.open_alarms()]
+        planned = [cell for cell in self._inventory.cells if self._inventory.silence_excused_until(cell, now, now)]
+        stops = [stop for stop in ledger.stops.values() if stop.noun == "reports" and stop.cell in self._cells]
         may_wait = guards.kind_in_doubt(p, 0.0, ledger.faults["outage"], ledger.faults["degraded"], 0.0)
-        return overview(p, self._cells, marked, suspicions, stalled, p.most_doubt_s if may_wait else 0.0)
+        return overview(
+            p, self._cells, faulty, planned, stops, suspicions, stalled, p.most_doubt_s if may_wait else 0.0
+        )
 
     def open_alarms(self) -> list[Event]:
         return [alarm for of_kind in self._ledger.open.values() for alarm in of_kind.values()]
@@ -194,8 +193,7 @@ class Alarms:
         """A cell that is still faulty when its planned silence ends is raised again, on new evidence."""
         for alarm in self.open_alarms():
             if self._inventory.silence_excused_until(cell := alarm["cell"], now, now):
-                self._ledger.suspicions.get(alarm["kind"], {}).pop(cell, None)
-                self._clear(cell, alarm["kind"], now, "a planned silence covers it")
+                self._dismiss(cell, alarm["kind"], now, "a planned silence covers it")
 
     def _recheck(self, cell: str, due: float) -> None:
         self._ledger.rechecks[cell] = due
@@ -210,37 +208,33 @@ class Alarms:
             totals["peaks"] /= 2
             ledger.peaks = {kind: [count / 2 for count in peaks] for kind, peaks in ledger.peaks.items()}
             ledger.faults = {kind: count / 2 for kind, count in ledger.faults.items()}
-        totals["threshold"] = threshold(p, self._budget, totals["peaks"], totals["watched_s"])
+        totals["threshold"] = threshold(p, totals["peaks"], totals["watched_s"])
         self._cells.tests["lateness_s"] *= math.exp(-p.mbs_housekeeping_s / p.source_memory_s)
         for cell in due_power_changes(p, self._inventory, now, ledger.power_changed):
-            ledger.suspicions["degraded"].pop(cell, None)
-            self._clear(cell, "degraded", now, "its power was changed on purpose")
+            self._dismiss(cell, "degraded", now, "its power was changed on purpose")
         self._forget_moved(now)
         retirements = self._inventory.retirements()
         known = retirements.keys() & self._cells.index.numbers.keys()
         retired = sorted(cell for cell in known if retirements[cell] <= now)
         for cell in retired:
             for kind in ledger.open:
-                ledger.suspicions.get(kind, {}).pop(cell, None)
-                self._clear(cell, kind, now, "the cell is retired")
+                self._dismiss(cell, kind, now, "the cell is retired")
         self._cells.forget_absent(now, retired)
-        if ledger.stops or self.problems.open():
-            self._review_stops(now)
+        self._review_stops(now)
 
     def _review_stops(self, now: float) -> None:
         """An alarm or a plan explains a stop. So does service in another partition, where its reports have moved."""
         ledger = self._ledger
         for key, stop in list(ledger.stops.items()):
             cell = stop.cell
-            is_over = cell not in self._cells or self._excused_until(cell, stop.since, now) > stop.since
-            if is_over or (stop.noun == "reports" and self._cells[cell]["last_served"] > stop.since):
+            is_gone = cell not in self._cells or now - stop.since > self._p.forget_after_s
+            has_moved = not is_gone and stop.noun == "reports" and self._cells[cell]["last_served"] > stop.since
+            if is_gone or has_moved or self._excused_until(cell, stop.since, now) > stop.since:
                 del ledger.stops[key]
-        stops = list(ledger.stops.values())
-        for stop in stops:
-            if stop.cell in ledger.outages or stop.cell in ledger.open["not_serving"]:
+            elif cell in ledger.outages or cell in ledger.open["not_serving"]:
                 stop.notice = None
                 stop.verdict = stop.site = 0
-        silences.tell(self._p, self.problems, self._inventory, stops, now)
+        silences.tell(self._p, self.problems, self._inventory, list(ledger.stops.values()), now)
 
     def _judge_stop(self, names: list[str], row: np.void) -> None:
         """A cell whose own reports have stopped is dead if nobody has heard it since, and it stopped alone."""
@@ -252,17 +246,16 @@ class Alarms:
         before = stops.pop(key := f"{noun} {cell}", None)
         if not verdict:
             return
-        stop = silences.Stop(cell, since, verdict, int(connections), int(site), noun, before.notice if before else None)
-        stops[key] = stop
+        notice = before.notice if before else None
+        stop = stops[key] = silences.Stop(cell, since, verdict, nats, int(connections), int(site), noun, notice)
         if verdict != DEAD or cell in self._ledger.outages or self._excused_until(cell, since, now) > since:
             return
-        is_heard = self._cells[cell]["last_heard"] > since + p.same_stop_s or self._cells.is_heard_by(
-            cell, self._missing
-        )
-        if not (is_heard or silences.stopped_together(p, stop, list(stops.values()), self._cells.totals["watched"])):
+        if self._cells[cell]["last_heard"] > since + p.same_stop_s or self._cells.is_heard_by(cell, self._missing):
+            return
+        if not silences.stopped_together(p, stop, stops.values(), self._cells.totals["watched"]):
             began = max(since, self._cells.last_heard(cell) or since)
             self._mark_outage(cell, Outage(began, began))
-            self._raise(cell, "outage", began, now, explain.of_stop(stop, nats, p.threshold_nats, now))
+            self._raise(cell, "outage", began, now, explain.of_stop(stop, p.threshold_nats, now))
 
     def _forget_moved(self, now: float) -> None:
         """A partition that a degraded cell has left, as for another area, would never withdraw its evidence."""
@@ -272,13 +265,12 @@ class Alarms:
             left = [source for source in sources if self._cells.is_heard_elsewhere(cell, source)]
             suspicion.age(left, self._p.mbs_housekeeping_s, self._p.moved_after_s)
             if not suspicion.by_source:
-                del suspicions[cell]
-                self._clear(cell, "degraded", now, UNFOLLOWED)
+                self._dismiss(cell, "degraded", now, UNFOLLOWED)
 
     def _threshold(self, kind: FaultKind) -> float:
         peaks = np.array(self._ledger.peaks[kind])
         watched_s = self._cells.totals["watched_s"]
-        return threshold(self._p, self._budget, peaks, watched_s, self._p.prior_suspicion_peaks)
+        return threshold(self._p, peaks, watched_s, self._p.prior_suspicion_peaks)
 
     def _excused_until(self, cell: str, since: float, now: float) -> float:
         if self._inventory.retirements().get(cell, math.inf) <= now:
@@ -407,6 +399,11 @@ class Alarms:
         self._events.append(alarm)
         if kind == "degraded" and cell in self._cells:
             self._cells[cell]["hold_down_until"] = math.inf
+
+    def _dismiss(self, cell: str, kind: FaultKind, now: float, reason: str) -> None:
+        """Clear the alarm, and drop the evidence that would raise it again."""
+        self._ledger.suspicions.get(kind, {}).pop(cell, None)
+        self._clear(cell, kind, now, reason)
 
     def _clear(self, cell: str, kind: FaultKind, now: float, reason: str) -> None:
         if (alarm := self._ledger.open[kind].pop(cell, None)) is None:

@@ -50,12 +50,14 @@ def of_outage(
     }
 
 
-def of_stop(stop: Stop, nats: float, needed: float, now: float) -> dict[str, Any]:
+def of_stop(stop: Stop, needed: float, now: float) -> dict[str, Any]:
     summary = (
         f"its {stop.connections} open connections ended at one moment, and none has begun since. Nobody else is there "
         "to miss it, so a broken link to the collector would look the same"
     )
-    return _evidence(summary, nats, needed, stop.connections, [stop.cell], 0, [(stop.since, 0.0), (now, nats)])
+    return _evidence(
+        summary, stop.nats, needed, stop.connections, [stop.cell], 0, [(stop.since, 0.0), (now, stop.nats)]
+    )
 
 
 def of_suspicion(kind: FaultKind, suspicion: Suspicion, scanned: np.ndarray, needed: float) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from femtowatch.processors.calibrated.mbs.cells import CellTests
+from femtowatch.processors.calibrated.mbs.silences import Stop
 from femtowatch.processors.calibrated.mbs.suspicions import Suspicion
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.kernels.records import NEVER
@@ -15,7 +16,9 @@ from femtowatch.topics.messages import FaultKind
 def overview(
     p: Parameters,
     cells: CellTests,
-    marked: dict[CellState, list[str]],
+    faulty: list[str],
+    planned: list[str],
+    stops: list[Stop],
     suspicions: dict[FaultKind, tuple[dict[str, Suspicion], float]],
     stalled: Collection[int],
     wait_s: float,
@@ -26,6 +29,14 @@ def overview(
     score, nats, _, _, _ = cells.assess_all(now).T
     threshold = cells.totals["threshold"]
     needed = np.where(nats > 0, threshold - (score - nats), threshold)
+    is_silent = np.zeros(len(tests), bool)
+    for stop in stops:
+        number = cells.index.numbers[stop.cell]
+        is_silent[number] = True
+        is_unheard = tests["last_heard"][number] <= stop.since + p.same_stop_s
+        if is_unheard and stop.nats - p.threshold_nats > nats[number] - needed[number]:
+            nats[number] = stop.nats
+            needed[number] = p.threshold_nats
     expected_dbm, heard_dbm = (
         np.where(tests[f] < 0, tests[f], np.nan).astype(float) for f in ("expected_dbm", "heard_dbm")
     )
@@ -56,17 +67,15 @@ def overview(
     by_sensors = cells.views["by_sensors"]
     watched_by = (watches & ~by_sensors).any(axis=1) + 2 * (watches & by_sensors).any(axis=1).astype(np.uint8)
 
-    def named(state: CellState) -> np.ndarray:
-        return np.isin(np.arange(len(tests)), cells.index.look_up(marked[state]))
-
+    is_faulty, is_planned = (np.isin(np.arange(len(tests)), cells.index.look_up(some)) for some in (faulty, planned))
     unheard_s = now - tests["last_heard"]
     is_fed = ((cells.views["heard_until"] > now - p.unobserved_s) & ~is_stalled).any(axis=1)
     # The first that holds decides.
     conditions, states, reasons = zip(
-        (named(CellState.FAULTY), CellState.FAULTY, "It has an open alarm."),
-        (named(CellState.PLANNED), CellState.PLANNED, "It is in maintenance or asleep, by plan."),
+        (is_faulty, CellState.FAULTY, "It has an open alarm."),
+        (is_planned, CellState.PLANNED, "It is in maintenance or asleep, by plan."),
+        (is_silent, CellState.SILENT, "It usually reports at this time, and has stopped."),
         ((nats > 0) & (needed - nats < p.suspect_within_nats), CellState.SUSPECT, "Evidence of a fault is growing."),
-        (named(CellState.SILENT), CellState.SILENT, "It usually reports at this time, and has stopped."),
         (unheard_s > p.unobserved_s, CellState.UNOBSERVED, "Nobody has heard it of late."),
         (~is_fed, CellState.UNOBSERVED, "The feed in which it is heard has stalled."),
         (np.isinf(notice_s), CellState.UNOBSERVED, "Too few hear it for nine in ten outages to be noticed."),

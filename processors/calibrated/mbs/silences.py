@@ -1,6 +1,7 @@
 """Cells and sensors whose own messages have stopped, and the `silent_source` notices of them."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 
@@ -20,13 +21,14 @@ class Stop(msgspec.Struct):
     cell: str
     since: float
     verdict: int
+    nats: float
     connections: int  # that were open
     site: int  # its eNB, or 0
     noun: str  # for its messages
     notice: str | None = None  # the source that its notice names, or _SHARED
 
 
-def stopped_together(p: Parameters, stop: Stop, stops: list[Stop], watched_cells: int) -> bool:
+def stopped_together(p: Parameters, stop: Stop, stops: Iterable[Stop], watched_cells: int) -> bool:
     """Rule: where the connections of several cells or of a whole site end at one moment, a collector has failed."""
     sites = [other.site for other in stops if other.connections > 1 and abs(other.since - stop.since) < p.same_stop_s]
     are_many = len(sites) >= p.collector_cells + watched_cells // p.cells_per_chance_stop

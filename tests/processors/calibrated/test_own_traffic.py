@@ -52,6 +52,7 @@ def test_a_lone_cell_with_one_call_at_a_time_gets_no_promise_and_is_silent_when_
     events, after = run(reports)
     assert (before.state, before.notice_within_s) == ("unobserved", np.inf)
     assert (told(events), after[OFFICE].state) == ([("feed_problem", OFFICE)], "silent")
+    assert 0 < after[OFFICE].outage_evidence < after[OFFICE].outage_threshold
 
 
 def test_an_office_that_empties_raises_nothing_and_is_not_healthy():

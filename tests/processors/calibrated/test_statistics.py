@@ -47,5 +47,6 @@ def test_overconfident_chances_raise_the_threshold():
 
 @given(st.lists(st.integers(0, 10_000), min_size=PEAK_BINS, max_size=PEAK_BINS), st.floats(0, 1e12))
 def test_a_smaller_budget_never_lowers_the_threshold(peaks, watched_s):
-    strict, lax = (threshold(Parameters(), budget, np.array(peaks, float), watched_s) for budget in (0.001, 0.1))
+    budgets = (Parameters.of(DetectorSettings(false_alarms_per_cell_day=budget)) for budget in (0.001, 0.1))
+    strict, lax = (threshold(p, np.array(peaks, float), watched_s) for p in budgets)
     assert np.inf > strict >= lax >= np.log(DAY / 0.1) - 1
