@@ -33,10 +33,9 @@ _LEAST_VISIT_SHIFT_DB = 7.0
 _LEAST_CELLS = 3  # fewer may be one site's own fault
 _ALIKE_DB2 = (12.0, 36.0)  # the most variance among a report's changes, by kind of sample
 _MOST_NATS = (7.0, 2.5)  # less for a visit, since one phone may make many from one place
-# Visits to a source with a wide area say nothing of that source alone: the phones of a dead home cell come to the
-# macrocell from indoors, with every level lower.
-_MOST_SCATTERED = 0.3
-_SCATTERED_VISITS = 64
+# A source that its phones hear more weakly serves a wide area, and visits say nothing of that source alone: the phones
+# of a dead home cell come to the macrocell from indoors, with every level lower.
+_WIDE_AREA_DBM = -85.0
 _UNLIKE_NATS = -0.5
 _FIRST_SAMPLE_NATS = 3.0  # taken off, because that sample chose d
 _SHIFT_NATS = 14.0
@@ -73,16 +72,12 @@ def watch_shift(
         return
     if step.common < _LEAST_CELLS:
         return
-    weight = 1.0
-    if report.is_visit:
-        is_scattered = step.variance_db2 > _ALIKE_DB2[BY_VISIT]
-        source.scattered_share += (is_scattered - source.scattered_share) / _SCATTERED_VISITS
-        weight = OWN_VISITS_WEIGHT if source.scattered_share < _MOST_SCATTERED else 0.0
+    visit_weight = OWN_VISITS_WEIGHT if source.own_dbm > _WIDE_AREA_DBM else 0.0
     if whole.votes[kind].nats > 0 or own.votes[kind].nats > 0 or abs(step.mean_db) >= _LEAST_SHIFT_DB:
         for each in range(len(own.votes)):
             own.votes[each].nats *= own.votes[each].onset > whole.shifted_at
         _vote(feed, whole.votes[kind], kind, 1.0, report, last, step)
-        _vote(feed, own.votes[kind], kind, weight, report, last, step)
+        _vote(feed, own.votes[kind], kind, visit_weight if report.is_visit else 1.0, report, last, step)
         if whole.votes[kind].sources >= MANY_SOURCES:
             _decide(feed, feed.scope, kind, report.now)
         if report.now > own.votes[kind].onset + feed.period_s > whole.shifted_at + feed.period_s:

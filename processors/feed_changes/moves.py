@@ -1,7 +1,7 @@
 """Finds a cell that has come back at another address: its own phones hear it as ever, among other neighbours.
 
-A visit is *elsewhere* if it lists cells that the source's phones never heard, and has lost usual ones, and these are
-together more than it has kept. With r the share of the source's visits that were elsewhere, a CUSUM adds
+A visit is *elsewhere* if it has lost a usual neighbour, and a third of those that it lists are cells that the source's
+phones never heard. With r the share of the source's visits that were elsewhere, a CUSUM adds
 
     nats = ln(0.9 / r) for such a visit, and ln(0.1 / (1 − r)) for any other
 
@@ -28,25 +28,22 @@ _LONG_MEMORY_VISITS = 200
 @hot_kernel
 def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offset_db: float) -> None:
     """Weigh a visit. Once the cell has moved, the source forgets its neighbours, and the batch is ended."""
-    kept = 0
-    lost = 0
-    gained = report.neighbours
+    has_lost = False
+    strangers = report.neighbours
     for at in range(source.known):
         cell = cells[source.cell[at]]
         usual = source.neighbour[at]
         change_db = cell.dbm - offset_db - usual.dbm if cell.listed_in == report.serial else -np.inf
         if usual.visits and source.cell[at] != report.serving:
-            gained -= change_db > -np.inf
-            if usual.share > _USUAL_SHARE:
-                kept += abs(change_db) < _OTHER_DB
-                lost += abs(change_db) >= _OTHER_DB
+            strangers -= change_db > -np.inf
+            has_lost |= usual.share > _USUAL_SHARE and abs(change_db) >= _OTHER_DB
     source.visits_after_pause = max(source.visits_after_pause - 1, 0)
     own_db = report.serving_dbm - offset_db - source.own_dbm
     source.own_visits = min(source.own_visits + 1, _LONG_MEMORY_VISITS)
     source.own_dbm += own_db / source.own_visits
     if abs(own_db) > _OWN_DB or source.visits < MEMORY_VISITS:
         return
-    is_elsewhere = min(gained, lost) > 0 and gained + lost > kept
+    is_elsewhere = has_lost and strangers >= max(report.neighbours / 3, 1)
     share = source.elsewhere_share
     nats = np.log(0.9 / (share + 0.02) if is_elsewhere else 0.1 / (1.02 - share))
     if source.moved_nats < DOUBT_NATS:

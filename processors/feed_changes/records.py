@@ -141,7 +141,6 @@ class Source(Fields):
     usual_neighbours: F32
     usual_top_dbm: F32
     most_neighbours: I32
-    scattered_share: F32  # of visits, whose levels differ from the usual ones each in its own way
     frozen_at: Time
     first_linked: I32 = NONE
     # What its lists have shown since a change.

@@ -32,8 +32,14 @@ def test_a_cell_whose_phones_hear_other_neighbours_has_moved():
 
 @pytest.mark.parametrize(
     ("after", "pause_s"),
-    [(THERE, 0), (THERE | {"s": -90}, 900), (HERE | THERE, 900), ({"s": -60, "macro": -90}, 900)],
-    ids=["it never paused", "passers-by", "only more neighbours", "only fewer"],
+    [
+        (THERE, 0),
+        (THERE | {"s": -90}, 900),
+        (HERE | THERE, 900),
+        (HERE | {"a": -120, "x": -100}, 900),
+        ({"s": -60, "macro": -90}, 900),
+    ],
+    ids=["it never paused", "passers-by", "only more neighbours", "one new cell", "only fewer"],
 )
 def test_anything_else_is_no_move(after, pause_s):
     assert ("moved", "s") not in notices(*[HERE] * 100, *[after] * 10, pause_s=pause_s)
