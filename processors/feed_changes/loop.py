@@ -163,6 +163,9 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, n
             if cells[number].listed_in == report.serial:  # under both its ids
                 report.is_edited = True
                 continue
+            missed = (report.serial - cells[number].listed_in) * cells[number].sightings
+            if missed > moves.ABSENT_SIGHTINGS * report.serial:
+                cells[number].returned_at = report.now
             cells[number].listed_in = report.serial
             cells[number].dbm = dbm
         report.cell[size] = number
@@ -229,8 +232,6 @@ def _test(
 ) -> int:
     """Test and repair the report. Returns how many cells were written into `measured`."""
     source = sources[report.serving]
-    if report.now > source.scope.reported_at + moves.PAUSE_S:
-        source.visits_after_pause = moves.VISITS_AFTER_PAUSE
     count_report(feed.scope, feed, report.now)
     count_report(source.scope, feed, report.now)
     levels.watch_blanks(feed, feed.scope.levels, report, as_int64(MANY_SOURCES))

@@ -1,26 +1,28 @@
 """Finds a cell that has come back at another address: its own phones hear it as ever, among other neighbours.
 
 A visit is *elsewhere* if it has lost a usual neighbour, and a third of those that it lists are cells that the source's
-phones never heard. With r the share of the source's visits that were elsewhere, a CUSUM adds
+phones seldom heard. With r the share of the source's visits that were elsewhere, a CUSUM adds
 
     nats = ln(0.9 / r) for such a visit, and ln(0.1 / (1 − r)) for any other
 
-A cell cannot be carried while it serves, so the sum grows only in the first visits after a pause.
+A cell is off the air while it is carried, so the sum grows only for a day after nobody has heard the cell for long.
 """
 
 import numpy as np
 
 from femtowatch.processors.feed_changes.neighbours import MEMORY_VISITS
 from femtowatch.processors.feed_changes.records import Cell, Feed, Report, Source
+from femtowatch.processors.feed_changes.scopes import DAY_S
 from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import Records
 
-PAUSE_S = 600.0
-VISITS_AFTER_PAUSE = 12
+ABSENT_SIGHTINGS = 100  # that were due at its mean rate, with none
 DOUBT_NATS = 3.0  # from which visits teach nothing of what is usual
 _MOVED_NATS = 11.0
-_OWN_DB = 12.0  # from its usual level, within which a phone is on the cell's premises
+_OWN_DB = 9.0  # under its usual level, from which a phone is taken to be off the cell's premises
+_OFF_PREMISES_NATS = -1.0
 _OTHER_DB = 10.0  # by which a neighbour's level must change to count as lost
+_RARE_SHARE = 0.15
 _USUAL_SHARE = 0.6
 _LONG_MEMORY_VISITS = 200
 
@@ -34,14 +36,14 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offs
         cell = cells[source.cell[at]]
         usual = source.neighbour[at]
         change_db = cell.dbm - offset_db - usual.dbm if cell.listed_in == report.serial else -np.inf
-        if usual.visits and source.cell[at] != report.serving:
+        if usual.share > _RARE_SHARE and source.cell[at] != report.serving:
             strangers -= change_db > -np.inf
             has_lost |= usual.share > _USUAL_SHARE and abs(change_db) >= _OTHER_DB
-    source.visits_after_pause = max(source.visits_after_pause - 1, 0)
     own_db = report.serving_dbm - offset_db - source.own_dbm
     source.own_visits = min(source.own_visits + 1, _LONG_MEMORY_VISITS)
     source.own_dbm += own_db / source.own_visits
-    if abs(own_db) > _OWN_DB or source.visits < MEMORY_VISITS:
+    if own_db < -_OWN_DB or source.visits < MEMORY_VISITS:
+        source.moved_nats = max(source.moved_nats + _OFF_PREMISES_NATS, 0.0)
         return
     is_elsewhere = has_lost and strangers >= max(report.neighbours / 3, 1)
     share = source.elsewhere_share
@@ -49,7 +51,9 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offs
     if source.moved_nats < DOUBT_NATS:
         source.judged = min(source.judged + 1, _LONG_MEMORY_VISITS)
         source.elsewhere_share += ((1.0 if is_elsewhere else 0.0) - share) / source.judged
-    source.moved_nats = max(source.moved_nats + nats, 0.0) if source.visits_after_pause else 0.0
+    source.moved_nats = (
+        max(source.moved_nats + nats, 0.0) if report.now < cells[report.serving].returned_at + DAY_S else 0.0
+    )
     if source.moved_nats >= _MOVED_NATS:
         source.moved_nats = 0.0
         source.visits = source.known = 0

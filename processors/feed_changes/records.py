@@ -35,6 +35,7 @@ class Cell(Fields):
     same_levels: I32
     old_id: I32 = NONE
     new_id: I32 = NONE  # until the renaming is confirmed
+    returned_at: Time  # when it was heard again after a long absence
     renamed_at: Time  # when it was confirmed
     first_heard: Time
     stem: I64  # a hash of the number in its id, or 0
@@ -152,7 +153,6 @@ class Source(Fields):
     moved_nats: F32
     own_dbm: F32  # the mean over many more visits than its neighbours' levels
     own_visits: I32
-    visits_after_pause: I32
     elsewhere_share: F32 = 0.1
     judged: I32 = 4  # visits in that share, with those that its first value counts for
     # While its id is new.

@@ -11,12 +11,14 @@ HERE = {"s": -60, "a": -105, "b": -110, "macro": -90}
 THERE = {"s": -60, "x": -100, "y": -115, "macro": -90}
 
 
-def notices(*lists, pause_s=900):
-    """A visit every two minutes with each list. The cell pauses before the last ten."""
-    times = [START + 120 * at + pause_s * (at >= len(lists) - 10) for at in range(len(lists))]
-    reports = [Report(START, "z", {"z": -60} | {name: -120 for heard in lists for name in heard}, "first")] + [
-        Report(ts, "s", {name: dbm + at % 3 for name, dbm in heard.items()}, str(at))
-        for at, (ts, heard) in enumerate(zip(times, lists, strict=True))
+def notices(*lists, absence=1000):
+    """A visit every two minutes with each list. Before the last ten, `absence` reports from elsewhere lack the cell."""
+    elsewhere = {"z": -60, "macro": -100}
+    first = elsewhere | {name: -120 for one in lists for name in one}
+    heard = [first, *lists[:-10], *[elsewhere] * absence, *lists[-10:]]
+    reports = [
+        Report(START + 120 * at, next(iter(one)), {name: dbm + at % 3 for name, dbm in one.items()}, str(at))
+        for at, one in enumerate(heard)
     ]
     batch = ReportDecoder().build(reports)[0]
     changes = FeedChanges(256)
@@ -27,29 +29,29 @@ def notices(*lists, pause_s=900):
 
 
 def test_a_cell_whose_phones_hear_other_neighbours_has_moved():
-    assert notices(*[HERE] * 100, *[THERE] * 10) == [("moved", "s")]
+    assert notices(*[HERE] * 200, *[THERE] * 10) == [("moved", "s")]
 
 
 @pytest.mark.parametrize(
-    ("after", "pause_s"),
+    ("after", "absence"),
     [
         (THERE, 0),
-        (THERE | {"s": -90}, 900),
-        (HERE | THERE, 900),
-        (HERE | {"a": -120, "x": -100}, 900),
-        ({"s": -60, "macro": -90}, 900),
+        (THERE | {"s": -90}, 1000),
+        (HERE | THERE, 1000),
+        (HERE | {"a": -120, "x": -100}, 1000),
+        ({"s": -60, "macro": -90}, 1000),
     ],
-    ids=["it never paused", "passers-by", "only more neighbours", "one new cell", "only fewer"],
+    ids=["it was never off", "passers-by", "only more neighbours", "one new cell", "only fewer"],
 )
-def test_anything_else_is_no_move(after, pause_s):
-    assert ("moved", "s") not in notices(*[HERE] * 100, *[after] * 10, pause_s=pause_s)
+def test_anything_else_is_no_move(after, absence):
+    assert ("moved", "s") not in notices(*[HERE] * 200, *[after] * 10, absence=absence)
 
 
 def test_phones_that_come_to_a_macrocell_from_indoors_are_no_shift_of_its_levels():
     usual = {"s": -90, "a": -95, "b": -100, "c": -105}
     rng = np.random.default_rng(0)
     outdoors = [{name: dbm + int(rng.integers(-15, 16)) for name, dbm in usual.items()} for _ in range(300)]
-    assert notices(*outdoors, *[{name: dbm - 14 for name, dbm in usual.items()}] * 30) == []
+    assert notices(*outdoors, *[{name: dbm - 14 for name, dbm in usual.items()}] * 30, absence=0) == []
 
 
 @pytest.mark.parametrize("seed", range(2))
