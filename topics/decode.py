@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -47,7 +46,8 @@ class ReportDecoder:
     def __init__(
         self, key: bytes = UNSTORED_KEY, parse_time: TimeParser = times.seconds, unit: str | None = None
     ) -> None:
-        self._lowest, self._highest, self._offset_db = UNITS[unit or "dbm"]
+        *bounds, self._offset_db = UNITS[unit or "dbm"]
+        self._lowest, self._highest = (np.array(float(bound)) for bound in bounds)  # numpy compares with these faster
         self.parse_time = parse_time
         self.repeated_hour = RepeatedHour()
         self.levels = 0
@@ -119,7 +119,8 @@ class ReportDecoder:
 
     def _rows(self, payloads: Sequence[bytes | None]) -> Iterator[tuple[int, Row | Fault]]:
         """It counts nothing."""
-        return enumerate(map(self._own_row, map(parse_message, payloads, repeat(_parse_report))))
+        for index, payload in enumerate(payloads):
+            yield index, self._own_row(parse_message(payload, _parse_report))
 
     def _own_row(self, report: Report | Fault) -> Row | Fault:
         if isinstance(report, tuple):
@@ -162,9 +163,7 @@ class ReportDecoder:
 
     def _batch(self, rows: Rows) -> tuple[ReportBatch, list[Refusal]]:
         good, refusals = self._sifted(rows)
-        ts, phone, serving, self.phones, self.areas, eci, heard, written, origins = (
-            zip(*good, strict=True) if good else [()] * 9
-        )
+        ts, phone, serving, self.phones, self.areas, eci, _, _, origins = zip(*good) if good else [()] * 9  # noqa: B905
         self.origins = np.array(origins, np.intp)
         numbers: dict[str, int] = {}  # by name, in order of first sight
         served = [numbers.setdefault(name, len(numbers)) for name in serving]
@@ -172,8 +171,9 @@ class ReportDecoder:
         level: list[Any] = []
         start = [0]
         has_repeats = False
-        for names, levels in zip(heard, written, strict=True):
-            cell += [numbers.setdefault(name, len(numbers)) for name in names]
+        for _, _, _, _, _, _, names, levels, _ in good:
+            for name in names:
+                cell.append(numbers.setdefault(name, len(numbers)))
             level += levels
             start.append(len(cell))
             has_repeats |= len(set(names)) < len(names)

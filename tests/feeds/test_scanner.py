@@ -124,3 +124,9 @@ def test_an_avro_array_may_come_in_blocks_with_their_sizes():
     payload = one[:5] + b"\1" + bytes([2 * len(report)]) + report + one[5:]
     assert len(decoder(MAPPINGS["list"])._scanned([payload])[0]) == 2
     check(MAPPINGS["list"], [payload])
+
+
+def test_a_key_may_be_both_a_cell_and_another_field():
+    check(
+        Mapping(ts="at", serving="all[0].ue", serving_rsrp="all[0].heard.b", neighbours="all[0].heard"), [as_avro(GOOD)]
+    )
