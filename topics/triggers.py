@@ -31,8 +31,8 @@ class Kind(IntEnum):
     # It served a phone at `ts`, which refutes every sender's NOT_SERVING of an earlier `ts`. `observed` is 1 if this
     # sender has one to withdraw, and 0 in the row that comes every few minutes.
     SERVED = 5
-    SENSED_ON = 6  # sensors are sure that it was transmitting at `ts`, with power `observed`
-    SENSED_OFF = 7  # `value` more nats at `ts` that its power is zero, not the `expected` of a healthy cell
+    SENSED_ON = 6  # sensors are sure that it was transmitting at `ts`
+    SENSED_OFF = 7  # `value` more nats at `ts` that its power is zero
     WATCHED = 8  # nine in ten outages would be raised in `value` seconds; `observed` dBm against `expected`
     COD_TRIGGER = 9  # rows of the paper's method, described in `processors.cod`
     COD_SAMPLE = 10

@@ -20,7 +20,7 @@ from typing import ClassVar
 import numpy as np
 
 from femtowatch.processors.kernels.index import Index
-from femtowatch.processors.sensing.arrays import BandArrays, Floats
+from femtowatch.processors.sensing.arrays import BandArrays, Floats, exp, log
 
 LevelsOf = Callable[[str], Mapping[str, float]]  # a sensor's scanned levels in mW, by transmitter
 
@@ -42,5 +42,5 @@ class ScannedGains(BandArrays):
             return gains
         levels_mw = self.levels_mw[sensor]
         both = (levels_mw > 0) & (gains > 0)
-        log_ratios = np.log(np.divide(levels_mw, gains, out=np.ones_like(gains), where=both))
-        return gains * np.exp(both * (log_ratios - log_ratios.sum(axis=0) / both.sum(axis=0).clip(min=1)))
+        log_ratios = log(np.divide(levels_mw, gains, out=np.ones_like(gains), where=both))
+        return gains * exp(np.where(both, log_ratios - log_ratios.sum(axis=0) / both.sum(axis=0).clip(min=1), 0))
