@@ -6,13 +6,14 @@ or a `warning` runs out. A review sends `changed` for each alarm whose severity 
 
 import math
 from collections.abc import Iterator
+from typing import get_args
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from femtowatch.processors.alerting.habits import Spell, remember, usual_end
-from femtowatch.processors.impact.severity import impact, severity
+from femtowatch.processors.impact.severity import Severity, impact, severity
 from femtowatch.processors.impact.stage import Impact
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.inventory import Inventory
@@ -23,6 +24,8 @@ GRACE_S = 1800.0  # in which a cell may show that it is back: after its usual ti
 _REVIEW_S = 900.0
 _SOONEST_S = 60.0
 _STALL_S = 600.0
+_SHORTEST_LULL_S = 3600.0  # a severity that would be back so soon is not lowered, since its return would page again
+_RANKS = get_args(Severity)
 # A fault began between the cell's last sighting and its alarm. These bound that span where few phones hear the cell.
 _HABIT_DOUBT_S = 6 * 3600.0
 _TOLERATED_DOUBT_S = 3600.0
@@ -136,7 +139,11 @@ class OpenAlarms:
                 if ends > now:
                     ledger.review_at = min(ledger.review_at, _next(ends))
                 added = self._assessed(alarm, entry, now)
-                if added["severity"] != entry.added["severity"]:
+                sent = entry.added["severity"]
+                is_lower = _RANKS.index(added["severity"]) > _RANKS.index(sent)
+                if is_lower and self._assessed(alarm, entry, now + _SHORTEST_LULL_S)["severity"] == sent:
+                    continue
+                if added["severity"] != sent:
                     entry.added = added | {"revision": entry.added.get("revision", 0) + 1}
                     yield alarm | entry.added | {"ts": now, "event": "changed", "raised_at": alarm["ts"]}
 

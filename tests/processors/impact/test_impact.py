@@ -100,6 +100,7 @@ def test_no_cell_is_someone_elses_before_any_is_known_or_when_there_is_no_room()
 def week(days, inventory=None):
     homes = [served(f"home-{number}", 0, days * DAY, 300, macro=-90) for number in range(4)]
     office = [served("office", day * DAY + 9 * HOUR, day * DAY + 17 * HOUR, 20) for day in range(5)]
+    office = [[report for report in day if report.ts % DAY // HOUR != 14] for day in office]  # a lull changes nothing
     return Learner(inventory=inventory).hear(*homes, *office)
 
 
