@@ -22,7 +22,14 @@ from femtowatch.processors.feed_changes.records import (
     Step,
     Vote,
 )
-from femtowatch.processors.feed_changes.scopes import MANY_SOURCES, OWN_VISITS_WEIGHT, add_sample, passes, tally
+from femtowatch.processors.feed_changes.scopes import (
+    INDOORS_DBM,
+    MANY_SOURCES,
+    OWN_VISITS_WEIGHT,
+    add_sample,
+    passes,
+    tally,
+)
 from femtowatch.processors.kernels.compiler import as_int64, hot_inline, hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM
@@ -33,7 +40,6 @@ _LEAST_VISIT_SHIFT_DB = 7.0
 _LEAST_CELLS = 3  # fewer may be one site's own fault
 _ALIKE_DB2 = (12.0, 36.0)  # the most variance among a report's changes, by kind of sample
 _MOST_NATS = (7.0, 2.5)  # less for a visit, since one phone may make many from one place
-_WIDE_AREA_DBM = -85.0  # a source that its own phones hear more weakly, on average, serves more than one building
 _UNLIKE_NATS = -0.5
 _FIRST_SAMPLE_NATS = 3.0  # taken off, because that sample chose d
 _SHIFT_NATS = 14.0
@@ -71,7 +77,7 @@ def watch_shift(
     if step.common < _LEAST_CELLS:
         return
     # A dead home cell's phones come to the macrocell from indoors, with every level lower. That is no shift.
-    visit_weight = OWN_VISITS_WEIGHT if source.own_dbm > _WIDE_AREA_DBM else 0.0
+    visit_weight = OWN_VISITS_WEIGHT if source.own_dbm > INDOORS_DBM else 0.0
     if whole.votes[kind].nats > 0 or own.votes[kind].nats > 0 or abs(step.mean_db) >= _LEAST_SHIFT_DB:
         for each in range(len(own.votes)):
             own.votes[each].nats *= own.votes[each].onset > whole.shifted_at

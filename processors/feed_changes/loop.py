@@ -262,6 +262,7 @@ def _test(
             levels.watch_shift(feed, source, cells, report, last, step)
         lists.watch(feed, source, cells, report, last, step)
     lists.watch_carrier(feed, cells, report)
+    is_new_phone = last.size == 0
     phones.remember(last, report)
 
     if report.has_new_id:
@@ -270,7 +271,7 @@ def _test(
     since = lists.restricted_since(feed, source, report.now)
     offset_db = levels.offset_db(feed, source)
     is_comparable = not (report.has_new_id or is_saturated or feed.unmatched_since > report.now - DAY_S)
-    if report.is_visit and report.serving_dbm and is_comparable:
+    if is_new_phone and report.serving_dbm and is_comparable:
         moves.watch(feed, source, cells, report, offset_db)
     if report.is_visit or since > NEVER:
         neighbours.note_listed(source, report)

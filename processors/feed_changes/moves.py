@@ -12,11 +12,11 @@ import numpy as np
 
 from femtowatch.processors.feed_changes.neighbours import MEMORY_VISITS
 from femtowatch.processors.feed_changes.records import Cell, Feed, Report, Source
-from femtowatch.processors.feed_changes.scopes import DAY_S
+from femtowatch.processors.feed_changes.scopes import DAY_S, INDOORS_DBM
 from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import Records
 
-ABSENT_SIGHTINGS = 100  # that were due at its mean rate, with none
+ABSENT_SIGHTINGS = 200  # that were due at its mean rate, with none
 DOUBT_NATS = 3.0  # from which visits teach nothing of what is usual
 _MOVED_NATS = 11.0
 _OWN_DB = 9.0  # under its usual level, from which a phone is taken to be off the cell's premises
@@ -29,7 +29,7 @@ _LONG_MEMORY_VISITS = 200
 
 @hot_kernel
 def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offset_db: float) -> None:
-    """Weigh a visit. Once the cell has moved, the source forgets its neighbours, and the batch is ended."""
+    """Weigh a phone's first report. Once the cell has moved, the source forgets its neighbours, and the batch ends."""
     has_lost = False
     strangers = report.neighbours
     for at in range(source.known):
@@ -42,7 +42,7 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offs
     own_db = report.serving_dbm - offset_db - source.own_dbm
     source.own_visits = min(source.own_visits + 1, _LONG_MEMORY_VISITS)
     source.own_dbm += own_db / source.own_visits
-    if own_db < -_OWN_DB or source.visits < MEMORY_VISITS:
+    if own_db < -_OWN_DB or report.serving_dbm - offset_db < INDOORS_DBM or source.visits < MEMORY_VISITS:
         source.moved_nats = max(source.moved_nats + _OFF_PREMISES_NATS, 0.0)
         return
     is_elsewhere = has_lost and strangers >= max(report.neighbours / 3, 1)

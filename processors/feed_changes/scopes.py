@@ -8,6 +8,7 @@ from femtowatch.processors.kernels.compiler import hot_inline, hot_kernel
 DAY_S = 86_400.0
 MANY_SOURCES = 3  # that must agree for a change to be the whole feed's
 OWN_VISITS_WEIGHT = 0.35  # in the test of one source, whose visits often come from one spot
+INDOORS_DBM = -85.0  # a phone that hears its cell more weakly is seldom in the same building
 _GAP_WEIGHT = 0.01
 _HISTOGRAM_MEMORY = 1e6
 

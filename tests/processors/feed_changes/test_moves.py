@@ -29,7 +29,7 @@ def notices(*lists, absence=1000):
 
 
 def test_a_cell_whose_phones_hear_other_neighbours_has_moved():
-    assert notices(*[HERE] * 200, *[THERE] * 10) == [("moved", "s")]
+    assert notices(*[HERE] * 400, *[THERE] * 10) == [("moved", "s")]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_cell_whose_phones_hear_other_neighbours_has_moved():
     ids=["it was never off", "passers-by", "only more neighbours", "one new cell", "only fewer"],
 )
 def test_anything_else_is_no_move(after, absence):
-    assert ("moved", "s") not in notices(*[HERE] * 200, *[after] * 10, absence=absence)
+    assert ("moved", "s") not in notices(*[HERE] * 400, *[after] * 10, absence=absence)
 
 
 def test_phones_that_come_to_a_macrocell_from_indoors_are_no_shift_of_its_levels():
@@ -76,5 +76,9 @@ def test_a_cell_whose_phones_are_often_among_other_neighbours_has_not_moved():
     def stray(at):
         return {"s": -60, f"x{at}": -100, f"y{at}": -115, "macro": -90}
 
-    lists = [HERE if at % 4 else stray(at) for at in range(200)]
-    assert ("moved", "s") not in notices(*lists, *map(stray, range(200, 205)), *[HERE] * 5)
+    lists = [HERE if at % 4 else stray(at) for at in range(400)]
+    assert ("moved", "s") not in notices(*lists, *map(stray, range(400, 405)), *[HERE] * 5)
+
+
+def test_a_cell_that_serves_only_passers_by_has_not_moved():
+    assert notices(*[HERE | {"s": -100}] * 400, *[THERE | {"s": -100}] * 10) == []
