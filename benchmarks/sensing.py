@@ -24,7 +24,7 @@ from femtowatch.processors.sensing.estimators.consensus import Consensus
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.stage import SensingStage
 from femtowatch.simulator.papers.rls import world
-from tests.support.sensing_band import as_array, observe, switching
+from tests.support.sensing_band import as_array, observe, oracle_squared_error, switching
 
 SIZES = (20, 4), (30, 12)
 FIRST_SEED = 1000
@@ -44,7 +44,7 @@ def fixed_powers() -> Iterator[list[str]]:
             truth = world.powers(rng, 200, transmitters, None)
             steps = list(world.gaussian_steps(rng, truth, sensors))
             ours.append(world.run(AdaptiveEstimator(), truth, steps).squared_error)
-            best.append(world.oracle_squared_error(truth[0], steps))
+            best.append(oracle_squared_error(truth[0], steps))
         ratios = np.mean(ours) / np.mean(best), np.mean(ours, axis=0)[100:].mean() / np.mean(best, axis=0)[100:].mean()
         yield [
             f"{sensors}, {transmitters}",

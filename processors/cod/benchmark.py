@@ -66,9 +66,7 @@ def add_report(
     """Put a report in place of the oldest, and refit from the factors as they stand."""
     levels = benchmarks.levels[fap]
     _admit_cells(benchmarks, fap, cells, levels_db)
-    row = align(benchmarks.columns[fap], cells, levels_db)
-    for j in range(len(row)):
-        levels[benchmarks.taken[fap] % len(levels), j] = max(row[j], 0.0)
+    levels[benchmarks.taken[fap] % len(levels)] = np.maximum(align(benchmarks.columns[fap], cells, levels_db), 0.0)
     benchmarks.taken[fap] += 1
     if benchmarks.taken[fap] >= len(levels):
         sweeps = _FIRST_SWEEPS if benchmarks.taken[fap] == len(levels) else 1
@@ -85,17 +83,9 @@ def _admit_cells(benchmarks: Benchmarks, fap: int, cells: NDArray[np.int32], lev
     for i in range(len(levels)):
         for j in range(len(columns)):
             held[j] += levels[i, j]
-    for at in range(len(cells)):
-        least = 0
-        known = False
-        for j in range(len(columns)):
-            known |= columns[j] == cells[at]
-            if held[j] < held[least]:
-                least = j
-        if not known and levels_db[at] > held[least]:
-            columns[least] = cells[at]
+    for at, cell in enumerate(cells):
+        least = held.argmin()
+        if cell not in columns and levels_db[at] > held[least]:
+            columns[least] = cell
             held[least] = levels_db[at]
-            for i in range(len(levels)):
-                levels[i, least] = 0.0
-            for k in range(benchmarks.faps.shape[2]):
-                benchmarks.faps[fap, least, k] = 0.0
+            levels[:, least] = benchmarks.faps[fap, least] = 0.0

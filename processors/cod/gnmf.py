@@ -107,20 +107,9 @@ def _add_component(residue: Matrix, mask: Flags, users: Matrix, faps: Matrix, k:
 @entry
 def _revive(residue: Matrix, users: Matrix, faps: Matrix, k: int) -> None:
     """Start a zero component from the row that is fitted worst. The paper drops it, but a benchmark rolls on."""
-    for j in range(len(faps)):
-        if faps[j, k] > 0:
-            return
-    worst = 0
-    worst_misfit = 0.0
-    for i in range(len(users)):
-        misfit = 0.0
-        for j in range(len(faps)):
-            misfit += max(residue[i, j], 0.0) ** 2
-        if misfit > worst_misfit:
-            worst = i
-            worst_misfit = misfit
-    for j in range(len(faps)):
-        faps[j, k] = max(residue[worst, j], 0.0)
+    if not faps[:, k].any():
+        unexplained = np.maximum(residue, 0.0)
+        faps[:, k] = unexplained[(unexplained**2).sum(axis=1).argmax()]
 
 
 @entry
@@ -165,11 +154,6 @@ def _update_faps(
 def _normalise(users: Matrix, faps: Matrix) -> None:
     """Give U unit columns. Else V would shrink without end to dodge the graph term, and λ would mean nothing."""
     for k in range(faps.shape[1]):
-        length = 0.0
-        for i in range(len(users)):
-            length += users[i, k] ** 2
-        length = length**0.5
-        for i in range(len(users)):
-            users[i, k] = users[i, k] / length if length > 0 else 0.0
-        for j in range(len(faps)):
-            faps[j, k] *= length
+        length = (users[:, k] ** 2).sum() ** 0.5
+        users[:, k] /= length or 1.0
+        faps[:, k] *= length

@@ -38,4 +38,4 @@ def log_likelihood_ratio(
 def verdicts(statistic: NDArray[np.float64], settings: CodSettings) -> NDArray[np.int8]:
     """Eq. 19, on the sums of eq. 17: OUTAGE, UNDECIDED or HEALTHY."""
     lower, upper = thresholds(settings)
-    return (statistic >= upper).astype(np.int8) - (statistic <= lower)
+    return np.select([statistic >= upper, statistic <= lower], [HEALTHY, OUTAGE], UNDECIDED).astype(np.int8)

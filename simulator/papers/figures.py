@@ -1,11 +1,10 @@
 """Draws COD's Fig. 3a to 3c and the RLS paper's Figs. 1 to 3, with our defaults beside the published methods."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from femtowatch.simulator.evaluation import intervals
@@ -58,40 +57,46 @@ def _figure(title: str) -> Figure:
     return figure
 
 
-def _curve(axes: Axes, scheme: str, x: Sequence[float], measured: Iterable[Interval]) -> None:
-    value, low, high = np.array(list(measured)).T
-    axes.plot(x, value, label=scheme, fillstyle="none", **_STYLES[scheme])
-    axes.fill_between(x, low, high, color=_STYLES[scheme]["color"], alpha=0.15, linewidth=0)
+def _cod_figure(
+    title: str,
+    x_label: str,
+    y_label: str,
+    x: Sequence[float],
+    curves: dict[str, list[Interval]],
+    top: float | None = None,
+) -> Figure:
+    figure = _figure(f"COD Fig. {title}, with 95% intervals")
+    axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
+    for scheme, measured in curves.items():
+        value, low, high = np.transpose(measured)
+        axes.plot(x, value, label=scheme, fillstyle="none", **_STYLES[scheme])
+        axes.fill_between(x, low, high, color=_STYLES[scheme]["color"], alpha=0.15, linewidth=0)
     axes.set_xticks(x, [f"{level:g}" for level in x])
+    axes.set_ylim(0, top)
+    return figure
 
 
 def _overhead(results: Results) -> Figure:
-    figure = _figure("COD Fig. 3a: overhead, with 95% intervals")
-    axes = figure.add_subplot(xlabel="Time between outages (s)", ylabel="Messages to the MBS per phone and round")
-    for scheme, sent in results.overhead.items():
-        _curve(axes, scheme, cod.INTERVALS_S, map(intervals.mean, sent))
-    axes.set_ylim(bottom=0)
-    return figure
+    sent = {scheme: list(map(intervals.mean, sent)) for scheme, sent in results.overhead.items()}
+    y_label = "Messages to the MBS per phone and round"
+    return _cod_figure("3a: overhead", "Time between outages (s)", y_label, cod.INTERVALS_S, sent)
 
 
 def _accuracy(results: Results) -> Figure:
-    figure = _figure("COD Fig. 3b: accuracy, with 95% intervals")
-    axes = figure.add_subplot(xlabel="FAP power (dBm)", ylabel=f"Share of outages found in {cod.OUTAGE_ROUNDS} rounds")
-    for scheme in (cod.COD, cod.CENTRALISED, cod.DISTRIBUTED, cod.DISTRIBUTED_IN_TIME, cod.MAJ, cod.DEFAULT):
-        found = (intervals.share(at["found"], at["outages"]) for at in results.tallies[scheme])
-        _curve(axes, scheme, cod.POWERS_DBM, found)
-    axes.set_ylim(0, 1.05)
-    return figure
+    found = {
+        scheme: [intervals.share(at["found"], at["outages"]) for at in results.tallies[scheme]]
+        for scheme in (cod.COD, cod.CENTRALISED, cod.DISTRIBUTED, cod.DISTRIBUTED_IN_TIME, cod.MAJ, cod.DEFAULT)
+    }
+    y_label = f"Share of outages found in {cod.OUTAGE_ROUNDS} rounds"
+    return _cod_figure("3b: accuracy", "FAP power (dBm)", y_label, cod.POWERS_DBM, found, top=1.05)
 
 
 def _delay(results: Results) -> Figure:
-    figure = _figure("COD Fig. 3c: delay, with 95% intervals")
-    axes = figure.add_subplot(xlabel="FAP power (dBm)", ylabel="Mean rounds of 0.1 s to the alarm")
-    for scheme in (cod.COD, cod.CENTRALISED, cod.NO_TRIGGER, cod.DISTRIBUTED, cod.DEFAULT):
-        rounds = (intervals.ratio(at["rounds"], at["found"]) for at in results.tallies[scheme])
-        _curve(axes, scheme, cod.POWERS_DBM, rounds)
-    axes.set_ylim(bottom=0)
-    return figure
+    rounds = {
+        scheme: [intervals.ratio(at["rounds"], at["found"]) for at in results.tallies[scheme]]
+        for scheme in (cod.COD, cod.CENTRALISED, cod.NO_TRIGGER, cod.DISTRIBUTED, cod.DEFAULT)
+    }
+    return _cod_figure("3c: delay", "FAP power (dBm)", "Mean rounds of 0.1 s to the alarm", cod.POWERS_DBM, rounds)
 
 
 def _tracks(curves: rls.Curves, title: str) -> Figure:

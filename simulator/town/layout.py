@@ -53,12 +53,12 @@ class Layout:
         squares = math.ceil(1.5 * math.sqrt(town.faps))
         centres = _square_centres(self.side_m, squares)
         nearby = (
-            _nearest(fap_sites, centres, NEAREST_FAPS),
-            town.faps + _nearest(macro_sites, centres, NEAREST_MACROS),
+            nearest(fap_sites, centres, NEAREST_FAPS),
+            town.faps + nearest(macro_sites, centres, NEAREST_MACROS),
         )
         self.nearby = np.hstack(nearby).reshape(squares, squares, -1)
 
-        areas = town.faps + _nearest(macro_sites, self.sites_m, 1)[:, 0]
+        areas = town.faps + nearest(macro_sites, self.sites_m, 1)[:, 0]
         rows = zip(self.names, areas, self.sites_m.tolist(), strict=True)
         self.inventory = Inventory({name: _cell_info(name, self.names[area], *site) for name, area, site in rows})
         self.constants = _as_record(msgspec.structs.asdict(town) | {"side_m": self.side_m})
@@ -88,7 +88,7 @@ def _square_centres(side_m: float, squares: int) -> NDArray[np.float64]:
     return np.stack(np.meshgrid(steps, steps, indexing="ij"), axis=-1).reshape(-1, 2)
 
 
-def _nearest(sites: NDArray[np.float64], places: NDArray[np.float64], count: int) -> NDArray[np.int32]:
+def nearest(sites: NDArray[np.float64], places: NDArray[np.float64], count: int) -> NDArray[np.int32]:
     return KDTree(sites).query(places, k=range(1, min(count, len(sites)) + 1))[1].astype(np.int32)
 
 

@@ -11,9 +11,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
-from femtowatch.simulator.town.layout import NEAREST_FAPS, NEAREST_MACROS, Layout
+from femtowatch.simulator.town.layout import NEAREST_FAPS, NEAREST_MACROS, Layout, nearest
 from femtowatch.simulator.town.radio import SUBCARRIERS_DB
 from femtowatch.simulator.town.sensing import NOISE_FLOOR_DBM
 from femtowatch.simulator.town.settings import Town
@@ -32,14 +31,10 @@ class Scanners:
         self._rng = np.random.default_rng([seed, 5])
         self._index = {name: index for index, name in enumerate(layout.names)}
         self._sensors = np.flatnonzero(self._rng.random(layout.faps) < town.sensor_share)
-        faps = layout.sites_m[: layout.faps]
-        macros = layout.sites_m[layout.faps :]
+        faps, macros = np.split(layout.sites_m, [layout.faps])
         sites = layout.sites_m[self._sensors]
         self._near = np.hstack(
-            (
-                KDTree(faps).query(sites, k=range(1, min(NEAREST_FAPS, len(faps)) + 1))[1],
-                KDTree(macros).query(sites, k=range(1, min(NEAREST_MACROS, len(macros)) + 1))[1] + layout.faps,
-            )
+            (nearest(faps, sites, NEAREST_FAPS), nearest(macros, sites, NEAREST_MACROS) + layout.faps)
         )
         self._level_dbm = layout.cells.rs_dbm[self._near] - layout.loss_db(self._near, self._sensors[:, None])
         self._level_dbm[self._near == self._sensors[:, None]] = -np.inf

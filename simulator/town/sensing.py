@@ -12,9 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
-from femtowatch.simulator.town.layout import Layout
+from femtowatch.simulator.town.layout import Layout, nearest
 from femtowatch.simulator.town.radio import SUBCARRIERS_DB
 from femtowatch.simulator.town.settings import Town
 from femtowatch.simulator.truth import Fault
@@ -29,7 +28,6 @@ OTHER_POWER_DB = -3.0  # against a FAP's
 OTHER_SWITCH_S = 300.0
 _NEAREST = 8
 _LISTED_UNDER_FLOOR_DB = 30.0
-_IN_RANGE_OVER_FLOOR_DB = 0.0
 
 
 class Sensors:
@@ -94,7 +92,7 @@ class _Band:
             {names[column]: float(f"{gains[column]:.3g}") for column in np.flatnonzero(shown)}
             for gains, shown in zip(stated, listed, strict=True)
         ]
-        heard = (level_dbm[:, : len(faps)] > NOISE_FLOOR_DBM + _IN_RANGE_OVER_FLOOR_DB).any(axis=0)
+        heard = (level_dbm[:, : len(faps)] > NOISE_FLOOR_DBM).any(axis=0)
         self.in_range = [layout.names[fap] for fap in faps[heard]]
 
     def observe(self, ts: float, share: NDArray, rng: np.random.Generator) -> list[Observation]:
@@ -114,7 +112,7 @@ def _neighbourhoods(layout: Layout) -> list[NDArray]:
     sites_m = layout.sites_m[: layout.faps]
     if layout.faps < 2:
         return []
-    near = KDTree(sites_m).query(sites_m, k=range(2, min(_NEAREST + 1, layout.faps) + 1))[1]
+    near = nearest(sites_m, sites_m, _NEAREST + 1)[:, 1:]  # without itself
     loss_db = layout.loss_db(np.arange(layout.faps)[:, None], near)
     group = [[fap] for fap in range(layout.faps)]
     for first, rank in zip(*np.unravel_index(np.argsort(loss_db, axis=None), loss_db.shape), strict=True):

@@ -11,7 +11,8 @@ import pytest
 FEMTOWATCH = [sys.executable, "-m", "femtowatch"]
 TOWN = (
     "--town tiny --seed 3 --faps 12 --faps-per-km2 400 --macro-power-dbm 35 --hours 1.6 --learn-hours 1 --fault-s 400"
-    " --outages 5 --degraded 1 --sensing-period-s 20 --scan-period-s 60 --total-power-period-s 20"
+    " --residents-per-fap 0.7 --bystanders-per-fap 0 --walkers-per-fap 0 --outages 6 --degraded 1"
+    " --sensing-period-s 20 --scan-period-s 60 --total-power-period-s 20"
 )
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femtowatch.processors.sensing.arrays import Floats
+from femtowatch.processors.sensing.arrays import Floats, Step
 from femtowatch.topics.messages import Observation
 
 START = 1_767_272_400.0
@@ -41,3 +41,11 @@ def observe(
 def as_array(powers: list[dict[str, float]], transmitters: int) -> Floats:
     """Estimates in the shape of the truth."""
     return np.array([[power.get(f"t{column}", 0.0) for column in range(transmitters)] for power in powers])
+
+
+def oracle_squared_error(power: Floats, steps: list[Step]) -> Floats:
+    """That of least squares on the true support and on every step so far: the limit when θ is fixed."""
+    gains = np.array([step.gains[:, power > 0] for step in steps])
+    gram = np.einsum("sni,snj->sij", gains, gains).cumsum(axis=0)
+    moment = np.einsum("sni,sn->si", gains, np.array([step.power for step in steps])).cumsum(axis=0)
+    return ((np.linalg.solve(gram, moment[..., None])[..., 0] - power[power > 0]) ** 2).sum(axis=1)

@@ -45,8 +45,8 @@ def once(seed: int, report: Path) -> None:
         reports = observations = 0
         for stretch in run:
             events += pipeline.push(stretch.reports, stretch.observations)
-            reports = reports + len(stretch.reports)
-            observations = observations + len(stretch.observations)
+            reports += len(stretch.reports)
+            observations += len(stretch.observations)
             show(run.progress, f"{reports:,} reports")
         events += pipeline.finish()
     _print_outcomes(score(run.truth(), events))

@@ -73,11 +73,11 @@ def run_tests(
             members[:, started] = np.arange(count)[:, None] == recording.triggered_by[now, started]
         testing |= started
         asked = (members & testing)[serving]
-        statistic += sprt.log_likelihood_ratio(asked.sum(axis=0), (excess * asked).sum(axis=0), settings)
+        statistic += sprt.log_likelihood_ratio(asked.sum(axis=0), np.where(asked, excess, 0).sum(axis=0), settings)
         outcome.verdicts[now] = sprt.verdicts(statistic, settings)
         outcome.reporting[now] = asked.any(axis=1).mean()
         testing &= outcome.verdicts[now] == sprt.UNDECIDED
-        statistic *= testing
+        statistic[~testing] = 0
     return outcome
 
 

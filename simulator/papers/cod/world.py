@@ -77,7 +77,7 @@ class Walkers:
         walks = self._walking[done] = ~self._walking[done]
         speed, turn, length = self._rng.random((3, len(done)))
         heading = np.column_stack((np.cos(math.tau * turn), np.sin(math.tau * turn)))
-        self._velocity[done] = (10 * speed * walks)[:, None] * heading
+        self._velocity[done] = np.where(walks, 10 * speed, 0)[:, None] * heading
         self._left_s[done] = np.where(walks, 2 + 4 * length, length)
         self._unfolded_m += self._velocity * ROUND_S
         self._left_s -= ROUND_S
@@ -114,7 +114,7 @@ class World:
         loss_db = self._loss_db()
         shadowing, scatter = self._rng.standard_normal((2, *loss_db.shape), np.float32)
         snr_db = (self.power_dbm - NOISE_DBM).astype(np.float32) - loss_db + SHADOWING_DB * shadowing
-        snr = np.exp(snr_db * (math.log(10) / 10)) * ~dead
+        snr = np.where(dead, 0, np.exp(snr_db * (math.log(10) / 10)))
         reading = (1 + snr) * (1 + scatter / math.sqrt(SAMPLES))
         users, faps = reading.shape
         reports = ReportBatch(

@@ -23,7 +23,6 @@ class Track:
     truth: Floats  # steps × transmitters
     estimate: Floats
     iterations: int
-    messages: int
 
     @property
     def squared_error(self) -> Floats:
@@ -33,7 +32,7 @@ class Track:
 
 def powers(rng: np.random.Generator, steps: int, transmitters: int, switch_every: float | None) -> Floats:
     """θ at each step. About every `switch_every` steps the next transmitter in turn switches on or off."""
-    truth = np.tile(rng.uniform(1, 2, transmitters) * (np.arange(transmitters) % 2 == 0), (steps, 1))
+    truth = np.tile(np.where(np.arange(transmitters) % 2, 0, rng.uniform(1, 2, transmitters)), (steps, 1))
     if switch_every:
         gaps = rng.uniform(0.5, 1.5, math.ceil(2 * steps / switch_every)) * switch_every
         starts = np.minimum(np.cumsum(gaps).astype(int), steps)
@@ -55,7 +54,7 @@ def run(estimator: Estimator, truth: Floats, steps: list[Step]) -> Track:
     estimator.grow(max(step.sensor.max() for step in steps) + 1, truth.shape[1])
     fits = [estimator.step(step) for step in steps]
     estimate = np.array([fit.power for fit in fits])
-    return Track(truth, estimate, sum(fit.iterations for fit in fits), sum(fit.messages for fit in fits))
+    return Track(truth, estimate, sum(fit.iterations for fit in fits))
 
 
 def follow(settings: SensingSettings, truth: Floats, seed: int = 0, sensors: int = 20) -> Track:
@@ -74,11 +73,3 @@ def track(
     switch_every: float | None = 40,
 ) -> Track:
     return follow(settings, powers(np.random.default_rng(seed), steps, transmitters, switch_every), seed, sensors)
-
-
-def oracle_squared_error(power: Floats, steps: list[Step]) -> Floats:
-    """That of least squares on the true support and on every step so far: the limit when θ is fixed."""
-    gains = np.array([step.gains[:, power > 0] for step in steps])
-    gram = np.einsum("sni,snj->sij", gains, gains).cumsum(axis=0)
-    moment = np.einsum("sni,sn->si", gains, np.array([step.power for step in steps])).cumsum(axis=0)
-    return ((np.linalg.solve(gram, moment[..., None])[..., 0] - power[power > 0]) ** 2).sum(axis=1)

@@ -5,7 +5,7 @@ from femtowatch.processors.sensing.arrays import Step
 from femtowatch.processors.sensing.estimators.adaptive import AdaptiveEstimator
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.simulator.papers.rls import world
-from tests.support.sensing_band import switching
+from tests.support.sensing_band import oracle_squared_error, switching
 
 
 def fixed_gain_steps(rng, gains, truth, noise):
@@ -26,7 +26,7 @@ def test_fixed_powers_are_estimated_as_well_as_on_the_true_support():
         truth = world.powers(rng, 150, 4, None)
         steps = list(world.gaussian_steps(rng, truth, 20))
         ours += world.run(AdaptiveEstimator(), truth, steps).squared_error.sum()
-        best += world.oracle_squared_error(truth[0], steps).sum()
+        best += oracle_squared_error(truth[0], steps).sum()
     assert ours < 1.2 * best
 
 
