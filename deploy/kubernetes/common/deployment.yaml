@@ -36,8 +36,8 @@ spec:
           ports: [{name: http, containerPort: 9610}]
           # For 10,000 cells in one pod: see Sizing in docs/performance.md. A backlog takes a whole core.
           resources:
-            requests: {cpu: 250m, memory: 1536Mi}
-            limits: {memory: 1536Mi}
+            requests: {cpu: 250m, memory: 2Gi}
+            limits: {memory: 2Gi}
           readinessProbe:
             httpGet: {path: /ready, port: http}
             periodSeconds: 10
