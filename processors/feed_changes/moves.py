@@ -31,18 +31,21 @@ _LONG_MEMORY_VISITS = 200
 def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offset_db: float) -> None:
     """Weigh a phone's first report. Once the cell has moved, the source forgets its neighbours, and the batch ends."""
     has_lost = False
+    knows_premises = False  # what is usual may have been learned from passers-by
     strangers = report.neighbours
     for at in range(source.known):
         cell = cells[source.cell[at]]
         usual = source.neighbour[at]
         change_db = cell.dbm - offset_db - usual.dbm if cell.listed_in == report.serial else -np.inf
-        if usual.share > _RARE_SHARE and source.cell[at] != report.serving:
+        if source.cell[at] == report.serving:
+            knows_premises = usual.dbm > INDOORS_DBM and source.visits >= MEMORY_VISITS
+        elif usual.share > _RARE_SHARE:
             strangers -= change_db > -np.inf
             has_lost |= usual.share > _USUAL_SHARE and abs(change_db) >= _OTHER_DB
     own_db = report.serving_dbm - offset_db - source.own_dbm
     source.own_visits = min(source.own_visits + 1, _LONG_MEMORY_VISITS)
     source.own_dbm += own_db / source.own_visits
-    if own_db < -_OWN_DB or report.serving_dbm - offset_db < INDOORS_DBM or source.visits < MEMORY_VISITS:
+    if own_db < -_OWN_DB or report.serving_dbm - offset_db < INDOORS_DBM or not knows_premises:
         source.moved_nats = max(source.moved_nats + _OFF_PREMISES_NATS, 0.0)
         return
     is_elsewhere = has_lost and strangers >= max(report.neighbours / 3, 1)

@@ -82,3 +82,7 @@ def test_a_cell_whose_phones_are_often_among_other_neighbours_has_not_moved():
 
 def test_a_cell_that_serves_only_passers_by_has_not_moved():
     assert notices(*[HERE | {"s": -100}] * 400, *[THERE | {"s": -100}] * 10) == []
+
+
+def test_phones_that_come_home_after_many_passers_by_show_no_move():
+    assert notices(*[HERE] * 400, *[THERE | {"s": -110}] * 50, *[HERE] * 10) == []
