@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
+from femtowatch.processors.event_time.clocks import MAX_LATE_S
 from femtowatch.processors.pipeline.fap import FapStage
 from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.pipeline.method import CellTable
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.codec import Parts
-from femtowatch.processors.state.protocol import State, Stateful, pack, unpack
+from femtowatch.processors.state.protocol import State, Stateful, nest, pack, unnest, unpack
 from femtowatch.streams.history import History
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import Inventory
@@ -51,6 +52,9 @@ class Pipeline:
         self.estimates: list[Estimate] = []  # of the last push
         self.unreturned: list[Event] = []  # decided where the caller could not be given them; stored with the state
         self.on_triggers: Callable[[Triggers], object] | None = None
+        self._quiet_s = {REPORTS: 0.0, OBSERVATIONS: 0.0}  # since each kind last came, up to the last push
+        self._arrival = math.nan
+        self._watched: State = {}  # what `watch` stored beside the pipeline, which `detect` must not erase
 
     @property
     def clock(self) -> float:
@@ -71,9 +75,13 @@ class Pipeline:
         """
         events = []
         self.estimates = []
+        if self.sensing:
+            self._let_time_pass(arrival)
         if observations:
+            self._quiet_s[OBSERVATIONS] = 0.0
             events += self._sensed(*self._sensing().process(observations, arrival))
         if reports:
+            self._quiet_s[REPORTS] = 0.0
             events += self._reported(self.fap.process(reports, arrival))
         return events + self.release(self.newest - MAX_SKEW_S) if self.sensing else events
 
@@ -82,8 +90,12 @@ class Pipeline:
         events = []
         if self.sensing:
             for source, watermark in ((OBSERVATIONS, self.sensing.watermark), (REPORTS, self.fap.watermark)):
-                lag_s = watermark.wait_s if watermark.is_behind(waited_s) else 0.0
-                events += self.mbs.advance(source, min(until - lag_s, watermark.held_from - MAX_SKEW_S))
+                quiet_s = self._quiet_s[source] + waited_s
+                stamp = min(until, watermark.held_from - MAX_SKEW_S)
+                if watermark.is_behind(quiet_s):
+                    events += self.mbs.advance(source, min(stamp, until - watermark.wait_s), 0.0)
+                else:
+                    events += self.mbs.advance(source, stamp, quiet_s)
         return events
 
     def idle(self, waited_s: float) -> list[Event]:
@@ -93,7 +105,7 @@ class Pipeline:
         return events + self._reported(self.fap.idle(waited_s)) + self.release(self.newest, waited_s)
 
     def start(self) -> list[Event]:
-        """Stop holding a new feed's first reports, which wait to show whether it comes in batches."""
+        """Stop holding a new feed's first reports, which wait for other sources to confirm their time."""
         if self.fap.watermark.is_started:
             return []
         return self._reported(self.fap.idle(math.inf)) + self.release(self.newest - MAX_SKEW_S)
@@ -126,7 +138,7 @@ class Pipeline:
         )
 
     def snapshot(self) -> State:
-        return self._parts().snapshot() | {"unreturned": pack(self.unreturned)}
+        return self._parts().snapshot() | {"unreturned": pack(self.unreturned)} | nest("watch", self._watched)
 
     def restore(self, state: State) -> None:
         self.sensing = None
@@ -134,6 +146,15 @@ class Pipeline:
             self._sensing()
         self._parts().restore(state)
         self.unreturned = unpack(state["unreturned"]) if "unreturned" in state else []
+        self._watched = unnest("watch", state)
+
+    def _let_time_pass(self, arrival: float) -> None:
+        """Without times of arrival, one kind of message is quiet once hours of the other wait for it."""
+        earliest, newest = self.mbs.merge.held_span
+        elapsed_s = math.inf if newest - earliest > MAX_LATE_S else arrival - self._arrival
+        self._arrival = arrival
+        if elapsed_s > 0:
+            self._quiet_s = {source: quiet_s + elapsed_s for source, quiet_s in self._quiet_s.items()}
 
     def _parts(self) -> Parts:
         optional: dict[str, Stateful] = {"sensing": self.sensing} if self.sensing else {}

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ from femtowatch.processors.state import codec
 from femtowatch.processors.state.protocol import Stateful, pack, unpack
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.pseudonyms import key_fingerprint, new_key
+
+if sys.platform != "win32":
+    import fcntl
 
 _UNFINISHED = ".saving"
 
@@ -30,12 +34,15 @@ class StateFile:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other services from this state, and remove what a crash left of an unfinished save."""
-        import fcntl  # not on Windows, where `detect` runs too
-
-        with self._lock_path.open("ab") as lock:
+        """Keep other runs from this state, and remove what a crash left of an unfinished save."""
+        try:
+            lock = self._lock_path.open("ab")
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror}") from None
+        with lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if sys.platform != "win32":  # where `detect` runs, but `watch` does not
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"{self.path} is in use by another femtowatch") from None
             for file in (self.path, self._key_path):

@@ -77,7 +77,7 @@ def command(
         sink: sinks.Sink = (
             sinks.Publishing(kafka, inventory, shown)
             if publish
-            else sinks.Detecting(Pipeline(detector, sensing, inventory), shown, watch)
+            else sinks.Detecting(Pipeline(detector, sensing, inventory), shown)
         )
         emit = output.printer(layout, inventory)
         watcher = service.Watch(

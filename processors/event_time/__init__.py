@@ -1,16 +1,12 @@
-"""Event time: which times to believe, the order of messages, and gaps in a feed.
+"""Event time: which times to believe, the order of messages, and pauses in a feed.
 
-A feed is many sources (sites or sensors), each with a clock of its own, and each perhaps uploading
-in batches. One `Watermark` serves files, pipes, Kafka partitions, re-keying and sensors:
+A feed is many sources (serving cells or sensors), each with a clock of its own, and each perhaps uploading files.
+One `Watermark` serves files, pipes, Kafka partitions, re-keying and sensors:
 
-    start.py      finds the feed's time, and whether it comes in batches, from its first messages
-    vetting.py    judges each message's time, with
-      jumps.py      a message far ahead waits for those behind it to confirm or refute it
-      clock_steps.py  in a feed of batches, a smaller step shows only later
-      offsets.py    a clock that is steadily off is corrected
-      disorder.py   how long to wait for the other sources' batches
+    vetting.py    believes small steps, drops what is too late, and moves the watermark
+    votes.py      lets the next sources confirm or refute a jump
+    lateness.py   measures how long to wait for the sources' files
     buffer.py     sorts what waits
-    silence.py    notices a source that has stopped
 
-`merge.py` then puts several partitions in one order, and `stalls.py` notices gaps in each.
+`merge.py` then puts several partitions in one order, and `stalls.py` notices unusual pauses in each.
 """

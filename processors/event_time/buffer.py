@@ -1,6 +1,5 @@
 """Holds messages until the watermark passes them, and releases them in order of time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic
 
@@ -33,15 +32,13 @@ class SortingBuffer(Generic[T]):
     def __len__(self) -> int:
         return sum(map(len, self._runs))
 
-    @property
-    def earliest(self) -> float:
-        return min((float(run.ts[run.first]) for run in self._runs), default=np.inf)
+    def ends(self) -> list[float]:
+        """Times of waiting messages, among them the earliest and the newest."""
+        return [run.ts[at] for run in self._runs for at in (run.first, -1)]
 
     def exchange(self, batch: T, ts: NDArray[np.float64], watermarks: NDArray[np.float64]) -> T:
         """Take messages, with the watermark after each. Returns what each of them in turn releases, itself included."""
         due = ts <= watermarks[-1]
-        if not self._runs and (ts <= watermarks).all():
-            return batch
         parts, times = self._take_until(float(watermarks[-1]))
         came_at = np.append(np.zeros(len(times), np.int64), rows := np.flatnonzero(due))
         times = np.append(times, ts[rows])
@@ -52,25 +49,14 @@ class SortingBuffer(Generic[T]):
             self._hold(_Run(self._kind.take(batch, waiting), ts[waiting]))
         return self._kind.take(released, np.lexsort((times, leaves_at)))
 
-    def release(self, until: float) -> T:
-        return self._sorted(*self._take_until(until)).batch
-
-    def drop(self, which: Callable[[T], NDArray[np.bool_]]) -> int:
-        """Returns how many messages were dropped."""
-        whole = self._sorted(*self._take_until(np.inf))
-        if not len(whole):
-            return 0
-        if len(kept := np.flatnonzero(~which(whole.batch))):
-            self._runs = [_Run(self._kind.take(whole.batch, kept), whole.ts[kept])]
-        return len(whole) - len(kept)
+    def release(self) -> T:
+        """All that waits."""
+        return self._sorted(*self._take_until(np.inf)).batch
 
     def snapshot(self) -> State:
-        if len(self._runs) != 1 or self._runs[0].first:
-            whole = self._sorted(*self._take_until(np.inf))
-            if not len(whole):
-                return self._kind.pack(whole.batch)
-            self._runs = [whole]
-        return self._kind.pack(self._runs[0].batch)
+        whole = self._sorted(*self._take_until(np.inf))
+        self._runs = [whole] if whole else []
+        return self._kind.pack(whole.batch)
 
     def restore(self, state: State) -> None:
         batch = self._kind.unpack(state)

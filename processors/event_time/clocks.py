@@ -1,27 +1,22 @@
 """What the watermark knows of a feed and of each source, and the limits that it judges by.
 
-The *front* is the newest time that is believed. The *watermark* is the time up to which messages
-are released. On a live feed they are the same.
+The *front* is the newest time that is believed. The *watermark* is the time up to which messages are released. It
+trails the front by the *wait*, which is 0 on a live feed.
 """
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from femtowatch.processors.kernels.compiler import kernel
-from femtowatch.processors.kernels.records import F64, I64, NEVER, U64, Fields, Flag, Time
+from femtowatch.processors.kernels.records import F64, I64, Fields, Flag, Time
 
-MIN_STEP_S = 35.0  # phones' reports come up to 30 s out of order
-STEP_IN_GAPS = 8.0  # so that a sparse feed's usual pauses are no jumps
-FAR_S = 600.0  # a clock that is off by less harms little, and a quiet night has such pauses
-MAX_BATCH_S = 3900.0  # an hour's file, and some overlap
-MAX_LAG_S = 2 * MAX_BATCH_S  # an hour's file that comes an hour late
-MAX_LATE_S = 3600.0  # behind the watermark; an older message is dropped
-SITE_SOURCES = 12  # one site's file has at most this many serving cells
-VOTE_S = 60.0  # of a live feed; how long sources must keep to another time to be followed
+SLACK_S = 120.0  # clocks that agree this well are the same clock
+MAX_WAIT_S = 4200.0  # an hour's file, and its transfer
+MAX_LATE_S = 7800.0  # an hour's file that comes an hour late
 MIN_PAUSE_S = 10.0  # with nothing arriving for less, a publisher may merely be busy
-ARRIVAL_SLACK_S = 300.0  # between the clocks of a site and of whoever stamps its messages' arrival
-CAPACITY_STEPS = 64
+MAX_UNDECIDED = 1 << 20  # messages
+WITNESSES = 15  # sources; one site has at most 12 serving cells
 
 
 class Messages(NamedTuple):
@@ -29,156 +24,61 @@ class Messages(NamedTuple):
 
     ts: np.ndarray
     source: np.ndarray  # its number
-    sender: np.ndarray  # a phone's pseudonym, where there is one
     arrival: np.ndarray  # seconds on any clock; NaN where unknown, as in a file
-
-
-class Tally(Fields):
-    """What the messages behind a doubted one have shown so far."""
-
-    start: F64  # the doubted time
-    newest: F64  # of the times that agree with it
-    span_s: F64
-    run: I64  # messages that agree
-    later: I64  # messages since, that are far ahead even of those
-    agreeing: I64  # sources
-    refuting: I64
-    first_agreeing: I64  # before any refuted
-    is_seconded: Flag  # by another phone
-    may_be_file: Flag  # one site's file that has overtaken the one before it
-
-
-class Step(Fields):
-    """What may show that a source's clock has stepped. See `clock_steps`."""
-
-    longest_s: Annotated[np.ndarray, "f8", 2]  # of its recent steps from one message to the next: back, and forward
-    lag_s: F64  # the most by which it has trailed the present front
-    message: I64 = -1  # its last one
-    sender: U64
-    by_s: F64  # an unusual step; 0 if there has been none of late
-    before: Time  # its last time before that
-    sender_before: U64
-    period_s: F64  # the feed's wait at that time
-    led_to: Time  # its newest time when the others trailed it by too much
-    shown_at: Time  # the quorum, when it stepped or was last out of place
-    is_wrong: Flag
 
 
 class Feed(Fields):
     front: Time
-    front_arrival: F64 = np.nan  # of the message that last moved the front
-    last_arrival: F64 = np.nan
     watermark: Time
-    clock: Time  # the newest time released
-    gap_s: F64  # the front's typical step
+    wait_s: F64
+    lead_s: F64  # of the front over most sources
     judged: I64  # messages so far
-    sources: I64
-    # Jumps
-    scans: I64
-    tally: Tally
-    refuted_until: I64  # up to this message, times after `refuted_from` are known to be wrong
-    refuted_from: Time
-    skipped: Annotated[np.ndarray, "f8", (2, 2)]  # two spans that the front jumped: the latest, and a long one
-    active: I64  # sources that had reported shortly before `active_at`
-    active_at: Time
-    has_left: Flag  # the front stands still, and most sources go on at another time
-    in_minority: Flag  # the front moves, but with only a minority
-    astray: F64  # the share of recent messages that were far from the front
-    # Disorder
-    wait_s: F64  # the watermark stays this far behind the front; 0 on a live feed
-    measured_wait_s: F64
-    wait_grew_at: Time
-    least_wait_s: F64  # a first estimate, which holds until `least_wait_until`
-    least_wait_until: Time
-    seconded: Time  # more than one site has come this far
-    quorum: Time  # and a third of the sources this far
-    all_in: Time  # and every source this far
-    settled_at: Time  # until then, a source's newest time does not show that it is complete
-    pause_s: F64  # the pause in arrivals that last released everything, until the front moves on
-    patience_s: F64
-    last_ts: Time  # of the last message
-    late_run: I64  # messages in a row that were behind the front
-    next_poll: I64
-    rounds: I64  # of distinct sources, in which their punctuality is counted
+    poll_at: I64  # the message at which the wait is next measured
+    capacity_front: Time  # the front when half a buffer's worth of messages was last complete
+    # Arrival
+    last_arrival: F64 = np.nan
+    front_arrival: F64 = np.nan  # of the message that last moved the front
+    longest_pause_s: F64
+    trusts_arrival: Flag  # it is Unix time, and most sources are not ahead of it
+    # A round is complete when WITNESSES sources have sent a message.
+    round: I64 = 1
     round_sources: I64
-    round_punctual: I64
-    is_live: Flag  # by the last round
-    live_since: I64  # the message at which the feed last proved to be live
-    fronts: Annotated[np.ndarray, "f8", CAPACITY_STEPS] = NEVER  # type: ignore[assignment]
-    # Wrong clocks
-    named: I64  # sources with an open notice
-    unnamed: I64  # wrong times from other sources, lately
-    unnamed_since: I64
-    episode: I64
-    episode_sources: I64  # those with a wrong time since the last quiet hour
-    wrong_at: Time
-    is_noticed: Flag  # a notice that names no source is open
-    ahead: I64  # messages dropped
+    round_began: F64 = np.inf
+    horizon: F64 = np.inf  # by which the next round should be complete
+    # Votes
+    votes: I64
+    most_undecided: I64 = MAX_UNDECIDED
+    witnesses: I64 = WITNESSES  # that a vote needs
+    hold_until: I64  # the watermark stands until this message, the last witness of a jump
+    refuted_until: I64  # up to this message, times from `refuted_from` on are known to be wrong
+    refuted_from: Time
+    doubt: F64  # the margin of the latest refutations
+    skipped_from: Time  # the span of the last long jump
+    skipped_to: Time
+    # Dropped messages
+    has_left: Flag  # most sources have had one since the front last moved
+    ahead: I64
     late: I64
-    corrected: I64
+    recent_drops: I64
+    review_at: F64 = np.inf  # when the `clock` problems are next looked at
 
 
 class Source(Fields):
-    reports: I64
-    newest: Time  # of its times that were believed
-    last_ts: Time
-    last_arrival: F64 = np.nan
-    last_message: I64
-    front_seen: Time  # the front at its last message
-    agreed_scan: I64
-    refuted_scan: I64
-    is_refuted: Flag  # its last message
-    round: I64 = -1
-    batched: F64  # the share of its recent messages that were part of a late batch
-    lag_s: F64  # the most by which such a batch lagged; 0 if it is live
-    lead_lag_s: F64  # of the first message of its latest batch
-    lagged_at: Time  # by its own clock
-    lagged_front: Time
-    lagged_message: I64
-    late_batches: I64  # since it was last live
-    dissent: F64  # the share of its recent messages that were far from the front
-    dissent_from: Time  # by its own clock
-    dissent_arrival: F64 = np.nan
-    dissent_front: Time
-    dissent_s: F64
-    astray: F64  # the same share over more messages, those that were corrected included
-    wrong_run: I64
-    wrong_sender: U64  # the first of that run
-    wrong_episode: I64
-    wrong_at: Time
-    is_named: Flag
-    step: Step
+    seen_at: Time  # the front at its last message
+    lag_s: F64  # behind the front
+    file_lag_s: F64  # the same at the beginning of its recent files; 0 if it is live
+    file_at: Time
+    is_early: Flag  # its last message was not clearly before its arrival
+    round: I64
+    named_at: Time  # the front at its last dropped message, while that is told
+    # Its part in the latest vote
+    vote: I64
+    ayes: I64
+    noes: I64
+    is_late: Flag
 
 
-@kernel
-def step_s(feed: Feed) -> float:
-    """How far a message of a live feed may be from the front without being in doubt."""
-    return max(MIN_STEP_S, STEP_IN_GAPS * feed.gap_s)
-
-
-@kernel
-def vote_s(feed: Feed) -> float:
-    """A span that is longer than any one batch."""
-    return VOTE_S + 1.2 * feed.wait_s
-
-
-@kernel
-def is_active(feed: Feed, source: Source) -> bool:
-    return source.front_seen >= feed.front - 2 * vote_s(feed)
-
-
-@kernel
-def patience_s(feed: Feed) -> float:
-    """After so long a pause in arrivals, the period's batches are all in, or overdue."""
-    return max(MIN_PAUSE_S, feed.wait_s / 5, min(feed.patience_s, feed.wait_s))
-
-
-@kernel
-def was_skipped(feed: Feed, ts: float) -> bool:
-    """Whether the front jumped over this time, so that no message of it has been used."""
-    until = feed.front - feed.wait_s
-    for span in range(2):
-        if feed.skipped[span, 0] <= ts < min(feed.skipped[span, 1], until) - MIN_STEP_S:
-            # Before the feed's start, only while that start may yet prove wrong.
-            return feed.skipped[span, 0] > NEVER or feed.front - feed.skipped[span, 1] < 3 * MAX_BATCH_S
-    return False
+@kernel(_nrt=False)
+def patience_s(feed: Feed, span_s: float) -> float:
+    """How long to wait for arrivals, with `span_s` of event time at stake. A feed that never pauses gets little."""
+    return max(MIN_PAUSE_S, min(span_s / 5, 2 * feed["longest_pause_s"]))  # type: ignore[index]

@@ -1,7 +1,7 @@
 """How event time reads, picks and stores each kind of message."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -23,9 +23,6 @@ class Origins(NamedTuple):
     ts: NDArray[np.float64]
     names: list[str]
     source: NDArray[np.int32]  # indexes `names`
-    sender: NDArray[np.uint64]
-    start: NDArray[np.int64]  # message `i` heard `heard[start[i]:start[i + 1]]`
-    heard: NDArray[np.int32]
 
 
 class Storable(Protocol[T]):
@@ -39,17 +36,13 @@ class Timed(Storable[T], Protocol, Generic[T]):
     noun: str  # in notices
 
     def origins(self, batch: T) -> Origins: ...
-    def retimed(self, batch: T, ts: NDArray[np.float64]) -> T: ...
 
 
 class Reports:
     noun = "reports"
 
     def origins(self, batch: ReportBatch) -> Origins:
-        return Origins(batch.ts, batch.names, batch.serving, batch.phone, batch.start, batch.cell)
-
-    def retimed(self, batch: ReportBatch, ts: NDArray[np.float64]) -> ReportBatch:
-        return replace(batch, ts=ts)
+        return Origins(batch.ts, batch.names, batch.serving)
 
     def take(self, batch: ReportBatch, rows: Rows) -> ReportBatch:
         return batch.take(np.arange(*rows.indices(len(batch))) if isinstance(rows, slice) else rows).compact()

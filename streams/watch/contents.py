@@ -3,9 +3,7 @@
 import codecs
 import io
 import re
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain
@@ -20,19 +18,15 @@ from femtowatch.feeds.storage.byte_streams import Source, Stream, Unreadable
 from femtowatch.feeds.tables import frames
 from femtowatch.feeds.tables.header import MAX_TITLE_LINES
 from femtowatch.feeds.xml import mro
-from femtowatch.streams.watch.ledger import Ledger, Used
-from femtowatch.topics import times
-
-MRO_PERIOD_S = 900
+from femtowatch.streams.watch.ledger import Used
 
 _BLOCK_BYTES = 1 << 20
 _END_BYTES = 64 << 10  # looked at, at each end
 _XML_PROLOGUE_BYTES = 256
 _ROOT = mro.ROOT.encode()
-_START_TIME = re.compile(rb"""startTime\s*=\s*["']([^"']{1,40})""", re.IGNORECASE)
-_SITE = re.compile(rb"<[eg]NB\b[^>]*")
-_OTHER_KIND = re.compile("MR[SE]")
-_EARLY_ROWS_S = 60  # an MRO file usually begins with reports from the end of the last period
+_SEPARATOR = re.compile(rb"[,;\t|]")
+_COMPARED_ROWS = 20
+_CUT_LINE = "its last line breaks off"
 
 
 class Extent(NamedTuple):
@@ -71,19 +65,17 @@ def _ending(head: bytes, tail: bytes, size: int) -> tuple[str | None, int]:
         return "the XML breaks off" if is_cut else None, 0
     if head.startswith(frames.PARQUET):
         return None if tail.endswith(frames.PARQUET) else "the Parquet file breaks off", 0
-    last = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+    *before, last = (tail + b".").splitlines()[-_COMPARED_ROWS:]
+    last = last[:-1]
     if not last.lstrip().startswith(b"{"):
-        return None, len(last)  # nothing marks the end of a CSV file
+        # Nothing marks the end of a CSV file, but a row with fewer fields than any before it is not complete.
+        fields = [len(_SEPARATOR.findall(row)) for row in (*filter(None, before), last)]
+        return _CUT_LINE if last and fields[-1] < min(fields[:-1], default=0) else None, len(last)
     try:
         orjson.loads(last)
     except orjson.JSONDecodeError:
-        return "its last line breaks off", len(last)
+        return _CUT_LINE, len(last)
     return None, 0
-
-
-class Slot(NamedTuple):
-    period: int  # quarters of an hour since 1970
-    site: int  # a checksum of its id
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +86,6 @@ class Content:
     used: Used  # what the ledger will hold; its start is 0 if there is no report
     key: int  # of text, a digest up to the first report, which stays the same as the file grows
     header: bytes  # the text before that report
-    slot: Slot | None  # of an MRO file
 
     @classmethod
     def of(cls, source: Source, extent: Extent, settings: FeedSettings) -> "Content":
@@ -103,18 +94,18 @@ class Content:
         if lines:  # what is appended from now on is for a later reading
             source = part(source, 0, extent.size)
         key = xxhash.xxh3_64_intdigest(b"".join(lines)) if lines else extent.digest
-        slot = _slot(extent.head, source.name, start, settings) if extent.is_mro else None
-        return cls(source, Used(start, extent.size, extent.digest), key, b"".join(lines[:-1]), slot)
+        return cls(source, Used(start, extent.size, extent.digest), key, b"".join(lines[:-1]))
 
-    def unread(self, ledger: Ledger) -> Source | None:
-        """All of it, the lines that were added since it was read, or nothing."""
-        if not (before := ledger.contents.get(self.key)):
-            return None if 0 < self.used.start <= ledger.contents_horizon else self.source
+    def unread(self, before: Used | None, horizon: float) -> Source | None:
+        """All of it, the lines that were added or completed since `before` was read, or nothing."""
+        if not before:
+            return None if 0 < self.used.start <= horizon else self.source
         if self.used.size < before.size or self.used.digest == before.digest:
             return None
-        if measure(part(self.source, 0, before.size)).digest != before.digest:
+        if (read := measure(part(self.source, 0, before.size))).digest != before.digest:
             return self.source
-        return part(self.source, before.size, self.used.size, self.header)
+        had_ended = not read.open_line or measure(part(self.source, before.size, before.size + 1)).head in b"\r\n"
+        return part(self.source, before.size - (0 if had_ended else read.open_line), self.used.size, self.header)
 
 
 def part(source: Source, first: int, end: int, header: bytes = b"") -> Source:
@@ -151,18 +142,6 @@ class _Joined(io.RawIOBase):
 
 def _blocks(source: Source) -> Iterator[bytes]:
     return iter(partial(Stream(source).block, _BLOCK_BYTES), b"")
-
-
-def _slot(head: bytes, name: str, start: float, settings: FeedSettings) -> Slot | None:
-    """By its header if that can be right, since a quiet site's first report may be an hour older than its file."""
-    site = zlib.crc32(found[0] if (found := _SITE.search(head)) else b"")
-    with suppress(ValueError):
-        if found := _START_TIME.search(head):
-            stated = times.seconds(found[1].decode(), times.zone_named(settings.zone))
-            is_empty_mro = not start and not _OTHER_KIND.search(name.rpartition("/")[2])
-            if is_empty_mro or -MRO_PERIOD_S <= stated - start <= 8 * MRO_PERIOD_S:
-                return Slot(int(stated // MRO_PERIOD_S), site)
-    return Slot(int((start + _EARLY_ROWS_S) // MRO_PERIOD_S), site) if start else None
 
 
 def _up_to_first_report(head: bytes, settings: FeedSettings) -> list[bytes]:

@@ -3,6 +3,7 @@
 The folder is polled, because change notifications do not cross NFS, SMB or a container's mount.
 """
 
+import errno
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -21,6 +22,7 @@ from femtowatch.streams.watch.ledger import Ledger
 from femtowatch.streams.watch.settings import WatchSettings
 
 _LONG_AGO_S = 600.0  # more than a file server's clock is off
+_LONGEST_GATHERING_S = 900.0
 
 
 @dataclass(slots=True)
@@ -49,7 +51,7 @@ class Folder:
         """`own` are files that are no feed, such as the state."""
         self.path = path.resolve()
         self.arrivals: dict[str, Arrival] = {}
-        self.unlisted: dict[str, str] = {}  # folders that cannot be read, and why
+        self.unlisted: dict[str, str] = {}  # folders and entries that cannot be read, and why
         self._ledger = ledger
         self._feed = feed
         self._settings = settings
@@ -79,24 +81,31 @@ class Folder:
         self._is_first = False
         listing_s = time.monotonic() - began
         spool = Spool()  # of unpacked bundles; it goes when they have been read
-        for arrival in self.arrivals.values():
-            if not (arrival.is_temporary or arrival.is_final or arrival.is_done):
+        for arrival in self.waiting():
+            if not arrival.is_final:
                 self._attend(arrival, spool, now)
                 on_progress()
         return listing_s
 
-    def is_busy(self, now: float) -> bool:
-        """Whether a delivery seems to be under way."""
-        settle_s = self._settings.settle_s
-        wait_s = self._settings.straggler_wait_s
-        return any(
-            now - arrival.changed_at < (wait_s if sources.is_unfinished(arrival.name) else settle_s)
-            or arrival.is_unfinished
-            for arrival in self.arrivals.values()
-        )
+    def waiting(self) -> list[Arrival]:
+        return [at for at in self.arrivals.values() if not (at.is_done or at.is_temporary)]
 
-    def ready(self) -> list[Arrival]:
-        return [at for at in self.arrivals.values() if at.is_examined and not (at.is_unfinished or at.is_done)]
+    def due(self, now: float) -> list[Arrival]:
+        """The whole files, once their delivery seems complete. What comes later is left to the watermark.
+
+        A backlog, whose files lie far apart in time, is gathered for longer, since its parts must be merged.
+        """
+        ready = [at for at in self.waiting() if at.is_examined and not at.is_unfinished]
+        starts = sorted(content.used.start for at in ready for content in at.contents if content.used.start) or [0]
+        spread_s = starts[len(starts) * 3 // 4] - starts[len(starts) // 4]
+        wait_s = self._settings.straggler_wait_s
+        settle_s = max(self._settings.settle_s, min(spread_s / 200, wait_s))
+        is_busy = any(
+            now - at.changed_at < (wait_s if sources.is_unfinished(at.name) else settle_s) or at.is_unfinished
+            for at in self.arrivals.values()
+        )
+        longest_s = max(wait_s, min(spread_s / 5, _LONGEST_GATHERING_S))
+        return [] if is_busy and all(now - at.found_at < longest_s for at in ready) else ready
 
     def done(self, arrival: Arrival) -> None:
         """A refused file stays out of the ledger, so that it is tried again after a restart with other settings."""
@@ -173,10 +182,9 @@ class Folder:
                             waiting.append(f"{within}{entry.name}/")
                     elif entry.is_file() and entry.path not in self._own:
                         yield within + entry.name, entry.stat()
-                except FileNotFoundError:
-                    continue
                 except OSError as error:
-                    self.unlisted[within or str(self.path)] = error.strerror or str(error)
+                    if error.errno not in (errno.ENOENT, errno.ELOOP):  # a link that leads to no file
+                        self.unlisted[within + entry.name] = error.strerror or str(error)
 
 
 def _is_temporary(name: str, status: os.stat_result) -> bool:

@@ -20,7 +20,7 @@ class RefusedFiles:
     def update(self, files: dict[str, str], folders: dict[str, str], ts: float) -> None:
         """Take the files that are refused now, and the folders that cannot be listed, each with the reason."""
         summaries = {
-            _text(name): f"The folder cannot be read: {why}. Check its mount and its permissions."
+            _text(name): f"It cannot be read: {why}. Check its mount and its permissions."
             for name, why in folders.items()
         } | {
             _text(name): f"The file was refused: {_text(why)}. Deliver it again; other files are not affected."

@@ -12,20 +12,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import msgspec
+
 from femtowatch.feeds import files
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
+from femtowatch.processors.event_time.stalls import Pauses
 from femtowatch.processors.state.codec import Parts
-from femtowatch.processors.state.protocol import State, nest, unnest
+from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 from femtowatch.streams.state_file import StateFile
 from femtowatch.streams.watch import refused
 from femtowatch.streams.watch.contents import Content
 from femtowatch.streams.watch.folder import Arrival, Folder
-from femtowatch.streams.watch.ledger import Ledger
-from femtowatch.streams.watch.pace import Pace
+from femtowatch.streams.watch.ledger import Ledger, Used
 from femtowatch.streams.watch.settings import WatchSettings
 from femtowatch.streams.watch.sinks import Sink
 from femtowatch.streams.worker.health import Health
+from femtowatch.streams.worker.sources import LONGEST_PERIOD_S, PERIOD_MARGIN
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
@@ -36,6 +39,17 @@ STUCK_AFTER_S = 300.0  # longer than the first compilation, and than publishing 
 _POLL_S = 1.0
 _MOST_BUSY = 0.1  # the share of time that looking at a large folder may take, and storing a large state
 _MOST_LOGGED_LINES = 20  # refused in one reading
+_STALLED_AFTER_S = 180.0  # more than the usual pause allows, as the FeedStalled alert has it
+_SAVE_EVERY_S = 30.0  # during a long reading
+
+
+class _Progress(msgspec.Struct):
+    """The folder's pace, and the reading that is under way."""
+
+    pauses: Pauses | None = None  # between deliveries, in Unix time
+    keys: list[int] = []  # of the contents being read
+    after: float = 0.0  # the event time before them
+    chunks: int = 0  # that the state holds
 
 
 class Watch:
@@ -54,20 +68,21 @@ class Watch:
         self._state = state
         self._sink = sink
         self._emit = emit
-        self._settings = settings
+        self._poll_s = min(_POLL_S, settings.settle_s / 2)
         self._feed = feed
         self._inventory = inventory
         self._health = health
         self.ledger = Ledger()
-        self._pace = Pace(settings, self.ledger)
+        self._own = _Progress()
         self._refused = refused.RefusedFiles()
         own = [*state.files, *map(Path, filter(None, [feed.cells]))]
         self._folder = Folder(folder, self.ledger, feed, settings, own)
         self._cells = cells.CellsFile(feed)
-        self._parts = Parts(ledger=self.ledger, pace=self._pace, refused=self._refused.problems)
+        self._parts = Parts(ledger=self.ledger, refused=self._refused.problems)
         self._faults: dict[str, tuple[str, float]] = {}  # of refused files: why, and until when it is told
-        self._started_at = self._fed_at = math.nan  # when the last new file came
-        self._save_from = self._shown_at = -math.inf
+        self._fed_at = math.nan  # when the last new file came, or else the first look at the folder
+        self._save_from = -math.inf
+        self._shown_at = -math.inf
         self._is_unsaved = False
         self._logged_lines = 0
         self.is_whole = True  # false in the middle of a step, when the state is ahead of the ledger or behind it
@@ -78,28 +93,26 @@ class Watch:
         with suppress(KeyboardInterrupt), _lost_interrupts() as lost:
             while not lost:
                 scan_s = self.step(time.monotonic(), time.time())
-                sleep(min(max(min(_POLL_S, self._settings.settle_s / 2), scan_s / _MOST_BUSY), STUCK_AFTER_S / 5))
+                sleep(min(max(self._poll_s, scan_s / _MOST_BUSY), STUCK_AFTER_S / 5))
         if self.is_whole and self._is_unsaved:
             self._save()
 
     def step(self, now: float, unix_s: float) -> float:
         """Look at the folder once, at this monotonic and this Unix time. Returns how long listing it took."""
-        if self._health.recovering:
-            self._started_at = now
+        if math.isnan(self._fed_at):
+            self._fed_at = now
             self._emit(unreturned := self._sink.take_unreturned())
             self._is_unsaved |= bool(unreturned)
             self._show()
-            self._health.recovering = False
         self._follow_inventory()
         scan_s = self._folder.scan(now, unix_s, self._health.moved)
         self.is_whole = False
-        ready = self._folder.ready()
         clock = self._sink.clock
-        if due := self._pace.due(ready, self._folder.is_busy(now), now):
+        if due := self._folder.due(now):
             self._read(due, now, unix_s)
             events = []
         else:
-            events = [] if ready else self._wait(now)
+            events = self._wait(now)
         events += self._problems(now, unix_s)
         self._emit(events)
         self.is_whole = True
@@ -111,54 +124,77 @@ class Watch:
         elif not self._is_unsaved:
             for stage in self._sink.stages:
                 stage.checkpointed()
+        if due or not self._folder.waiting():  # the files that were there at the start have been read
+            self._health.recovering = False
         self._health.moved()
         return scan_s
 
     def snapshot(self) -> State:
-        return self._sink.snapshot() | nest("watch", self._parts.snapshot())
+        own = {"progress": pack(msgspec.to_builtins(self._own, str_keys=True))}
+        return self._sink.snapshot() | nest("watch", self._parts.snapshot() | own)
 
     def restore(self, state: State) -> None:
         self._sink.restore(state)
         if own := unnest("watch", state):  # `detect` stores none
             self._parts.restore(own)
+        if "progress" in own:
+            self._own = msgspec.convert(unpack(own["progress"]), _Progress, str_keys=True)
 
     def _read(self, due: list[Arrival], now: float, unix_s: float) -> None:
+        """A reading that a crash cut short is finished first, and the files that came since wait for the next."""
+        begun = set(self._own.keys)
+        due = [at for at in due if any(content.key in begun for content in at.contents)] or due
         due.sort(key=lambda arrival: Path(arrival.name))  # reports of one time fall in this order, as in `detect`
         sources = []
         new = dict[str, tuple[Arrival, Content]]()
+        used = dict[int, Used]()
         for arrival in due:
             for content in arrival.contents:
-                if source := content.unread(self.ledger):
+                before = used.get(content.key) or self.ledger.contents.get(content.key)
+                if source := content.unread(before, self.ledger.contents_horizon):
                     sources.append(source)
                     new[source.name] = arrival, content
                     if content.used.start:
-                        self.ledger.contents[content.key] = content.used
-        known = sum(len(arrival.contents) for arrival in due) - len(sources)
+                        used[content.key] = content.used
+        if list(used) != self._own.keys:
+            self._own = _Progress(self._own.pauses, list(used), max(self._sink.clock, 0.0))
         came_at = max(arrival.changed_at for arrival in due)
+        came_unix_s = unix_s - (now - came_at)
         count = 0
-        formats = ""
         if sources:
             self._logged_lines = 0
-            feed = files.Feed(sources, self._feed, self._state.key, lenient=True, after=self._sink.clock)
-            is_mro = all(content.slot for _, content in new.values() if content.used.start)
-            count = self._sink.read(feed, unix_s - (now - came_at), is_mro, self._progress)
+            feed = files.Feed(sources, self._feed, self._state.key, lenient=True, after=self._own.after)
+            count = self._sink.read(feed, came_unix_s, self._progress, self._resumable)
             formats = ", ".join(f"{number:,} × {name}" for name, number in feed.formats.items())
+            log.info("%s messages from %s", f"{count:,}", formats)
             for refusal in feed.unusable:
                 arrival, content = new[refusal.file]
                 if not refusal.line:  # other settings may mend it
-                    self.ledger.contents.pop(content.key, None)
+                    used.pop(content.key, None)
                 member = refusal.place.removeprefix(str(self._folder.path / arrival.name))
                 where = f"line {member[1:]}" if member.startswith(":") else member[1:]
                 reason = refusal.reason.removeprefix(f"{refusal.file}: ")
                 arrival.fault = arrival.fault or (f"{where}: " if where else "") + reason
-        pause_s = came_at - self._fed_at if count and not math.isnan(self._fed_at) else None
-        self._pace.took(due, [content for _, content in new.values()], pause_s)
+        self.ledger.contents |= used
+        self._own = _Progress(self._own.pauses)
         if count:
             self._fed_at = came_at
-        if sources or known:
-            again = f"; {known:,} read before, or too old" if known else ""
-            log.info("%s messages from %s%s", f"{count:,}", formats or "no new file", again)
+            self._own.pauses = self._own.pauses or Pauses(LONGEST_PERIOD_S, came_unix_s, came_unix_s)
+            self._own.pauses.note(came_unix_s, LONGEST_PERIOD_S)
         self._close(due, now)
+
+    def _resumable(self, chunks: Iterator[files.Chunk]) -> Iterator[files.Chunk]:
+        """The same files give the same chunks, so a save can say how many of them it holds."""
+        saved_at = time.monotonic()
+        for number, chunk in enumerate(chunks):
+            self._health.moved()
+            if number < self._own.chunks:
+                continue
+            if time.monotonic() >= max(saved_at + _SAVE_EVERY_S, self._save_from):
+                self._own.chunks = number
+                self._save()
+                saved_at = time.monotonic()
+            yield chunk
 
     def _close(self, due: list[Arrival], now: float) -> None:
         for arrival in due:
@@ -167,8 +203,7 @@ class Watch:
             if arrival.fault:
                 log.error("refused %r: %r", arrival.name, arrival.fault)
                 self._faults[arrival.name] = arrival.fault, now + refused.LASTS_S
-        waiting = (at.changed_ns for at in self._folder.arrivals.values() if not (at.is_done or at.is_temporary))
-        self.ledger.trim(min(waiting, default=math.inf))
+        self.ledger.trim(min((at.changed_ns for at in self._folder.waiting()), default=math.inf))
 
     def _progress(self, events: list[Event], refusals: list[files.FileRefusal]) -> None:
         self._emit(events)
@@ -182,11 +217,10 @@ class Watch:
         self._health.moved()
 
     def _wait(self, now: float) -> list[Event]:
-        waited_s = now - (self._started_at if math.isnan(self._fed_at) else self._fed_at)
         # A file that is on its way counts as having come.
-        coming = (at.found_at for at in self._folder.arrivals.values() if not (at.is_done or at.is_temporary))
-        events = self._sink.idle(waited_s - (now - min(coming, default=now)))
-        return events + self._sink.stalled() if waited_s > self._pace.stalled_after_s else events
+        waited_s = min((at.found_at for at in self._folder.waiting()), default=now) - self._fed_at
+        usual_s = self._own.pauses.usual_s() if self._own.pauses else LONGEST_PERIOD_S
+        return self._sink.idle(waited_s, waited_s > _STALLED_AFTER_S + PERIOD_MARGIN * usual_s)
 
     def _problems(self, now: float, unix_s: float) -> list[Event]:
         arrivals = self._folder.arrivals

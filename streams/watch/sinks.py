@@ -11,14 +11,14 @@ from femtowatch.streams.local import OBSERVATIONS, REPORTS, Pipeline
 from femtowatch.streams.metered import MeteredPipeline
 from femtowatch.streams.metrics import Metrics, PartitionMetrics
 from femtowatch.streams.settings import KafkaSettings
-from femtowatch.streams.watch.overlap import Overlap
-from femtowatch.streams.watch.settings import WatchSettings
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
 
 # Called as a reading goes on, with the events and refusals since the last call.
 Progress = Callable[[list[Event], list[files.FileRefusal]], None]
+# Leaves out the chunks that an earlier run took, and saves the state now and then between the others.
+Resumable = Callable[[Iterator[files.Chunk]], Iterator[files.Chunk]]
 
 
 class Sink(Stateful, Protocol):
@@ -27,67 +27,53 @@ class Sink(Stateful, Protocol):
     @property
     def clock(self) -> float: ...
 
-    def read(self, feed: files.Feed, arrival: float, is_mro: bool, progress: Progress) -> int:
+    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> int:
         """Returns how many messages were taken."""
 
-    def idle(self, waited_s: float) -> list[Event]: ...
+    def idle(self, waited_s: float, is_overdue: bool) -> list[Event]: ...
 
     def take_unreturned(self) -> list[Event]:
         """What the Python API decided, and stored with its state before it could return it."""
-
-    def stalled(self) -> list[Event]: ...
 
     def show(self, problems: list[Event]) -> None: ...
 
 
 class Detecting:
-    def __init__(self, pipeline: Pipeline, metrics: Metrics, settings: WatchSettings) -> None:
+    def __init__(self, pipeline: Pipeline, metrics: Metrics) -> None:
         self._pipeline = pipeline
         self._metered = MeteredPipeline(pipeline, metrics)
-        self.overlap = Overlap()
-        self._overlap_wait_s = settings.straggler_wait_s
-        self._arrival = math.nan
         self.stages = self._metered.stages
 
     @property
     def clock(self) -> float:
         return self._pipeline.clock
 
-    def read(self, feed: files.Feed, arrival: float, is_mro: bool, progress: Progress) -> int:
+    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> int:
         count = 0
-        self._arrival = arrival
-        may_overlap = is_mro and not self._pipeline.fap.watermark.wait_s  # otherwise the watermark sorts them
-        if not may_overlap:
-            progress(self._release(), [])
-        for chunk in feed.chunks():
+        for chunk in resumable(feed.chunks()):
             count += len(chunk.reports) + len(chunk.observations)
-            reports = self.overlap.exchange(chunk.reports) if may_overlap else chunk.reports
-            progress(self._metered.push(reports, chunk.observations, arrival), chunk.refusals)
+            progress(self._metered.push(chunk.reports, chunk.observations, arrival), chunk.refusals)
         return count
 
-    def idle(self, waited_s: float) -> list[Event]:
-        return (self._release() if waited_s >= self._overlap_wait_s else []) + self._metered.idle(waited_s)
+    def idle(self, waited_s: float, is_overdue: bool) -> list[Event]:
+        events = self._metered.idle(waited_s)
+        for source in (REPORTS, OBSERVATIONS) if is_overdue else ():
+            events += self._metered.emitted(self._pipeline.mbs.stalled(source, waited_s))
+        return events
 
     def take_unreturned(self) -> list[Event]:
         return self._metered.emitted(self._pipeline.take_unreturned())
-
-    def stalled(self) -> list[Event]:
-        return self._metered.emitted(self._pipeline.mbs.stalled(REPORTS) + self._pipeline.mbs.stalled(OBSERVATIONS))
 
     def show(self, problems: list[Event]) -> None:
         self._metered.show(problems)
 
     def snapshot(self) -> State:
-        return self._pipeline.snapshot() | nest("overlap", self.overlap.snapshot())
+        return self._pipeline.snapshot()
 
     def restore(self, state: State) -> None:
         if "mbs.method" not in state:
             raise InputError("the state of `watch --publish`: name another file")
         self._pipeline.restore(state)
-        self.overlap.restore(unnest("overlap", state))
-
-    def _release(self) -> list[Event]:
-        return self._metered.push(self.overlap.release(), [], self._arrival) if self.overlap.held else []
 
 
 class Publishing:
@@ -99,7 +85,7 @@ class Publishing:
         self.stages = [metrics.own("intake", 0)]
         self.clock = -math.inf
 
-    def read(self, feed: files.Feed, arrival: float, is_mro: bool, progress: Progress) -> int:
+    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> int:
         from femtowatch.streams.kafka.publish import publish
 
         counts = []
@@ -115,13 +101,10 @@ class Publishing:
         publish(self._kafka, chunks())
         return sum(counts)
 
-    def idle(self, waited_s: float) -> list[Event]:
+    def idle(self, waited_s: float, is_overdue: bool) -> list[Event]:
         return []
 
     def take_unreturned(self) -> list[Event]:
-        return []
-
-    def stalled(self) -> list[Event]:
         return []
 
     def show(self, problems: list[Event]) -> None:

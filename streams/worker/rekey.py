@@ -15,7 +15,7 @@ from femtowatch.feeds.json import mapping
 from femtowatch.feeds.outgoing import report_keys
 from femtowatch.feeds.piece import Piece
 from femtowatch.processors.event_time.kinds import Origins, Reports, Rows
-from femtowatch.processors.event_time.merge import Merge, Merged, Stamped
+from femtowatch.processors.event_time.merge import QUIET_S, Merge, Merged, Stamped
 from femtowatch.processors.event_time.watermark import Release, Watermark
 from femtowatch.processors.state import codec
 from femtowatch.processors.state.codec import Parts
@@ -23,11 +23,10 @@ from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpa
 from femtowatch.streams.kafka.fetch import Record
 from femtowatch.streams.metrics import PartitionMetrics
 from femtowatch.streams.worker.runner import Context
-from femtowatch.streams.worker.sources import HELD_WAIT_S, Sources
+from femtowatch.streams.worker.sources import Sources
 from femtowatch.streams.worker.stages import FapRunner, FeedRunner
 from femtowatch.topics import catalog, wire
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.checks import nan_as_null
 
 _MS = 0.001  # the merge's resolution
 _REPORTS = Reports()
@@ -43,9 +42,6 @@ class _RoutedReports:
 
     def origins(self, batch: Routed) -> Origins:
         return _REPORTS.origins(batch.reports)
-
-    def retimed(self, batch: Routed, ts: NDArray[np.float64]) -> Routed:
-        return Routed(_REPORTS.retimed(batch.reports, ts), batch.homes)
 
     def take(self, batch: Routed, rows: Rows) -> Routed:
         return Routed(_REPORTS.take(batch.reports, rows), batch.homes[rows])
@@ -76,7 +72,7 @@ class IntakeRunner(FeedRunner):
         decoded, refusals = self._decoder.decode(payloads, records[0].timestamp / 1000)
         self.refuse(records, refusals)
         arrivals = self.arrivals(records, ())[self._decoder.origins]
-        self._deal(self.watermark.admit(Routed(decoded, self._homes(decoded, payloads)), arrivals))
+        self._deal(self.watermark.admit(Routed(decoded, self._homes(decoded)), arrivals))
         self.metrics.consumed(len(decoded), refusals, self.clock)
         self.metrics.ignored(self.watermark.dropped())
 
@@ -84,7 +80,7 @@ class IntakeRunner(FeedRunner):
         self._deal(self.watermark.idle(waited_s))
 
     def heartbeat(self) -> None:
-        waits = self.is_behind or (self.watermark.held and self.waited_s < HELD_WAIT_S)
+        waits = self.is_behind or (self.watermark.held and self.waited_s < QUIET_S)
         clock = max(self.clock, 0.0) if waits else None
         for home in range(len(self._sent)):
             self.send(catalog.REKEYED, self._parcels(home, ReportBatch.empty(), np.empty(0), clock), heartbeat=True)
@@ -102,16 +98,13 @@ class IntakeRunner(FeedRunner):
                 own = np.flatnonzero(homes == home)
                 self.send(catalog.REKEYED, self._parcels(home, batch.take(own), stamps[own], float(stamps[-1])))
         self.clock = self.watermark.clock
-        # This partition may carry only some of a site's reports, so silence is for the next stage to tell.
-        self.notify([notice for notice in self.watermark.problems.news() if notice["code"] == "clock"])
+        self.notify(self.watermark.problems.news())
 
-    def _homes(self, batch: ReportBatch, payloads: Sequence[bytes | None]) -> NDArray[np.int64]:
+    def _homes(self, batch: ReportBatch) -> NDArray[np.int64]:
         """By the key that our producers would give each report."""
         if (count := len(self._sent)) == 1:
             return np.zeros(len(batch), np.int64)
-        areas = self._decoder.areas
-        lines = () if areas else [nan_as_null(payloads[at] or b"") for at in self._decoder.origins.tolist()]
-        keys = report_keys(Piece(batch, areas=areas, lines=lines), self.context.inventory)
+        keys = report_keys(Piece(batch, areas=self._decoder.areas), self.context.inventory)
         home = {key: wire.shard_of(key.decode(), count) for key in set(keys)}
         return np.fromiter(map(home.__getitem__, keys), np.int64, len(keys))
 
@@ -147,10 +140,13 @@ class RekeyedFapRunner(FapRunner):
                 releases += self._merge.leave_behind(source)
             batches += [release.rows for release in releases]
             arrivals += [record.timestamp / 1000] * len(releases)
-        self.notify(self._merge.leaps.problems.news())
+        self.notify(self._merge.problems.news())
         if batches:
             self.note_arrival()
         self._process(ReportBatch.concatenate(batches), np.repeat(arrivals, list(map(len, batches))), [])
+
+    def held_spans(self) -> list[tuple[float, float]]:
+        return [*super().held_spans(), self._merge.held_span]
 
     def _accept(self, parcel: State, timestamp_ms: int) -> list[Merged[ReportBatch]]:
         (source, first_row, clock) = unpack(parcel["header"])
@@ -160,7 +156,6 @@ class RekeyedFapRunner(FapRunner):
             part = Stamped(_REPORTS.unpack(unnest("reports", parcel)), parcel["stamps"].round(3))
             return merge.add(source, first_row, part) + merge.advance(source, round(clock, 3) - _MS)
         if first_row >= merge.next_row(source):
-            if self._sources.are_quiet:  # nothing is left to confirm or refute a partition's leap
-                merge.leaps.believe_all()
-            return merge.advance(source, self._sources.idled(source, timestamp_ms))
+            vouched = self._sources.idled(source, timestamp_ms)
+            return merge.advance(source, vouched, self._sources.quiet_s(source))
         return []

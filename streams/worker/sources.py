@@ -7,23 +7,20 @@ from typing import Protocol
 
 import msgspec
 
+from femtowatch.processors.event_time.merge import QUIET_S
+from femtowatch.processors.event_time.stalls import Pauses
 from femtowatch.processors.state.protocol import State, pack, unpack
 
 log = logging.getLogger(__name__)
 
 # Time counts only while messages come, so a stop of every worker, or of the broker, times no source out.
 MAX_STEP_S = 2.0
-HELD_WAIT_S = 30.0
 _STAMP_RESOLUTION_S = 0.001
 _NEVER = -1.0
 
 STALLED_AFTER_S = 300.0
 LONGEST_PERIOD_S = 3600.0  # of a feed of files
 PERIOD_MARGIN = 1.5  # a file may be this many periods after the last
-_PAUSES_KEPT = 8
-_SHORTEST_PAUSE_S = 1.0
-_PACE_KNOWN_AFTER_S = 900.0
-_FLOWING_S = 1800.0  # a feed that has run this long with no like pause is not one of files
 
 
 class Merging(Protocol):
@@ -35,8 +32,7 @@ class _Source(msgspec.Struct):
     heard_at: float = 0.0
     rows_at: float = 0.0
     newest_then: float = _NEVER  # of all sources' stamps, at its last message
-    first_rows_at: float | None = None
-    pauses: list[tuple[float, float]] = []  # the end and length of each that no later one has matched, longest first
+    pace: Pauses | None = None  # of its messages with rows
 
 
 class _Log(msgspec.Struct):
@@ -49,9 +45,12 @@ class _Log(msgspec.Struct):
 class Sources:
     """Keeps a clock from the steps between each source's own timestamps, so workers' clocks need not agree."""
 
-    def __init__(self, names: Sequence[str], timeout_s: float) -> None:
+    def __init__(self, names: Sequence[str], timeout_s: float, stalled_after_s: float | None = None) -> None:
+        """With no `stalled_after_s`, a source that has only just begun may be hourly."""
         self._log = _Log({name: _Source() for name in names})
         self._timeout_s = timeout_s
+        self._stalled_after_s = stalled_after_s or STALLED_AFTER_S
+        self._first_period_s = 0.0 if stalled_after_s else LONGEST_PERIOD_S
 
     def __contains__(self, name: str) -> bool:
         return name in self._log.sources
@@ -61,28 +60,23 @@ class Sources:
         """How long ago the first rows came."""
         return 0.0 if self._log.first_rows_at is None else self._log.clock - self._log.first_rows_at
 
-    @property
-    def are_quiet(self) -> bool:
-        """Whether no source has sent rows for HELD_WAIT_S."""
-        return all(source.rows_at + HELD_WAIT_S <= self._log.clock for source in self._log.sources.values())
+    def quiet_s(self, name: str) -> float:
+        """How long the source has had nothing to send."""
+        return self._log.clock - self._log.sources[name].rows_at
 
-    def is_stalled(self, name: str, after_s: float | None) -> bool:
-        """Whether the source has been idle for `after_s` longer than its period allows.
-
-        Its period is its longest recent pause. With no `after_s`, a source that has only just begun may be hourly.
-        """
-        source = self._log.sources[name]
-        period_s = max((length_s for _, length_s in source.pauses), default=0.0)
-        is_new = source.first_rows_at is not None and source.rows_at - source.first_rows_at < _PACE_KNOWN_AFTER_S
-        if is_new and after_s is None:
-            period_s = LONGEST_PERIOD_S
-        return self._log.clock - source.rows_at >= (after_s or STALLED_AFTER_S) + PERIOD_MARGIN * period_s
+    def is_stalled(self, name: str) -> bool:
+        """Whether the source has been quiet for longer than its usual pause allows."""
+        pace = self._log.sources[name].pace
+        return self.quiet_s(name) >= self._stalled_after_s + PERIOD_MARGIN * (pace.usual_s() if pace else 0.0)
 
     def spoke(self, name: str, timestamp_ms: int, stamp: float) -> None:
         """Note a message with rows, whose newest is at `stamp`."""
         log = self._log
         log.newest = max(log.newest, stamp)
-        _note_rows(self._hear(name, timestamp_ms), log.clock)
+        source = self._hear(name, timestamp_ms)
+        source.rows_at = log.clock
+        source.pace = source.pace or Pauses(self._first_period_s, log.clock, log.clock)
+        source.pace.note(log.clock, LONGEST_PERIOD_S)
         if log.first_rows_at is None:
             log.first_rows_at = log.clock
 
@@ -93,10 +87,10 @@ class Sources:
         by that message, and no further: what they have said since may have come with input for it too.
 
         Nor does it answer for the time from `held_from` on, of a report that waits there for its clock to be confirmed.
-        That holds the others back for HELD_WAIT_S at most, since the confirmation may never come.
+        That holds the others back for QUIET_S at most, since the confirmation may never come.
         """
         empty_until = self._log.sources[name].newest_then
-        if self._hear(name, timestamp_ms).rows_at + HELD_WAIT_S > self._log.clock:
+        if self._hear(name, timestamp_ms).rows_at + QUIET_S > self._log.clock:
             empty_until = min(empty_until, held_from - _STAMP_RESOLUTION_S)
         return empty_until if empty_until > _NEVER else -math.inf
 
@@ -110,12 +104,12 @@ class Sources:
         return overdue
 
     def snapshot(self) -> State:
-        return {"log": pack(msgspec.to_builtins(self._log))}
+        return {"log": pack(msgspec.to_builtins(self._log, str_keys=True))}
 
     def restore(self, state: State) -> None:
         """A source that was added since has the whole timeout in which to speak."""
         names = list(self._log.sources)
-        self._log = msgspec.convert(unpack(state["log"]), _Log)
+        self._log = msgspec.convert(unpack(state["log"]), _Log, str_keys=True)
         for name in names:
             self._log.sources.setdefault(name, _Source(heard_at=self._log.clock, rows_at=self._log.clock))
 
@@ -128,16 +122,3 @@ class Sources:
         source.heard_at = log.clock
         source.newest_then = log.newest
         return source
-
-
-def _note_rows(source: _Source, now: float) -> None:
-    pause_s = min(now - source.rows_at, LONGEST_PERIOD_S)
-    if source.first_rows_at is None:
-        source.first_rows_at = now
-        pause_s = 0.0
-    source.rows_at = now
-    source.pauses = [
-        (end, length_s) for end, length_s in source.pauses if length_s > pause_s and now - end < _FLOWING_S
-    ]
-    if pause_s >= _SHORTEST_PAUSE_S:
-        source.pauses = [*source.pauses, (now, pause_s)][:_PAUSES_KEPT]

@@ -82,7 +82,7 @@ def test_wrong_clocks_change_no_alarm():
     liar = replace(reports().take(np.array([500])), phone=np.array([7], np.uint64))
     errors_s = [50 * WEEK, -WEEK, 8 * 3600, 900 * WEEK, WEEK, -WEEK]
     pairs = [(part, replace(liar, ts=liar.ts + error_s)) for part, error_s in zip(parts, errors_s, strict=True)]
-    assert events_of([batch for pair in pairs for batch in pair]) == expected()
+    assert story(events_of([batch for pair in pairs for batch in pair])) == story(expected())
 
 
 @pytest.mark.parametrize("gap_s", [3 * 3600, 3 * WEEK])
@@ -174,7 +174,9 @@ def test_files_in_any_order_give_the_sorted_feeds_alarms():
     batch = replace(batch, ts=batch.ts + np.arange(len(batch)) * 1e-6)  # so that there is only one sorted feed
     period = batch.ts // 900
     files = batch.take(np.lexsort(((batch.serving * 7 + period) % 11, batch.serving % 5, period)))
-    assert alarms(events_of([batch])) and events_of(cut(files, *places(0.1, 0.5, 0.75))) == events_of([batch])
+    assert alarms(events_of([batch])) and story(events_of(cut(files, *places(0.1, 0.5, 0.75)))) == story(
+        events_of([batch])
+    )
 
 
 def test_outages_are_found_after_the_whole_feed_was_a_day_ahead():

@@ -1,7 +1,53 @@
-"""From format 2 to 3: event time."""
+"""From format 2: a watermark keeps its times, its counts and what waits in it, and learns its sources again."""
 
-from femtowatch.processors.state.protocol import State
+import numpy as np
+
+from femtowatch.processors.event_time.kinds import Reports
+from femtowatch.processors.state.migrations.edits import each_part
+from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
+
+_KEPT = ("front", "watermark", "wait_s", "ahead", "late")
+_ROUNDS_TO_LEARN = 4  # messages for each source, during which the stored wait holds
 
 
 def migrate(state: State) -> State:
-    return state
+    if overlap := unnest("overlap", state):
+        state = _with_overlap(state, overlap)
+    state = each_part(state, "watermark", _watermark)
+    state = each_part(state, "mbs.stalls", _stalls)
+    return {name: array for name, array in state.items() if not name.startswith(("overlap.", "watch.pace"))}
+
+
+def _with_overlap(state: State, overlap: State) -> State:
+    """`watch` held the last minute of a reading itself."""
+    kind = Reports()
+    part = "fap.watermark.undecided"
+    undecided = kind.concatenate([kind.unpack(unnest(part, state)), kind.unpack(overlap)])
+    return state | nest(part, kind.pack(undecided)) | {"fap.watermark.arrival": np.full(len(undecided), np.nan)}
+
+
+def _watermark(state: State) -> State:
+    old = state["feed"]
+    values = {name: old[name][0] for name in _KEPT if name in (old.dtype.names or ())}
+    values["skipped_from"], values["skipped_to"] = old["skipped"][0, 1]
+    values["poll_at"] = _ROUNDS_TO_LEARN * len(state["sources"])
+    values["review_at"] = values["front"]  # where its open problems end
+    feed = np.array([tuple(values.values())], [(name, "f8") for name in values])
+    kept = {name: array for name, array in state.items() if name not in ("offsets", "traffic", "habits")}
+    sources = np.zeros(0, [("_", "u1")])
+    return kept | {"feed": feed, "sources": sources, "names": pack([]), "clock": pack([float(old["clock"][0]), 0.0])}
+
+
+def _stalls(state: State) -> State:
+    feeds = {
+        name: {
+            "pauses": {
+                "recent_s": feed.get("last_gap_s", 0.0),
+                "last": feed["last_ts"],
+                "flowing_since": feed["running_since"],
+            },
+            "told": feed["told"],
+        }
+        for name, feed in unpack(state["feeds"]).items()
+    }
+    return {"feeds": pack(feeds)}

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from femtowatch.processors.event_time.kinds import TriggerRows
@@ -127,25 +127,35 @@ def running():
 
 def test_a_partition_that_leaps_alone_is_named_and_moves_no_clock_until_it_is_back():
     merge = running()
-    assert send(merge, "quiet", DAY, DAY + 1) + released(merge.advance("busy", DAY + 1)) == [100]
+    assert send(merge, "quiet", DAY, DAY + 1) + released(merge.advance("busy", DAY + 1, quiet_s=1)) == [100]
     assert send(merge, "busy", 101, 102) + send(merge, "quiet", DAY + 2) == [101, 102]
     assert (merge.clock, merge.counts["ahead_rows"], merge.held_rows) == (102, 3, 0)
     assert send(merge, "quiet", 103) + send(merge, "busy", 104) == [103]
-    events = [(notice["event"], notice["source"]) for notice in merge.leaps.problems.news()]
+    events = [(notice["event"], notice["source"]) for notice in merge.problems.news()]
     assert events == [("feed_problem", "quiet"), ("feed_problem_over", "quiet")]
 
 
 def test_a_gap_in_every_partition_is_no_wrong_clock_whichever_resumes_first():
     for first, second in (["quiet", "busy"], ["busy", "quiet"]):
         merge = running()
-        stamps = send(merge, first, DAY) + released(merge.advance(second, DAY)) + send(merge, second, DAY + 1)
-        assert (stamps + released(merge.finish()), merge.leaps.problems.news()) == ([100, DAY, DAY + 1], [])
+        stamps = (
+            send(merge, first, DAY) + released(merge.advance(second, DAY, quiet_s=1)) + send(merge, second, DAY + 1)
+        )
+        assert (stamps + released(merge.finish()), merge.problems.news()) == ([100, DAY, DAY + 1], [])
 
 
-def test_a_quiet_partition_that_alone_resumes_is_followed_after_an_hour():
+def test_a_partition_that_alone_resumes_is_followed_once_the_others_are_quiet():
     merge = running()
-    send(merge, "quiet", *range(DAY, DAY + 4500, 100))
-    assert released(merge.advance("busy", DAY + 4400))[-1] == DAY + 4400
+    send(merge, "quiet", DAY, DAY + 1)
+    assert released(merge.advance("busy", DAY + 1, quiet_s=29)) == [100]
+    assert released(merge.advance("busy", DAY + 1, quiet_s=30)) == [DAY, DAY + 1]
+
+
+def test_a_partition_that_is_an_hour_late_costs_the_others_nothing():
+    merge = running()
+    stamps = send(merge, "quiet", 3700) + released(merge.advance("busy", 3700, quiet_s=1))
+    stamps += send(merge, "busy", *range(101, 3702))
+    assert (stamps[-2:], len(stamps), merge.counts["late_rows"], merge.problems.news()) == ([3700, 3700], 3602, 0, [])
 
 
 def test_a_wrong_first_partition_does_not_keep_the_clock():
@@ -182,9 +192,43 @@ def test_a_gap_is_a_stall_unless_it_is_the_feeds_period():
 
 def test_a_stall_seen_by_the_wall_clock_is_told_once():
     stalls = Stalls()
-    assert stalls.stalled("a", 0) == []
+    assert stalls.stalled("a", 0, 600) == []
     notices(stalls, *range(0, 1000, 10))
-    [stalled] = stalls.stalled("a", 990)
-    assert stalls.stalled("a", 990) == []
+    [stalled] = stalls.stalled("a", 990, 600)
+    assert stalls.stalled("a", 990, 600) == []
     [resumed] = stalls.watch(ticks(9000, 9001), ["a"])
     assert (stalled["event"], resumed["event"], resumed["id"]) == ("feed_stalled", "feed_resumed", stalled["id"])
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10_000))
+def test_a_pause_is_a_stall_only_if_it_is_unusual_at_that_hour(seed):
+    """A call every 20 s by day, and every quarter of an hour by night."""
+    rng = random.Random(seed)
+    stamps = [12 * 3600.0]
+    while stamps[-1] < 9 * DAY:
+        hour = stamps[-1] % DAY / 3600
+        stamps.append(stamps[-1] + rng.expovariate(1 / (900 if hour < 6 else 20)))
+    noon = 8.5 * DAY
+    night = 8 * DAY + 2 * 3600
+    stamps = [ts for ts in stamps if not (noon < ts < noon + 1500 or night < ts < night + 1500)]
+    stalls = Stalls()
+    cut = rng.randrange(1, len(stamps))
+    told = notices(stalls, *stamps[:cut])
+    restored = Stalls()
+    restored.restore(stalls.snapshot())
+    told += notices(restored, *stamps[cut:])
+    [since] = [since for event, since, _ in told if event == "feed_stalled" and since > 3 * DAY]
+    assert noon - 300 < since < noon and told == notices(Stalls(), *stamps)
+
+
+@given(st.integers(0, 10_000))
+def test_scans_that_are_often_lost_are_no_stalls(seed):
+    rng = random.Random(seed)
+    assert notices(Stalls(), *(ts for ts in range(0, 3 * DAY, 605) if rng.random() > 0.25)) == []
+
+
+def test_a_feed_that_is_often_this_quiet_is_not_stalled_by_the_wall_clock():
+    stalls = Stalls()
+    notices(stalls, *range(0, DAY, 900))
+    assert stalls.stalled("a", DAY, 3000) == [] and stalls.stalled("a", DAY, 4000)

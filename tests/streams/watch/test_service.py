@@ -2,8 +2,10 @@
 
 import gzip
 import io
+import math
 import os
 import random
+import re
 import signal
 import tarfile
 import time
@@ -11,13 +13,16 @@ import weakref
 import zipfile
 
 import pytest
+from click.testing import CliRunner
 
+from femtowatch.cli import cli
 from femtowatch.feeds import files as reading
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.streams.local import Pipeline
 from femtowatch.streams.metrics import Metrics
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.state_file import StateFile
+from femtowatch.streams.watch import service
 from femtowatch.streams.watch.ledger import Ledger, Used
 from femtowatch.streams.watch.service import Watch
 from femtowatch.streams.watch.settings import WatchSettings
@@ -50,8 +55,9 @@ class Rig:
         inventory = Inventory()
         self.metrics = Metrics(MetricsSettings(), inventory)
         options = {"settings": WatchSettings(), "feed": FeedSettings(**feed), "inventory": inventory}
-        sink = self.sink = Detecting(self.pipeline, self.metrics, WatchSettings())
-        self.watch = Watch(self.folder, StateFile(self.state), sink, self.events.extend, health=Health(60), **options)
+        self.health = Health(60)
+        sink = self.sink = Detecting(self.pipeline, self.metrics)
+        self.watch = Watch(self.folder, StateFile(self.state), sink, self.events.extend, health=self.health, **options)
 
     def drop(self, name, content=None, mode="wb"):
         (self.folder / name).parent.mkdir(exist_ok=True)
@@ -69,7 +75,7 @@ class Rig:
     @property
     def reports(self):
         counts = self.pipeline.counts()
-        return counts["reports"] + counts["held"] + counts["late"] + counts["ahead"] + len(self.sink.overlap.held)
+        return counts["reports"] + counts["held"] + counts["late"] + counts["ahead"]
 
     def notices(self):
         return [(e["event"], e.get("source")) for e in self.events if e.get("code") == "refused" or "code" not in e
@@ -89,6 +95,10 @@ def expected(tmp_path_factory):
     events = alarms([event for chunk in chunks for event in pipeline.push(chunk.reports)] + pipeline.finish())
     assert [(event["event"], event["cell"]) for event in events] == [(e, town()[1][0]) for e in ("raised", "cleared")]
     return events
+
+
+def told(events):
+    return [(event["event"], event["cell"]) for event in alarms(events)]
 
 
 def packed(kind, members):
@@ -121,46 +131,91 @@ def test_half_written_shuffled_and_repeated_files_give_the_alarms_of_detect(rig,
         if number == 15:
             rig.restart()
     rig.wait(300)
-    assert (rig.events, rig.reports) == (expected, len(town()[0]))
+    assert (told(rig.events), rig.notices(), rig.reports) == (told(expected), [], len(town()[0]))
 
 
-def test_a_period_is_read_when_its_sites_are_in(rig, expected):
+def test_sites_that_deliver_one_by_one_give_the_alarms_of_detect(rig, expected):
     names = list(files())
     for first in range(0, len(names), SITES):
         for name in names[first : first + SITES]:
             rig.drop(name)
-            rig.wait(30 if first >= 2 * SITES else 1)
-        rig.wait(6 if first >= 2 * SITES else 35)
-        assert rig.reports == count(*names[: first + SITES])
+            rig.wait(30)
         rig.wait(800)
-    assert (alarms(rig.events), rig.notices()) == (expected, [])
+        assert rig.pipeline.counts()["reports"] == count(*names[: first + SITES])
+    assert (told(rig.events), rig.notices()) == (told(expected), [])
 
 
-def test_a_file_is_of_the_period_that_its_header_states(rig):
-    """A quiet site's file can begin with a report of an earlier period."""
-    names = list(files())[: 4 * SITES]
-    mro_folder.write(rig.folder, names[:-SITES])
-    start = start_of(names[-1])
-    early = [report for report in town()[0] if report["ts"] > start - 300][:5]
-    rig.drop(
-        "quiet.xml",
-        writers.mro(early).replace(b"<fileHeader", f'<fileHeader startTime="{writers.iso(start)}"'.encode()),
-    )
-    rig.wait(35)
-    assert rig.reports == count(*names[:-SITES])
-    rig.wait(60)
-    assert rig.reports == count(*names[:-SITES]) + len(early)
+def test_a_first_start_is_not_ready_and_saves_as_it_goes(rig, expected, monkeypatch):
+    def save_and_crash(state, watch):
+        size_bytes = save(state, watch)
+        saved.append(rig.reports)
+        if len(saved) == 2:
+            raise Killed
+        return size_bytes
 
-
-def test_files_that_overlap_are_merged_across_deliveries_and_a_restart(rig, expected):
-    reports, (_, outage_began, _) = town()
-    is_first = [report["ts"] < outage_began + 10 + number % 2 * 40 for number, report in enumerate(reports)]
-    for first in (True, False):
-        rig.drop(f"{first}.xml", writers.mro([at for at, own in zip(reports, is_first, strict=True) if own == first]))
-        rig.wait(31)
-        rig.restart()
+    save = StateFile.save
+    saved = []
+    mro_folder.write(rig.folder)
+    monkeypatch.setattr(service, "_SAVE_EVERY_S", 0)
+    monkeypatch.setattr(service, "_MOST_BUSY", math.inf)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(StateFile, "save", save_and_crash)
+        rig.wait(100)
+    assert rig.health.status() == "recovering" and 0 < saved[-1] < len(town()[0])
+    rig.restart()
+    rig.drop("more.jsonl", writers.json_lines([town()[0][-1]]))
     rig.wait(100)
-    assert [(event["id"], event["ts"]) for event in rig.events] == [(event["id"], event["ts"]) for event in expected]
+    assert (rig.events, rig.reports, rig.health.status()) == (expected, len(town()[0]) + 1, "running")
+
+
+def test_a_row_whose_writer_pauses_is_read_once_it_is_whole(rig):
+    text = writers.wide_csv(town()[0][:300])
+    cut = text.index(b"\n", 4000) + 25
+    rig.drop("feed.csv", text[:cut])
+    rig.wait(300)
+    assert rig.reports == text[:cut].count(b"\n") - 1
+    cut = text.index(b"\n", 8000)
+    for end in (cut, None):
+        rig.drop("feed.csv", text[:end])
+        rig.wait(300)
+        assert rig.reports == len(text[:end].splitlines()) - 1
+    assert b'dead_letters_total{partition="0",reason="malformed",stage="fap"} 0' in rig.metrics.exposition()
+
+
+def test_a_looping_link_costs_nothing(rig):
+    (rig.folder / "loop").symlink_to("loop")
+    rig.drop(name := next(iter(files())))
+    rig.wait(35)
+    assert (rig.reports, rig.notices()) == (count(name), [])
+
+
+def test_detect_leaves_a_watchers_state_alone_while_it_runs_and_keeps_its_list_of_files(rig, tmp_path):
+    names = list(files())
+    mro_folder.write(rig.folder, names[:SITES])
+    rig.wait(100)
+    command = ["detect", str(mro_folder.write(tmp_path / "more", names[SITES : 2 * SITES])), "--state", str(rig.state)]
+    with StateFile(rig.state).locked():
+        refused = CliRunner().invoke(cli, command)
+    assert (refused.exit_code, "in use" in refused.output) == (2, True)
+    assert CliRunner().invoke(cli, command).exit_code == 0
+    rig.restart()
+    rig.wait(100)
+    assert rig.reports == count(*names[: 2 * SITES])
+
+
+def test_the_age_of_the_oldest_held_report_is_shown(rig, monkeypatch):
+    def age_s():
+        return float(re.search(rb'oldest_held_seconds{partition="0",stage="fap"} (\S+)', rig.metrics.exposition())[1])
+
+    monkeypatch.setattr("femtowatch.streams.metrics.time.monotonic", lambda: rig.now)
+    for first in range(0, 3 * SITES, SITES):
+        rig.wait(800)
+        for name in list(files())[first : first + SITES]:
+            rig.drop(name)
+            rig.wait(20)
+    assert 20 < age_s() <= 60
+    rig.wait(800)
+    assert age_s() == 0
 
 
 def test_a_crash_before_the_save_repeats_alarms_and_loses_none(rig, expected, monkeypatch):
@@ -244,16 +299,18 @@ def test_a_file_refused_for_a_setting_is_read_after_a_restart_with_the_right_one
 
 
 def test_a_stall_is_told_by_the_feeds_period(rig):
-    mro_folder.write(rig.folder, list(files())[: 4 * SITES])
-    rig.wait(1500)
+    for number in range(20):
+        rig.drop(f"{number}.jsonl", writers.json_lines(town()[0][100 * number : 100 * number + 100]))
+        rig.wait(900)
+    rig.wait(600)
     assert rig.notices() == []
-    rig.drop("again.gz", files()[next(iter(files()))])
+    rig.drop("again.jsonl", (rig.folder / "0.jsonl").read_bytes())
     rig.wait(100)
     rig.restart()
     rig.wait(2000)
     assert rig.notices() == [("feed_stalled", "reports-0")]
     assert [problem["event"] for problem in rig.metrics.present().problems] == ["feed_stalled"]
-    mro_folder.write(rig.folder, list(files())[4 * SITES : 5 * SITES])
+    rig.drop("next.jsonl", writers.json_lines(town()[0][2000:2100]))
     rig.wait(35)
     assert rig.notices()[1:] == [("feed_resumed", "reports-0")]
 
@@ -323,15 +380,3 @@ def test_a_signal_that_falls_in_a_finalizer_stops_it(rig):
 
     rig.watch.run(sleep)
     assert len(sleeps) == 1
-
-
-def test_a_state_with_a_negative_pause_opens_and_goes_on(rig):
-    mro_folder.write(rig.folder, list(files())[:SITES])
-    rig.wait(100)
-    rig.watch._pace._pauses_s.append(-2.0)
-    rig.watch._save()
-    rig.restart()
-    rig.wait(10)
-    mro_folder.write(rig.folder, list(files())[SITES : 2 * SITES])
-    rig.wait(100)
-    assert rig.reports == count(*list(files())[: 2 * SITES])

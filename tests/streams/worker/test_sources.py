@@ -52,13 +52,13 @@ def test_a_stop_of_every_worker_times_nothing_out_and_the_clock_survives_a_resta
 
 def first_stall_s(has_rows, after_s=None):
     """Of a source that sends rows or a heartbeat every 2 s."""
-    sources = Sources(["a"], timeout_s=60)
+    sources = Sources(["a"], 60, after_s)
     for second in range(2, 10 * 3600, 2):
         if has_rows(second):
             sources.spoke("a", 1000 * second, stamp=second)
         else:
             sources.idled("a", 1000 * second)
-            if sources.is_stalled("a", after_s):
+            if sources.is_stalled("a"):
                 return second
     return None
 
@@ -67,7 +67,7 @@ def first_stall_s(has_rows, after_s=None):
     ("has_rows", "stalled_at_s"),
     [
         (lambda s: s <= 3600, 3600 + 300),
-        (lambda s: s <= 7200 and s % 900 < 10, 7200 + 300 + 1.5 * 900),
+        (lambda s: s <= 21_600 and s % 900 < 10, 21_600 + 300 + 1.5 * 900),
         (lambda s: s <= 18_000 and s % 3600 < 10, 18_000 + 300 + 1.5 * 3600),
         (lambda s: s % 3600 < 600 and s % 120 == 2, None),
         (lambda s: s <= 7200 and not 100 < s < 3000, 7200 + 300),
