@@ -53,7 +53,12 @@ class MeteredPipeline:
             self.sensing.ignored(pipeline.sensing.dropped)
 
     def _decided(self, events: list[Event]) -> list[Event]:
-        self.sensing.estimated(self.pipeline.estimates)
+        pipeline = self.pipeline
+        self.fap.holding([pipeline.fap.watermark.held_span])
+        self.mbs.holding([pipeline.mbs.merge.held_span])
+        if pipeline.sensing:
+            self.sensing.holding([pipeline.sensing.watermark.held_span])
+        self.sensing.estimated(pipeline.estimates)
         return self.emitted(events)
 
     def _triggered(self, triggers: Triggers) -> None:

@@ -27,6 +27,7 @@ from prometheus_client.core import Metric
 from prometheus_client.samples import Sample
 
 from femtowatch.processors.pipeline.method import CellState, CellTable
+from femtowatch.streams.held import HeldAge
 from femtowatch.streams.history import History, Past
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.streams.present import WATCHERS, Present, Shard, column
@@ -59,6 +60,7 @@ PARTITION_METRICS: dict[str, tuple[type[Counter] | type[Gauge] | type[Histogram]
     ),
     "consumer_lag_messages": (Gauge, [], "Messages on the broker that are not yet processed."),
     "event_timestamp_seconds": (Gauge, [], "The event-time clock."),
+    "oldest_held_seconds": (Gauge, [], "How long the oldest message has waited to be sorted, confirmed or merged."),
     "checkpoint_timestamp_seconds": (Gauge, [], "When all processed input was last known to be checkpointed."),
     "checkpoint_duration_seconds": (Gauge, [], "How long the last checkpoint took."),
     "checkpoint_size_bytes": (Gauge, [], "What the last checkpoint wrote."),
@@ -96,6 +98,7 @@ class PartitionMetrics:
         self._labels = {"stage": stage, "partition": str(partition)}
         self._metrics = {name: _declare(name) for name in PARTITION_METRICS}
         self._ignored: Mapping[str, int] = {}
+        self._held = collections.defaultdict[int, HeldAge](HeldAge)
         self.shard: Shard | None = None
         self.powers: dict[str, dict[str, float]] = {}
         self.problem_series: Series = []
@@ -103,6 +106,7 @@ class PartitionMetrics:
         self.history = History()
         self.clock: float | None = None
         self.consumed(0)
+        self._series("oldest_held_seconds")
         for code in REFUSAL_CODES if stage != "mbs" else ():
             self._add("dead_letters_total", 0, reason=code)
         if stage == "fap":
@@ -123,6 +127,12 @@ class PartitionMetrics:
         if clock is not None and math.isfinite(clock):
             self.clock = clock
             self._series("event_timestamp_seconds").set(clock)
+
+    def holding(self, spans: Sequence[tuple[float, float]]) -> None:
+        """Take the span of event time that waits in each of the stage's watermark and merge."""
+        now = time.monotonic()
+        ages_s = (self._held[place].seconds(span, now) for place, span in enumerate(spans))
+        self._series("oldest_held_seconds").set(max(ages_s))
 
     def refused(self, code: RefusalCode, messages: int) -> None:
         self._add("dead_letters_total", messages, reason=code)

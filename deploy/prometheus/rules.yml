@@ -157,6 +157,12 @@ groups:
         annotations:
           summary: "{{ $labels.stage }} partition {{ $labels.partition }} has had no checkpoint for ten minutes"
           runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=14'
+      - alert: MessagesHeld
+        expr: max by (stage, partition) (femtowatch_oldest_held_seconds) > 5400
+        labels: {severity: warning, scope: pipeline}
+        annotations:
+          summary: "{{ $labels.stage }} partition {{ $labels.partition }} has held a message for over 90 minutes"
+          runbook: '{{ or $externalLabels.grafana "http://localhost:3000" }}/d/femtowatch-runbook?viewPanel=26'
       - alert: DeadLetters
         expr: |
           sum by (stage) (rate(femtowatch_dead_letters_total[5m]))

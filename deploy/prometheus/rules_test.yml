@@ -360,3 +360,16 @@ tests:
               description: Mend it.
               runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=25"
       - {eval_time: 10m, alertname: SchemaRegistryUnavailable}
+
+  - interval: 1m
+    input_series:
+      - {series: 'femtowatch_oldest_held_seconds{stage="mbs", partition="0"}', values: 0+60x100}
+    alert_rule_test:
+      - {eval_time: 80m, alertname: MessagesHeld}
+      - eval_time: 95m
+        alertname: MessagesHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: pipeline, stage: mbs, partition: "0"}
+            exp_annotations:
+              summary: mbs partition 0 has held a message for over 90 minutes
+              runbook: "http://localhost:3000/d/femtowatch-runbook?viewPanel=26"

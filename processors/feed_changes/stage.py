@@ -15,11 +15,10 @@ from femtowatch.processors.feed_changes.renames import stem_of
 from femtowatch.processors.feed_changes.scopes import DAY_S
 from femtowatch.processors.kernels.columns import columns_of
 from femtowatch.processors.kernels.index import UNKNOWN, Index, grown
-from femtowatch.processors.kernels.records import NEVER, Fields, blank, restored, scratch, shift_times
+from femtowatch.processors.kernels.records import Fields, blank, restored, scratch, shift_times
 from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.state.protocol import State
 from femtowatch.topics.batch import Measured, ReportBatch
-from femtowatch.topics.messages import Event
 
 Stamps = NDArray[np.float64]
 
@@ -61,20 +60,6 @@ class FeedChanges:
             part = self._process_from(done, batch, stamps)
             yield part, stamps[done : done + len(part)]
             done += len(part)
-
-    def without_renamed(self, notices: list[Event]) -> list[Event]:
-        """The watermark's notices, less those of sources that are silent only under their old ids."""
-        return [
-            notice
-            for notice in notices
-            if notice["code"] != "silent_source"
-            or not self._was_renamed(notice.get("source", ""), notice.get("since") or notice["ts"])
-        ]
-
-    def _was_renamed(self, name: str, before: float) -> bool:
-        cells = self._arrays["cells"]
-        at = cells["renamed_at"][cells["old_id"] == self._index.numbers.get(name, len(cells))]
-        return bool(((at > NEVER) & (at < before)).any())
 
     def shift_times(self, by_s: float) -> None:
         for name, record in _RECORDS.items():

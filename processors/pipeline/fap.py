@@ -58,18 +58,17 @@ class FapStage:
 
     def notices(self) -> list[Event]:
         """The feed problems that have begun or ended since the last call."""
-        of_time = self._changes.without_renamed(self.watermark.problems.news())
+        of_time = self.watermark.problems.news()
         return list(
             heapq.merge(of_time, self._identity.problems.news(), self._changes.problems.news(), key=itemgetter("ts"))
         )
 
     def open_problems(self) -> list[Event]:
-        of_time = self._changes.without_renamed(self.watermark.problems.open())
-        return of_time + self._identity.problems.open() + self._changes.problems.open()
+        return self.watermark.problems.open() + self._identity.problems.open() + self._changes.problems.open()
 
     def counts(self) -> dict[str, int]:
-        """Reports used, `corrected`, and `held` now; and what was dropped, by reason."""
-        used = {"reports": self._reports, "corrected": self.watermark.corrected, "held": self.watermark.held}
+        """Reports used, and `held` now; and what was dropped, by reason."""
+        used = {"reports": self._reports, "held": self.watermark.held}
         return used | self.dropped()
 
     def dropped(self) -> dict[str, int]:

@@ -79,17 +79,17 @@ class MbsStage:
         part = Stamped(triggers, triggers.rows["stamp"])
         return self._decide(self.merge.add(message.source, message.first_row, part, message.clock))
 
-    def advance(self, source: str, stamp: float) -> list[Event]:
+    def advance(self, source: str, stamp: float, quiet_s: float = math.inf) -> list[Event]:
         """Take the caller's word that `source` has no row up to and including `stamp`; with inf, until its next."""
-        return self._decide(self.merge.advance(source, stamp))
+        return self._decide(self.merge.advance(source, stamp, quiet_s))
 
     def leave_behind(self, source: str) -> list[Event]:
         """Go on without a silent source. It rejoins with its next rows, or when it is advanced."""
         return self._decide(self.merge.leave_behind(source))
 
-    def stalled(self, source: str) -> list[Event]:
+    def stalled(self, source: str, waited_s: float = math.inf) -> list[Event]:
         """The notice of a stall that the caller has seen by the wall clock. The source's next rows end it."""
-        return self._stalls.stalled(source, self.clock)
+        return self._stalls.stalled(source, self.clock, waited_s)
 
     def finish(self) -> list[Event]:
         """At the end of the input: decide on every row that is held."""
@@ -102,7 +102,7 @@ class MbsStage:
         return self._impact.shown(with_unheard(table, self._inventory, self.clock, self._owns))
 
     def open(self) -> Open:
-        problems = self.merge.leaps.problems.open() + self._decider.open_problems()
+        problems = self.merge.problems.open() + self._decider.open_problems()
         return Open(self._alarms.open(), self._incidents.open_incidents(), problems)
 
     def snapshot(self) -> State:
@@ -118,7 +118,7 @@ class MbsStage:
         self._alarms.adopt(self._decider.open_alarms())
 
     def _decide(self, releases: list[Merged[Triggers]]) -> list[Event]:
-        return [event for merged in releases for event in self._events(merged)] + self.merge.leaps.problems.news()
+        return [event for merged in releases for event in self._events(merged)] + self.merge.problems.news()
 
     def _events(self, release: Merged[Triggers]) -> list[Event]:
         merged = release.rows

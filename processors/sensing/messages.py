@@ -5,7 +5,6 @@ from itertools import chain
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from femtowatch.processors.event_time.kinds import Origins, Rows
 from femtowatch.processors.state.protocol import State
@@ -20,14 +19,7 @@ class SensorMessages:
         table = NameTable()
         source = table.indices([message.sensor for message in batch])
         ts = np.array([message.ts for message in batch], np.float64)
-        heard = [message.rsrp if isinstance(message, Scan) else () for message in batch]
-        start = np.cumsum([0, *map(len, heard)], dtype=np.int64)
-        cells = table.indices(chain.from_iterable(heard))
-        return Origins(ts, table.names(), source, np.zeros(len(batch), np.uint64), start, cells)
-
-    def retimed(self, batch: list[SensorMessage], ts: NDArray[np.float64]) -> list[SensorMessage]:
-        pairs = zip(batch, ts.tolist(), strict=True)
-        return [each if each.ts == time else msgspec.structs.replace(each, ts=time) for each, time in pairs]
+        return Origins(ts, table.names(), source)
 
     def take(self, batch: list[SensorMessage], rows: Rows) -> list[SensorMessage]:
         return batch[rows] if isinstance(rows, slice) else list(map(batch.__getitem__, rows.tolist()))

@@ -10,9 +10,6 @@ import logging
 
 import numpy as np
 
-from femtowatch.processors.event_time.silence import Habit
-from femtowatch.processors.kernels.records import blank
-from femtowatch.processors.notices import feed_problems
 from femtowatch.processors.pipeline import handover
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 from femtowatch.streams.kafka import client, topic_admin
@@ -24,14 +21,12 @@ from femtowatch.streams.worker.settings import WorkerSettings
 from femtowatch.streams.worker.stages import MbsRunner
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
-from femtowatch.topics.messages import Event
 
 log = logging.getLogger(__name__)
 
 # What is true of the radio network. Clocks, waiting reports and row numbers belong to one partition.
 _LEARNED = ("fap.method", "fap.identity.", "fap.changes.", "fap.trigger.")
 _INHERITED = "inherited"
-_HABITS = "watermark.habits"
 _ROWS_SENT = "sender.sent"
 
 
@@ -82,13 +77,9 @@ def restore(runner: Runner, state: State) -> None:
     else:  # a new shard starts at the row numbers of the one that it is a copy of
         [name] = [name for name in state if name.endswith(_ROWS_SENT)]
         state = state | {name: np.tile(state[name], topics.count("mbs") // before["mbs"])}
-    ended: list[Event] = []
-    if runner.stage != "mbs" and before[runner.stage] < topics.count(runner.stage):
-        state, ended = _without_habits(state)
     runner.restore(state)
     if isinstance(runner, MbsRunner) and before["mbs"] < topics.count("mbs"):
         runner.keep_own_problems()
-    runner.notify(ended)
 
 
 def _learned(state: State) -> State:
@@ -100,14 +91,3 @@ def _learned(state: State) -> State:
 def _handover(old_count: int, count: int) -> State:
     added = [f"{catalog.REPORTS.suffix}-{number}" for number in range(old_count, count)]
     return nest("mbs.handover", handover.begun(added)) if added else {}
-
-
-def _without_habits(state: State) -> tuple[State, list[Event]]:
-    """A source that has moved to another partition is not silent. Gives the ends of the notices that said so."""
-    [name] = [name for name in state if name.endswith(_HABITS)]
-    problems = name.replace(_HABITS, "watermark.problems")
-    told = unpack(state[problems])
-    silent = [problem for problem in told if problem["code"] == "silent_source"]
-    now = float(state[name]["last_seen"].max(initial=0))
-    forgotten = {name: blank(Habit, len(state[name])), problems: pack([p for p in told if p not in silent])}
-    return state | forgotten, [feed_problems.ended(problem, now) for problem in silent]

@@ -82,7 +82,11 @@ class FeedRunner(Runner):
     def tick(self, caught_up: bool) -> None:
         if caught_up and self.watermark.held:
             self.idle(self.waited_s - _IDLE_MARGIN_S)
+        self.metrics.holding(self.held_spans())
         super().tick(caught_up)
+
+    def held_spans(self) -> list[tuple[float, float]]:
+        return [self.watermark.held_span]
 
     @abstractmethod
     def idle(self, waited_s: float) -> None:
@@ -179,7 +183,7 @@ class MbsRunner(Runner):
         layout = context.layout
         settings = context.settings
         names = [f"{first.feed}-{n}" for first in (FapRunner, SensingRunner) for n in range(layout.count(first.stage))]
-        self._sources = Sources(names, settings.worker.partition_timeout_s)
+        self._sources = Sources(names, settings.worker.partition_timeout_s, settings.worker.stalled_after_s)
         self._mbs = MbsStage(
             settings.detector, context.inventory, names, self._owns if layout.count("mbs") > 1 else None
         )
@@ -206,6 +210,7 @@ class MbsRunner(Runner):
         self.metrics.ignored(dict(self._mbs.merge.counts))
 
     def tick(self, caught_up: bool) -> None:
+        self.metrics.holding([self._mbs.merge.held_span])
         if time.monotonic() - self._shown_at >= SHOW_EVERY_S:
             self._show_cells()
 
@@ -237,9 +242,10 @@ class MbsRunner(Runner):
             return []  # from a worker that has lost the partition, and does not know it yet
         vouched = self._sources.idled(source, timestamp_ms, held_from=message.clock or math.inf)
         unused = source.startswith(OBSERVATIONS) and not message.first_row and self._sources.flowing_s >= UNUSED_AFTER_S
-        events = mbs.advance(source, math.inf if unused else vouched)
-        if self._sources.is_stalled(source, self.context.settings.worker.stalled_after_s):
-            events += mbs.stalled(source)
+        quiet_s = self._sources.quiet_s(source)
+        events = mbs.advance(source, math.inf if unused else vouched, quiet_s)
+        if self._sources.is_stalled(source):
+            events += mbs.stalled(source, quiet_s)
         return events
 
     def _emit(self, events: list[Event]) -> None:

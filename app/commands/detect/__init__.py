@@ -1,5 +1,6 @@
 """`femtowatch detect`: the pipeline over files."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -34,5 +35,7 @@ def command(
     Alarms go to standard output; progress, refusals and a summary go to standard error.
     """
     from femtowatch.commands.detect.run import Outputs, Run
+    from femtowatch.streams.state_file import StateFile
 
-    Run(paths, feed, detector, sensing, Outputs(layout, **outputs)).execute()
+    with StateFile(state).locked() if (state := outputs["state"]) else nullcontext():
+        Run(paths, feed, detector, sensing, Outputs(layout, **outputs)).execute()

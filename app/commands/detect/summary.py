@@ -71,8 +71,6 @@ def _dropped(tally: Tally, pipeline: Pipeline) -> None:
     dropped = tally.dropped + Counter({words[name]: counts[name] for name in words})
     if dropped:
         note("Dropped: " + "; ".join(f"{count:,} × {reason}" for reason, count in dropped.most_common()) + ".")
-    if counts["corrected"]:
-        note(f"Corrected the time of {counts['corrected']:,} reports whose clock was steadily off.")
     if held := pipeline.counts()["held"]:
         note(f"{held:,} reports wait in the saved state, for other sites' files or for their time to be confirmed.")
 

@@ -110,6 +110,7 @@ def test_a_cell_that_nobody_is_near_is_unobserved_and_forgotten_after_a_month():
 
     detector = Detector()
     assert alarms(street(0, HOUR), elsewhere(HOUR, 3 * HOUR), detector=detector) == []
+    detector.finish()
     assert {status.state for status in detector.cells() if status.cell != "far"} == {"unobserved"}
     assert alarms(elsewhere(3 * HOUR, 33 * 24 * HOUR), detector=detector) == []
     assert [status.cell for status in detector.cells()] == ["far"]
