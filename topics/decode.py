@@ -70,11 +70,6 @@ class ReportDecoder:
         """As `decode`, for reports that are parsed already."""
         return self._batch(enumerate(map(self._own_row, reports)))
 
-    def time_if_good(self, payload: bytes) -> float | None:
-        """The time of a report that `decode` would take. It counts nothing."""
-        row = self._own_row(parse_message(payload, _parse_report))
-        return row[0] if isinstance(row, list) else None
-
     def pseudonyms(self, phones: Iterable[str | None]) -> NDArray[np.uint64]:
         return np.fromiter(map(self._pseudonyms.__getitem__, phones), np.uint64)
 

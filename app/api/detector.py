@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from femtowatch.api import evidence
-from femtowatch.api.backlog import Backlog
 from femtowatch.api.cell_status import CellStatus as CellStatus
 from femtowatch.api.cell_status import statuses
 from femtowatch.api.intake import Intake, paths_in
@@ -32,7 +31,6 @@ from femtowatch.topics.messages import Event, Observation, Report, Scan, TotalPo
 from femtowatch.topics.pseudonyms import new_key
 from femtowatch.topics.refusals import Refusal
 
-_NONE = ()
 _OPTION = re.compile(r"--(unit|time-format)(?: (?!out)([a-z-]+))?")
 
 
@@ -74,7 +72,6 @@ class Detector:
         self._pipeline = Pipeline(detector, sensing, self._inventory)
         self._on_refusal = on_refusal
         self._use_key(new_key())
-        self._backlog = Backlog()
         # Arrival counts only the time between calls, so that slow processing does not look like a pause in the feed.
         self._arrival_s = 0.0
         self._returned_at = time.monotonic()
@@ -91,23 +88,17 @@ class Detector:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state to `path`, and the key of its phone pseudonyms to `<path>.key`."""
-        self._catch_up()
         StateFile(Path(path), self._key).save(self._pipeline)
 
-    def process(self, reports: Messages | Paths = (), observations: Messages = _NONE) -> Events:
+    def process(self, reports: Messages | Paths = (), observations: Messages = ()) -> Events:
         """Take the next stretch of the feed. Returns the alarms and notices that it decides.
 
         `reports` is one message or many, as dicts or JSON, in order of arrival; or a DataFrame, in any order; or paths.
-        How a feed is cut into calls changes no alarm. Single reports that come with no pause are decided together, so
-        their alarms may come back with a later call, at most 5 s of the feed later, or from `flush`.
+        How a feed is cut into calls changes no alarm.
         """
-        pause_s = time.monotonic() - self._returned_at
+        self._arrival_s += time.monotonic() - self._returned_at
         try:
-            single = self._backlog.is_flat_out(pause_s) and observations is _NONE and self._intake.single(reports)
-            if not single or self._backlog.add(*single):
-                self._catch_up()
-            self._arrival_s += pause_s
-            return self._events([] if single else self._process(reports, observations))
+            return self._events(self._process(reports, observations))
         except InputError as error:
             raise InputError(_OPTION.sub(_as_keyword, str(error))) from None
         finally:
@@ -115,29 +106,24 @@ class Detector:
 
     def flush(self) -> Events:
         """In a live job, when no input is waiting: decide on the messages that have been held back long enough."""
-        self._catch_up()
         return self._events(self._pipeline.idle(time.monotonic() - self._returned_at))
 
     def finish(self) -> Events:
         """At the end of a feed: decide on the last few messages, which may wait for their clock to be confirmed."""
-        self._catch_up()
         return self._events(self._pipeline.finish())
 
     def cells(self) -> CellStates:
         """Each cell's state, and how soon an outage of it would be noticed."""
-        self._catch_up()
         self._pipeline.unreturned += self._pipeline.start()
         return CellStates(statuses(self._pipeline.cells()))
 
     def open_alarms(self) -> Events:
         """The `raised` events that have not been cleared."""
-        self._catch_up()
         self._pipeline.unreturned += self._pipeline.start()
         return Events(self._pipeline.open_alarms())
 
     def open_problems(self) -> Events:
         """The `feed_problem` notices that are not over."""
-        self._catch_up()
         return Events(self._pipeline.open_problems())
 
     def explain(self, cell: str, reports: Messages | Paths, since: Any = None, until: Any = None) -> Evidence:
@@ -159,12 +145,6 @@ class Detector:
         events = self._pipeline.take_unreturned() + events
         self._pipeline.history.add(events)
         return Events(events)
-
-    def _catch_up(self) -> None:
-        if self._backlog.payloads:
-            self._pipeline.unreturned += self._pipeline.push(
-                *self._intake.reports(self._backlog.take()), self._arrival_s
-            )
 
     def _process(self, reports: Any, observations: Any) -> list[Event]:
         if frames.library_of(observations):

@@ -21,7 +21,7 @@ from femtowatch.feeds.tables.header import check_columns
 from femtowatch.feeds.units import UnitCheck
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.errors import InputError
-from femtowatch.topics.messages import Report, SensorMessage
+from femtowatch.topics.messages import SensorMessage
 from femtowatch.topics.observations import is_from_sensor
 from femtowatch.topics.refusals import Refusal
 
@@ -38,8 +38,8 @@ class Intake:
         check_columns(settings.columns)
         self._settings = settings
         self._refuse = refuse
-        self._reports = mapping.decoder(settings, key)
-        self._sensed = mapping.observation_decoder(settings)
+        self._reports = mapping.StreamDecoder(settings, key)
+        self._sensed = mapping.ObservationDecoder(settings)
         self._tables = mapping.plain_decoder(settings, key)
 
     def reports(self, messages: Any) -> tuple[ReportBatch, list[SensorMessage]]:
@@ -54,13 +54,6 @@ class Intake:
         refusals = [refusal for refusal in refusals if refusal.index not in taken]
         self._tell(sorted(refusals + [refusal._replace(index=places[refusal.index]) for refusal in refused]), payloads)
         return batch, sensed
-
-    def single(self, message: Any) -> tuple[bytes, float] | None:
-        """As JSON, with its time, if it is one good report in our own format."""
-        if self._settings.foreign or not isinstance(message, dict | bytes | str | Report):
-            return None
-        ts = self._tables.time_if_good(payload := _payload(message))
-        return None if ts is None else (payload, ts)
 
     def observations(self, messages: Any) -> list[SensorMessage]:
         sensed, refusals = self._sensed(payloads := self._payloads(messages))

@@ -18,8 +18,6 @@ from femtowatch.topics.decode import UNSTORED_KEY, Refusal, ReportDecoder
 from femtowatch.topics.messages import SensorMessage
 from femtowatch.topics.repeated_hour import RepeatedHour
 
-__all__ = ["MappedDecoder", "ObservationDecoder", "StreamDecoder", "decoder", "observation_decoder", "plain_decoder"]
-
 
 def plain_decoder(settings: FeedSettings, key: bytes = UNSTORED_KEY, schemas: Schemas | None = None) -> ReportDecoder:
     """One that leaves it to its caller to check the unit."""
@@ -80,11 +78,3 @@ class ObservationDecoder(_TopicDecoder):
         """`arrived` is the first record's timestamp, in Unix seconds."""
         self._repeated_hour.expected = arrived
         return self._decoder.decode(payloads, self._repeated_hour)
-
-
-def decoder(settings: FeedSettings, key: bytes = UNSTORED_KEY, schemas: Schemas | None = None) -> StreamDecoder:
-    return StreamDecoder(settings, key, schemas)
-
-
-def observation_decoder(settings: FeedSettings) -> ObservationDecoder:
-    return ObservationDecoder(settings)

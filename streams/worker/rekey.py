@@ -62,7 +62,7 @@ class IntakeRunner(FeedRunner):
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
-        self._decoder = mapping.decoder(context.settings.feed, context.key, context.schemas)
+        self._decoder = mapping.StreamDecoder(context.settings.feed, context.key, context.schemas)
         self.watermark = Watermark(_RoutedReports(), context.settings.detector.max_cells)
         self._sent = np.zeros(context.layout.count("fap"), np.int64)
         self.parts = Parts(watermark=self.watermark, decoder=self._decoder)

@@ -115,7 +115,7 @@ class FapRunner(_FirstStage):
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
-        self._decoder = mapping.decoder(context.settings.feed, context.key, context.schemas)
+        self._decoder = mapping.StreamDecoder(context.settings.feed, context.key, context.schemas)
         self._fap = FapStage(context.settings.detector, context.inventory)
         self.watermark = self._fap.watermark
         self.parts = Parts(fap=self._fap, sender=self._sender, decoder=self._decoder)
@@ -145,7 +145,7 @@ class SensingRunner(_FirstStage):
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
-        self._decode = mapping.observation_decoder(context.settings.feed)
+        self._decode = mapping.ObservationDecoder(context.settings.feed)
         settings = context.settings
         self._sensing = SensingStage(settings.sensing, detector=settings.detector, inventory=context.inventory)
         self.watermark = self._sensing.watermark

@@ -12,7 +12,7 @@ from tests.support.operator_towns import contents
 
 def decode(messages, **settings):
     payloads = [message if message is None or type(message) is bytes else orjson.dumps(message) for message in messages]
-    batch, refusals = mapping.decoder(FeedSettings(**settings)).decode(payloads)
+    batch, refusals = mapping.StreamDecoder(FeedSettings(**settings)).decode(payloads)
     return contents(batch), [(refusal.index, refusal.code) for refusal in refusals]
 
 
@@ -55,7 +55,7 @@ def test_numbers_are_ids_and_an_object_is_a_list_of_cells():
 
 
 def test_the_decoder_tells_the_area_of_each_report_that_it_took():
-    decoder = mapping.decoder(FeedSettings(mapping=Mapping(ts="t", serving="s", serving_rsrp="r", area="a")))
+    decoder = mapping.StreamDecoder(FeedSettings(mapping=Mapping(ts="t", serving="s", serving_rsrp="r", area="a")))
     messages = [{"t": ts, "s": "x", "r": -80, "a": area} for ts, area in ((T, "n"), ("soon", "w"), (T, None))]
     decoder.decode(list(map(orjson.dumps, messages)))
     assert list(decoder.areas) == ["n", None]
@@ -103,7 +103,7 @@ def test_a_cell_listed_twice_keeps_its_first_measurement():
 
 
 def test_the_decoder_tells_the_message_of_each_report():
-    decoder = mapping.decoder(FeedSettings(mapping=Mapping(reports="all", ts="t", serving="s", serving_rsrp="r")))
+    decoder = mapping.StreamDecoder(FeedSettings(mapping=Mapping(reports="all", ts="t", serving="s", serving_rsrp="r")))
     good = {"t": T, "s": "a", "r": -80}
     decoder.decode([orjson.dumps({"all": reports}) for reports in ([good, good], [], None, [{}, good])])
     assert decoder.origins.tolist() == [0, 0, 3]

@@ -46,7 +46,7 @@ def test_a_mapping_reads_foreign_scans_beside_our_own_in_files_and_on_kafka(tmp_
     expected = [Scan(T, "a", {"b": -104}), Scan(T + 1, "b", {"a": -99}), Scan(T + 3, "a", {})]
     read = whole(saved(tmp_path, text), scan_mapping=FOREIGN, preset=preset)
     assert (read.observations, read.refused_lines) == (expected, [3])
-    scans, refusals = mapping.observation_decoder(FeedSettings(scan_mapping=FOREIGN))(text.encode().splitlines())
+    scans, refusals = mapping.ObservationDecoder(FeedSettings(scan_mapping=FOREIGN))(text.encode().splitlines())
     assert (scans, [refusal.index for refusal in refusals]) == (expected, [2])
 
 

@@ -71,7 +71,7 @@ def test_so_do_foreign_messages_and_replay(tmp_path):
 def test_so_do_observations(tmp_path):
     sent = [{"ts": each["ts"], "sensor": each["serving"], "band": "b", "power": 1, "gains": {}} for each in feed()]
     found = whole(saved(tmp_path, writers.json_lines(local(sent))), zone=BERLIN).observations
-    decode = mapping.observation_decoder(FeedSettings(zone=BERLIN))
+    decode = mapping.ObservationDecoder(FeedSettings(zone=BERLIN))
     assert found == [decode([orjson.dumps(each)])[0][0] for each in local(sent)]
     assert [observation.ts for observation in found] == times(sent)
 
@@ -91,7 +91,7 @@ def test_sites_batches_are_read_alike_however_they_are_fetched_and_across_restar
     found = []
     state = {}
     for at in range(0, len(payloads), size):
-        decoder = mapping.decoder(settings)
+        decoder = mapping.StreamDecoder(settings)
         decoder.restore(state)
         found += decoder.decode([*payloads[at : at + size], b"bad"])[0].ts.tolist()
         state = decoder.snapshot()
@@ -101,7 +101,9 @@ def test_sites_batches_are_read_alike_however_they_are_fetched_and_across_restar
 @pytest.mark.parametrize("start", [AUTUMN - 1500, AUTUMN + 1500])
 def test_a_worker_with_no_state_goes_by_the_time_of_arrival(start):
     reports = [report for report in feed() if report["ts"] > start]
-    batch, _ = mapping.decoder(FeedSettings(zone=BERLIN)).decode(list(map(orjson.dumps, local(reports))), start + 60)
+    batch, _ = mapping.StreamDecoder(FeedSettings(zone=BERLIN)).decode(
+        list(map(orjson.dumps, local(reports))), start + 60
+    )
     assert batch.ts.tolist() == times(reports)
 
 

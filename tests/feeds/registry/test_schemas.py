@@ -40,7 +40,7 @@ def avro(schema, message):
 def decode(read, payloads, **settings):
     schemas = Schemas()
     schemas.readers[header(1)] = read
-    batch, refusals = mapping.decoder(FeedSettings(**settings), schemas=schemas).decode(payloads)
+    batch, refusals = mapping.StreamDecoder(FeedSettings(**settings), schemas=schemas).decode(payloads)
     return contents(batch), refusals
 
 
@@ -65,7 +65,7 @@ def test_any_bytes_are_a_report_or_a_refusal(body):
 
 def test_without_a_registry_the_refusal_names_the_setting():
     for settings in ({}, {"preset": "oran"}):
-        _, refusals = mapping.decoder(FeedSettings(**settings)).decode([avro(AVRO_REPORT, REPORT), b"{"])
+        _, refusals = mapping.StreamDecoder(FeedSettings(**settings)).decode([avro(AVRO_REPORT, REPORT), b"{"])
         assert ["--schema-registry-url" in refusal.reason for refusal in refusals] == [True, False]
 
 
@@ -168,7 +168,7 @@ def test_a_schemas_guid_may_come_before_the_value_or_in_a_kafka_header():
     ]
     schemas = Schemas()
     schemas.readers[guid] = avro_reader(AVRO_REPORT)
-    batch, refusals = mapping.decoder(FeedSettings(), schemas=schemas).decode(framed(records))
+    batch, refusals = mapping.StreamDecoder(FeedSettings(), schemas=schemas).decode(framed(records))
     assert (contents(batch), [refusal.code for refusal in refusals]) == ([(T, "a", {"a": -80})] * 2, ["empty"])
 
 

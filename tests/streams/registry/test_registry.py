@@ -68,7 +68,7 @@ def test_avro_and_protobuf_give_the_reports_and_unknown_ids_are_refused(registry
         assert found.readable(payloads) == len(payloads)
         return found.schemas
 
-    batch, refusals = mapping.decoder(FeedSettings(), schemas=asyncio.run(look_up())).decode(payloads)
+    batch, refusals = mapping.StreamDecoder(FeedSettings(), schemas=asyncio.run(look_up())).decode(payloads)
     assert contents(batch) == [*plain(reports), *plain(reports), (1.0, "a", {"a": -80})]
     assert [refusal.reason for refusal in refusals] == [
         "schema 0: the registry has no such schema",
