@@ -173,13 +173,10 @@ class MonitorParameters(NamedTuple):
     least_nats: float = 12.0  # weaker evidence is not sent, as the gain model is rough
     max_nats: float = 40.0  # nor is the model trusted beyond this
     sure_nats: float = 12.0  # to say that a transmitter is on, which can clear an alarm
-    # A return of about the power that was lost, within a factor, is expected and needs less.
-    return_nats: float = 3.0
-    return_factor: float = 2.0
+    return_nats: float = 3.0  # a return is expected, and needs less
     least_return_share: float = 0.25  # of the lost power; less may be a neighbour's gain error
     co_failure_probability: float = 0.5  # that a FAP's own sensor stops when the FAP fails
     least_prior_nats: float = 1.0  # left after that hint, so that it never decides alone
-    tail_share: float = 0.5  # of the lost power; a smaller second fall is the tail of the first
     heartbeat_s: float = 60.0  # between reports that a transmitter is on
     verify_s: float = 600.0  # between the costly fits behind them
     most_verified: int = 16  # at one heartbeat, which lets a full band be verified in `verify_s`

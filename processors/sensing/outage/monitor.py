@@ -205,7 +205,7 @@ class OutageMonitor(BandArrays):
                 self.measured_gains[known, transmitter] = attribution.measured_gains()
             if direction == RISE:
                 sensed += self._rise(transmitter, amount, switched, attribution)
-            elif switched and amount >= params.tail_share * state["lost_power"]:
+            elif switched and not state["lost_power"]:
                 fall = attribution.part(place).clip(min=0)
                 is_fault = self._is_fault(transmitter, fall / change.deviation, known, hint, period_s)
                 if is_fault and hint + self._off_nats(transmitter, change, fall, after, known) < params.off_nats:
@@ -214,7 +214,7 @@ class OutageMonitor(BandArrays):
                     # The odds count in how rare a fall is, and a likelihood ratio must not.
                     state["pending_nats"] = min(odds + hinted_nats[transmitter, FALL] + hint, params.max_nats)
                     state["last_on_ts"] = band["before_ts"]
-                state["lost_power"] = max(amount, state["lost_power"])
+                state["lost_power"] = amount
                 duty_cycle.end_run(self._duty, history, ts, is_fault)
         band["due_at"] = band["before_ts"] + params.hold_s
         band["before_ts"] = 0
@@ -313,10 +313,7 @@ class OutageMonitor(BandArrays):
             if switched or share >= params.least_return_share:
                 self.back_on(transmitter)
             return []
-        needed_nats = (
-            params.return_nats if 1 / params.return_factor < share < params.return_factor else params.sure_nats
-        )
-        if share < params.least_return_share or attribution.log_odds(transmitter) < needed_nats:
+        if share < params.least_return_share or attribution.log_odds(transmitter) < params.return_nats:
             return []
         self.back_on(transmitter)
         return [Sensed(Kind.SENSED_ON, transmitter, self.changes.ts(self.bands[0]["steady_since"]))]

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from femtowatch.processors.sensing.arrays import Step
+from femtowatch.processors.sensing.outage.change_point import ChangeDetector
+from femtowatch.processors.sensing.parameters import DEFAULTS
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.stage import SensingStage
 from femtowatch.topics.messages import Observation, Scan, TotalPower
@@ -119,6 +122,23 @@ def test_a_faint_cell_is_found_because_its_own_sensor_stops():
         return raised_s(messages).keys() == {"c2"}
 
     assert sum(map(found, range(5))) >= 4
+
+
+def test_a_change_is_looked_for_where_an_own_sensor_has_stopped():
+    """The fall is of four deviations, which a test of the whole band lets pass."""
+
+    def onset(own_sensor):
+        detector = ChangeDetector(DEFAULTS.change)
+        detector.grow(sensors=2, transmitters=1)
+        found = 0
+        for number in range(201):
+            rows = 1 if number == 200 else 2
+            power = np.full(rows, 1 - 0.07 if number == 200 else 1 + 0.01 * (-1) ** number)
+            step = Step(np.arange(rows), np.array([[1.0], [0.0]])[:rows], power, np.zeros(rows))
+            found = detector.add(number, float(number), step, np.ones(1), found, np.array([own_sensor]))
+        return found
+
+    assert (onset(own_sensor=1), onset(own_sensor=-1)) == (200, 0)
 
 
 def test_a_stop_counts_for_little_where_sensors_often_skip():

@@ -79,10 +79,9 @@ def test_switches_in_the_first_steps_are_not_learned_as_noise():
 
 
 def test_a_new_sensor_does_not_take_a_habit_for_an_outage():
-    rng, gains, truth = band()
-    truth[:, 4] = np.arange(STEPS) // 30 % 2 == 0
-    gains[:, 4] = np.where(np.arange(10) == 0, 1, 1e-6)
-    joined = [each for each in feed(rng, gains, truth) if each.sensor != "s0" or each.ts >= START + FALL * PERIOD_S]
+    truth, observed = plain_band(STEPS, noise=0.03)
+    truth[:, 0] = np.arange(STEPS) // 30 % 2 == 0
+    joined = [each for each in observed(truth) if each.sensor not in ("s0", "s3") or step_of(each) >= FALL]
     assert told(joined, Kind.SENSED_OFF) == []
 
 
@@ -250,3 +249,10 @@ def test_a_return_in_a_gap_of_the_sensors_that_hear_it_is_still_seen():
 
 def step_of(observation):
     return (observation.ts - START) / PERIOD_S
+
+
+def test_a_small_part_of_the_lost_power_clears_nothing():
+    truth, observed = plain_band(STEPS)
+    truth[FALL:BACK, 0] = 0
+    truth[BACK:, 0] = 0.15
+    assert [each["event"] for each in alarms(observed(truth))] == ["raised"]
