@@ -24,7 +24,7 @@ class Measured(NamedTuple):
     cell: NDArray[np.int32]  # indexes the batch's `names`
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # freezing would make each one several times as slow to build
 class ReportBatch:
     """Reports in order of arrival. Report `i` heard `cell[start[i]:start[i + 1]]`, each cell once, in any order.
 
@@ -92,6 +92,12 @@ class ReportBatch:
             np.concatenate([index[batch.cell] for batch, index in renumbered]),
             np.concatenate([batch.rsrp_dbm for batch in batches]),
             np.concatenate(list(map(_eci, batches))) if any(batch.eci is not None for batch in batches) else None,
+        )
+
+    def plain(self) -> "ReportBatch":
+        """Another batch with the same columns, and nothing set for the detector."""
+        return ReportBatch(
+            self.names, self.ts, self.phone, self.serving, self.start, self.cell, self.rsrp_dbm, self.eci
         )
 
     def compact(self) -> "ReportBatch":

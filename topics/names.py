@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MAX_NUMBERINGS = 4
-_FEW_NAMES = 64  # are looked up faster than they are remembered
+FEW_NAMES = 64  # are looked up faster than they are remembered
 
 
 class NameTable:
@@ -56,7 +56,7 @@ class NameCache:
 
     def get(self, names: list[str], find: Callable[[list[str]], NDArray[np.int64]]) -> NDArray[np.int64]:
         """The same as `find(names)`. An answer must hold for good, unless it is negative."""
-        if not isinstance(names, NumberedNames) or len(names) < _FEW_NAMES:
+        if not isinstance(names, NumberedNames) or len(names) < FEW_NAMES:
             return find(names)
         cached = self._found.get(names.numbering, np.empty(0, np.int64))
         if (highest := int(names.numbers.max())) >= len(cached):

@@ -61,7 +61,7 @@ ROW = np.dtype(
 _OPAQUE_ROW = np.dtype((np.void, ROW.itemsize))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Triggers:
     """Rows in order of `stamp`. A sender's rows are the same however its input was cut into batches."""
 
@@ -93,7 +93,7 @@ class Triggers:
         return Triggers(table.names(), rows)
 
     def copy(self) -> "Triggers":
-        return Triggers.concatenate([self])
+        return Triggers(self.names, np.frombuffer(bytearray(self.rows.tobytes()), ROW))
 
     def compact(self) -> "Triggers":
         """A copy with only the names that the rows use."""

@@ -128,8 +128,8 @@ def shard_of(cell: str, shards: int) -> int:
 def rounded(triggers: Triggers) -> Triggers:
     """A copy with times to the millisecond, which is exactly what `unpack(pack(...))` gives."""
     copy = triggers.copy()
-    for field in ("stamp", "ts"):
-        copy.rows[field] = _ms(copy.rows[field]) / 1000
+    times = copy.rows.view(np.float64).reshape(-1, ROW.itemsize // 8)[:, :2]  # `stamp` and `ts`
+    times[:] = _ms(times) / 1000
     return copy
 
 

@@ -147,7 +147,7 @@ class Detector:
         return Events(events)
 
     def _process(self, reports: Any, observations: Any) -> list[Event]:
-        if frames.library_of(observations):
+        if type(observations) is not tuple and frames.library_of(observations):
             observations = frames.messages(observations) or self._scans_in(observations)
         sensed = self._intake.observations(observations) if observations else []
         if type(reports) is not dict:

@@ -123,8 +123,10 @@ class FeedChanges:
         is_whole = done - first == len(batch) and not self._report["is_edited"][0]
         moved = index.names[feed["moved"]] if feed["moved"] != NONE else None
         feed["moved"] = NONE
-        part = batch if is_whole else _repaired(batch, out, first, done, index)
-        return replace(part, is_visit=out.is_visit[first:done], moved=moved)
+        part = batch.plain() if is_whole else _repaired(batch, out, first, done, index)
+        part.is_visit = out.is_visit[first:done]
+        part.moved = moved
+        return part
 
     def _review(self, now: float) -> None:
         self._feed["has_news"] = False
@@ -224,6 +226,6 @@ def _repaired(batch: ReportBatch, out: loop.Outgoing, first: int, end: int, inde
         start=out.start[bounds],
         cell=cell,
         rsrp_dbm=out.rsrp_dbm[: len(cell)],
-        eci=None,
+        eci=None if batch.eci is None else batch.eci[rows],
         measured=Measured(out.floor_dbm[rows], out.measured_start[bounds], measured_cell) if is_restricted else None,
     )

@@ -38,7 +38,7 @@ class CellIdentity:
 
     def process(self, batch: ReportBatch) -> ReportBatch:
         """The same reports in the same order, less those whose serving cell is in doubt."""
-        if not (len(batch) and self._plain.get(batch.names, _pci_among).any()):
+        if not (len(batch) and np.count_nonzero(self._plain.get(batch.names, _pci_among))):
             return batch
         if self._answers.revision != self._inventory.revision or len(self._answers.names) > _MAX_CACHED_NAMES:
             self._answers = _Answers(self._inventory)
@@ -161,7 +161,7 @@ class CellIdentity:
         dropped = np.flatnonzero(cell == _AMBIGUOUS)
         self.counters["ambiguous_serving"] += len(batch) - int(placed.sum())
         self.counters["ambiguous_neighbour"] += int(placed[report[dropped]].sum())
-        batch = replace(batch, names=self._answers.names, serving=serving, cell=cell, eci=None)
+        batch = replace(batch, names=self._answers.names, serving=serving, cell=cell)
         batch = without_entries(batch, dropped)
         batch = (batch if placed.all() else batch.take(np.flatnonzero(placed))).compact()
         # A report may list one cell both by its id and by its PCI.

@@ -40,7 +40,7 @@ class Impact:
     def learn_from(self, merged: Triggers) -> Iterator[Triggers]:
         """Yields the runs of other rows. An alarm decided on one knows the periods that ended before it."""
         ours = _IS_OURS.take(merged.rows["kind"])
-        if not ours.any():
+        if not np.count_nonzero(ours):
             yield merged
             return
         for first, end in pairwise([0, *(np.flatnonzero(ours[1:] != ours[:-1]) + 1).tolist(), len(ours)]):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from femtowatch.processors.kernels.compiler import kernel
 from femtowatch.processors.state.protocol import State, pack, unpack
-from femtowatch.topics.names import NameCache, NumberedNames, new_numbering
+from femtowatch.topics.names import FEW_NAMES, NameCache, NumberedNames, new_numbering
 
 UNKNOWN = -1
 
@@ -37,7 +37,7 @@ class Index:
 
     def look_up(self, names: Iterable[str], count: int = -1) -> NDArray[np.int64]:
         """Each name's number, or UNKNOWN. Giving their `count` is faster."""
-        if isinstance(names, NumberedNames):
+        if isinstance(names, NumberedNames) and len(names) >= FEW_NAMES:
             return self._cache.get(names, lambda missing: self.look_up(iter(missing), len(missing)))
         return np.fromiter(map(self.numbers.get, names, repeat(UNKNOWN)), np.int64, count)
 

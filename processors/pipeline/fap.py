@@ -1,8 +1,6 @@
 """The first stage, as the worker's agents and the plain loop both run it."""
 
-import heapq
 import math
-from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -12,6 +10,7 @@ from femtowatch.processors.event_time.watermark import Arrival, Release, Waterma
 from femtowatch.processors.feed_changes.stage import FeedChanges
 from femtowatch.processors.identity.names import CellIdentity
 from femtowatch.processors.impact.counter import TrafficCounter
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.pipeline.method import FirstStage, check_method, stages_of
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.codec import Parts
@@ -58,13 +57,14 @@ class FapStage:
 
     def notices(self) -> list[Event]:
         """The feed problems that have begun or ended since the last call."""
-        of_time = self.watermark.problems.news()
-        return list(
-            heapq.merge(of_time, self._identity.problems.news(), self._changes.problems.news(), key=itemgetter("ts"))
-        )
+        return sorted([notice for problems in self._problems for notice in problems.news()], key=itemgetter("ts"))
 
     def open_problems(self) -> list[Event]:
-        return self.watermark.problems.open() + self._identity.problems.open() + self._changes.problems.open()
+        return [problem for problems in self._problems for problem in problems.open()]
+
+    @property
+    def _problems(self) -> tuple[OpenProblems, ...]:
+        return self.watermark.problems, self._identity.problems, self._changes.problems
 
     def counts(self) -> dict[str, int]:
         """Reports used, and `held` now; and what was dropped, by reason."""
@@ -90,15 +90,11 @@ class FapStage:
                     part.shift_times(shift_s)
             batch = self._identity.process(released)
             self._reports += len(batch)
-            kept = self._identity.kept if len(batch) < len(released) else slice(None)
-            stamps = stamps[kept]
-            eci = None if released.eci is None else released.eci[kept]
+            if len(batch) < len(released):
+                stamps = stamps[self._identity.kept]
             # The paper's method runs as published, on reports as they came.
             repaired = [(batch, stamps)] if self._method == "cod" else self._changes.process(batch, stamps)
             for reports, times in repaired:
-                if eci is not None:  # it names the site of a cell that falls silent
-                    reports = replace(reports, eci=eci[: len(reports)])
-                    eci = eci[len(reports) :]
                 if len(reports):
                     parts.append(self._traffic.process(reports, times, self._first_stage.process(reports, times)))
         return parts[0] if len(parts) == 1 else Triggers.concatenate(parts)

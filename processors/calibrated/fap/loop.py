@@ -98,7 +98,7 @@ def run(
         tracks = phones.tracks[number]
         report.phone = phone.serial
         traffic.add_report(p, feed, cells.traffic, report, phone.serving != report.serving, triggers)
-        if len(sites) and report.serving >= 0:
+        if len(sites) and sites[index] and report.serving >= 0:
             cells.traffic[report.serving].site = sites[index]
         if not is_repeat(report, phone):
             change = compare(p, feed, report, phone, tracks)

@@ -33,6 +33,7 @@ class CalibratedTrigger:
         self._inventory = inventory
         self._power_changed: dict[str, float] = {}
         self.storage = Storage(self._p)
+        self._arrays = self.storage.for_kernels()
         self.samples = TrainingSamples(np.zeros((training_samples, FEATURES + 1), np.float32), np.zeros(1, np.int64))
 
     def process(self, batch: ReportBatch, stamps: NDArray[np.float64]) -> Triggers:
@@ -53,6 +54,7 @@ class CalibratedTrigger:
 
     def restore(self, state: State) -> None:
         self.storage.restore(state)
+        self._arrays = self.storage.for_kernels()
         self._power_changed = unpack(state["power_changed"])
 
     def _process_from(self, done: int, batch: ReportBatch, stamps: NDArray[np.float64]) -> tuple[Triggers, int]:
@@ -71,14 +73,14 @@ class CalibratedTrigger:
         while True:
             new = NewCells(index.free, rank)
             may_grow = len(index.names) < self._max_cells
-            done = loop.run(reports, new, measured, sites, done, may_grow, *self.storage.for_kernels(), self.samples)
+            done = loop.run(reports, new, measured, sites, done, may_grow, *self._arrays, self.samples)
             unknown = index.enrol(batch.names, numbers, unknown)
             names = index.numbered(buffer["aliased"][: buffer["aliases"]].copy())
-            written.append(buffer["rows"][: buffer["count"]].view(np.uint8).copy())
+            written.append(buffer["rows"][: buffer["count"]].tobytes())
             buffer["count"] = 0
             if done == len(batch) or self._make_room(float(stamps[done]), batch.start[done + 1] - batch.start[done]):
                 buffer["alias_of"][buffer["aliased"][: len(names)]] = buffer["aliases"] = 0
-                return Triggers(names, np.concatenate(written).view(ROW)), done
+                return Triggers(names, np.frombuffer(bytearray().join(written), ROW)), done
 
     def _make_room(self, now: float, listed: int) -> bool:
         """Do what the loop stopped for. Returns whether cells were forgotten."""
@@ -91,6 +93,7 @@ class CalibratedTrigger:
         if storage.index.free[0] <= listed and (capacity := len(storage.index.names)) < self._max_cells:
             storage.grow_cells(min(max(capacity * 3 // 2, 64), self._max_cells))
         storage.make_room_for_report(now)
+        self._arrays = storage.for_kernels()
         return len(storage.index) < known
 
     def _keep_house(self, now: float) -> None:

@@ -41,7 +41,7 @@ class CellTests:
         while True:
             if len(self.index) != known:
                 numbers = self.index.look_up(merged.names, len(merged.names))
-                unknown = np.flatnonzero(numbers == UNKNOWN)
+                unknown = (numbers == UNKNOWN).nonzero()[0]
             free = self.index.free
             were_free = self.index.free[0]
             may_grow = len(self.tests) < self._limit()
