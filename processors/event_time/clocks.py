@@ -33,6 +33,7 @@ class Feed(Fields):
     wait_s: F64
     lead_s: F64  # of the front over most sources
     judged: I64  # messages so far
+    moved_at: I64  # the message that last moved the front
     poll_at: I64  # the message at which the wait is next measured
     capacity_front: Time  # the front when half a buffer's worth of messages was last complete
     # Arrival

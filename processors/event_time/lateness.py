@@ -9,11 +9,13 @@ slow clock keeps its lag. Only the former stretches the wait, unless most source
 
 import numpy as np
 
-from femtowatch.processors.event_time.clocks import MAX_LATE_S, MAX_WAIT_S, WITNESSES, Feed, Source
+from femtowatch.processors.event_time.clocks import MAX_LATE_S, MAX_WAIT_S, SLACK_S, WITNESSES, Feed, Source
 from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import Records
 
-_JITTER_S = 35.0  # phones' reports come up to 30 s out of order, which the detectors bear
+_JITTER_S = 35.0  # phones' reports come up to 30 s out of order
+_PUNCTUAL_S = 5.0
+_STILL_MESSAGES = 8
 _MARGIN = 1.2  # a quiet cell's first report comes some way into its file
 _MEMORY = 3.0  # times a file's lag
 _FADING = 0.1  # of a file's lag, in seconds for each second of the feed
@@ -25,7 +27,10 @@ _POLL_EVERY = 2  # messages for each source
 def measure(feed: Feed, source: Source, ts: float) -> None:
     """Take a message that is used."""
     lag_s = feed.front - ts
-    if source.lag_s / 4 < lag_s < source.lag_s - _JITTER_S:
+    # A short file is told from jitter by the front, which stands still while it is read.
+    is_still = source.seen_at == feed.front and feed.judged - feed.moved_at > _STILL_MESSAGES
+    fall_s = min(_JITTER_S, source.lag_s / 3) if is_still else _JITTER_S
+    if source.lag_s / 4 < lag_s < source.lag_s - fall_s:
         source.file_lag_s = max(source.lag_s, source.file_lag_s - _FADING * (feed.front - source.file_at))
         source.file_at = feed.front
     if not source.lag_s - _JITTER_S <= lag_s <= source.lag_s:
@@ -48,7 +53,7 @@ def poll(feed: Feed, sources: Records[Source]) -> None:
     dropped = 0
     for number in range(len(sources)):
         source = sources[number]
-        if feed.front - source.file_at > _MEMORY * source.file_lag_s:
+        if feed.front - source.file_at > _MEMORY * max(source.file_lag_s, SLACK_S):
             source.file_lag_s = 0.0
         if feed.front - source.seen_at > MAX_LATE_S:
             source.lag_s = 0.0
@@ -57,8 +62,8 @@ def poll(feed: Feed, sources: Records[Source]) -> None:
             early += source.is_early
             dropped += source.named_at == feed.front
     most = active // 2 + 1
-    feed.lead_s = _reached(sources["lag_s"], most)  # type: ignore[arg-type]
-    files_s = _MARGIN * _reached(sources["file_lag_s"], (active + 4) // 5)  # type: ignore[arg-type]
+    feed.lead_s = _reached(sources["lag_s"], most, _JITTER_S)  # type: ignore[arg-type]
+    files_s = _MARGIN * _reached(sources["file_lag_s"], (active + 4) // 5, _PUNCTUAL_S)  # type: ignore[arg-type]
     feed.wait_s = min(max(files_s, feed.lead_s), MAX_WAIT_S + feed.lead_s)
     feed.witnesses = min(WITNESSES, most)
     feed.trusts_arrival = active - early >= most
@@ -67,9 +72,9 @@ def poll(feed: Feed, sources: Records[Source]) -> None:
 
 
 @hot_kernel
-def _reached(lags_s: np.ndarray, count: int) -> float:
-    """The greatest lag that `count` sources reach, by bisection; 0 if that is mere jitter."""
-    low = _JITTER_S
+def _reached(lags_s: np.ndarray, count: int, least_s: float) -> float:
+    """The greatest lag that `count` sources reach, by bisection; 0 if that is at most `least_s`."""
+    low = least_s
     high = 2 * MAX_LATE_S
     middle = low
     while high - low > 1:
@@ -81,4 +86,4 @@ def _reached(lags_s: np.ndarray, count: int) -> float:
         else:
             high = middle
         middle = (low + high) / 2
-    return high if high > _JITTER_S else 0.0
+    return high if high > least_s else 0.0

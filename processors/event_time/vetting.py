@@ -103,6 +103,7 @@ def _use(feed: Feed, source: Source, ts: float, arrival: float) -> None:
     if ts > feed.front:
         feed.front = ts
         feed.front_arrival = arrival
+        feed.moved_at = feed.judged
     lateness.measure(feed, source, ts)
 
 

@@ -66,7 +66,7 @@ def _ending(head: bytes, tail: bytes, size: int) -> tuple[str | None, int]:
     if head.startswith(frames.PARQUET):
         return None if tail.endswith(frames.PARQUET) else "the Parquet file breaks off", 0
     *before, last = (tail + b".").splitlines()[-_COMPARED_ROWS:]
-    last = last[:-1]
+    last = last[:-1].lstrip(b"\0")  # the second byte of a line end in UTF-16
     if not last.lstrip().startswith(b"{"):
         # Nothing marks the end of a CSV file, but a row with fewer fields than any before it is not complete.
         fields = [len(_SEPARATOR.findall(row)) for row in (*filter(None, before), last)]

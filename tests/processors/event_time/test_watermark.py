@@ -344,6 +344,11 @@ def test_a_sparse_feed_goes_back_with_most_of_its_sources_but_not_with_one():
     assert len(result.shifts) == 1 and result.passed[-200:] == list(items[-200:])
 
 
+def test_files_of_half_a_minute_are_sorted_too():
+    items = live(1, 20, 0.2)
+    assert run(uploaded(items, 30)).passed[-15_000:] == list(items[-15_000:])
+
+
 def test_a_new_feed_that_is_measured_now_is_not_held():
     assert run([Sent(T0, 0, 1)], final=False, arrivals=[T0 + 1]).stamps == [T0]
 

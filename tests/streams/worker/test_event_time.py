@@ -7,7 +7,7 @@ import pytest
 
 from femtowatch import Detector
 from femtowatch.topics import catalog
-from tests.support.harness import Feed, alarms, metric, settled, start, town_lines
+from tests.support.harness import Feed, alarms, metric, settled, start, story, town_lines
 from tests.support.kafka import wait_until
 
 pytestmark = pytest.mark.chaos
@@ -39,7 +39,9 @@ def test_shuffled_files_with_a_copy_from_the_future_and_a_kill_give_the_sorted_f
     worker.kill()
     start(kafka)
     events = kafka.read(catalog.ALARMS, until=lambda events: len(alarms(events)) >= len(of_sorted(feed)))
-    assert alarms(events) == of_sorted(feed)
+    assert story(events) == story(of_sorted(feed).values())
+    detector = Detector()
+    assert alarms(events) == alarms(detector.process([report for file in order for report in file]))
     assert {event["source"] for event in events if event.get("code") == "clock"} == {copy[0]["serving"]}
 
 
