@@ -18,7 +18,6 @@ from femtowatch.processors.state.migrations import (
     v2_event_time,
     v2_history,
     v2_sensing,
-    v2_worker,
 )
 from femtowatch.processors.state.protocol import State
 
@@ -30,7 +29,6 @@ _STEPS: dict[int, tuple[Callable[[State], State], ...]] = {
         v2_detector.migrate,
         v2_sensing.migrate,
         v2_alerting.migrate,
-        v2_worker.migrate,
         v2_history.migrate,
     ),
 }
