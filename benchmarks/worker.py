@@ -1,8 +1,12 @@
 """The worker beside a Quix Streams counter, idiomatic Faust and bare aiokafka, all on the same preloaded topic."""
 
+import argparse
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from benchmarks import kafka_rig, timing
 from femtowatch.simulator.town.simulation import simulate
@@ -20,8 +24,8 @@ BARE = "aiokafka and orjson, nothing else"
 Consumer = Callable[[Kafka, int], tuple[int, timing.Usage]]
 
 
-def worker(kafka: Kafka, reports: int) -> tuple[int, timing.Usage]:
-    process = kafka.start_worker()
+def worker(kafka: Kafka, reports: int, env: dict[str, str] | None = None) -> tuple[int, timing.Usage]:
+    process = kafka.start_worker(env=env)
     kafka_rig.progress(process, reports)
     process.popen.terminate()  # it checkpoints before it exits
     return reports, timing.usage(process.popen)
@@ -71,7 +75,29 @@ def traffic(kafka: Kafka, messages: list) -> list[list[str]]:
     return [[name, f"{size / 1e6:,.1f}", f"{size / sizes['Reports in']:.1%}"] for name, size in sizes.items()]
 
 
+def against(folder: Path, place: tuple, messages: list) -> None:
+    """Each version has topics of its own, and they take turns."""
+
+    def cpu_s(count: int, env: dict[str, str] | None) -> float:
+        with kafka_rig.topics(*place) as kafka:
+            kafka_rig.preload(kafka, messages[:count], BATCH_SIZES[0])
+            return worker(kafka, count, env)[1].cpu_s
+
+    versions = {"This version": None, "The other": timing.using(folder)}
+    rounds = [[[cpu_s(count, env) for count in (FEW, len(messages))] for env in versions.values()] for _ in range(3)]
+    fixed_s, whole_s = np.min(rounds, axis=0).T
+    steady_s = whole_s - fixed_s
+    rows = [
+        [name, timing.rate(len(messages) - FEW, seconds), f"{steady_s[-1] / seconds:.2f}×"]
+        for name, seconds in zip(versions, steady_s, strict=True)
+    ]
+    timing.table("The best of three runs, without start-up", ["", "Reports per CPU-second", "Against the other"], rows)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.worker", description=__doc__)
+    parser.add_argument("--against", type=Path, help=timing.AGAINST)
+    other = parser.parse_known_args()[0].against
     messages = kafka_rig.feed(simulate(kafka_rig.TOWN, kafka_rig.SEED))
     with kafka_rig.broker() as place:
         with kafka_rig.topics(*place) as kafka:  # not timed: numba compiles, once for each installation
@@ -85,6 +111,8 @@ def main() -> None:
                 sizes = traffic(kafka, messages)
                 alarms = kafka.read(catalog.ALARMS)
             print_race(f"{len(messages):,} reports on Kafka, in producer batches of {batch_size}", results, fixed)
+        if other:
+            against(other, place, messages)
     timing.table("Traffic in the last of those runs", ["", "MB", "Of the input"], sizes)
     raised = sum(alarm["event"] == "raised" for alarm in alarms)
     town = kafka_rig.TOWN
