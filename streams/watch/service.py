@@ -161,12 +161,12 @@ class Watch:
         came_at = max(arrival.changed_at for arrival in due)
         came_unix_s = unix_s - (now - came_at)
         count = 0
+        formats = ""
         if sources:
             self._logged_lines = 0
             feed = files.Feed(sources, self._feed, self._state.key, lenient=True, after=self._own.after)
             count = self._sink.read(feed, came_unix_s, self._progress, self._resumable)
             formats = ", ".join(f"{number:,} × {name}" for name, number in feed.formats.items())
-            log.info("%s messages from %s", f"{count:,}", formats)
             for refusal in feed.unusable:
                 arrival, content = new[refusal.file]
                 if not refusal.line:  # other settings may mend it
@@ -175,6 +175,9 @@ class Watch:
                 where = f"line {member[1:]}" if member.startswith(":") else member[1:]
                 reason = refusal.reason.removeprefix(f"{refusal.file}: ")
                 arrival.fault = arrival.fault or (f"{where}: " if where else "") + reason
+        if found := sum(len(arrival.contents) for arrival in due):
+            known = found - len(sources)
+            log.info("%s messages from %s; %d read before, or too old", f"{count:,}", formats or "no new file", known)
         self.ledger.contents |= used
         self._own = _Progress(self._own.pauses)
         if count:

@@ -6,11 +6,13 @@ import math
 import os
 import random
 import re
+import shutil
 import signal
 import tarfile
 import time
 import weakref
 import zipfile
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -380,3 +382,15 @@ def test_a_signal_that_falls_in_a_finalizer_stops_it(rig):
 
     rig.watch.run(sleep)
     assert len(sleeps) == 1
+
+
+@pytest.mark.parametrize("name", ["format2_overlap.state", "format2_waiting.state"])
+def test_a_state_of_format_2_goes_on_with_the_reports_that_waited_in_it(rig, expected, name):
+    """The release stored these after the town's first two periods, with a negative pause between deliveries."""
+    for suffix in ("", ".key"):
+        shutil.copy(Path(__file__).with_name(name + suffix), f"{rig.state}{suffix}")
+    rig.restart()
+    assert rig.pipeline.counts()["held"] > 1000
+    mro_folder.write(rig.folder, list(files())[2 * SITES :])
+    rig.wait(1000)
+    assert (told(rig.events), rig.pipeline.counts()["reports"]) == (told(expected), len(town()[0]))
