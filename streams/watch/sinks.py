@@ -57,8 +57,10 @@ class Detecting:
 
     def idle(self, waited_s: float, is_overdue: bool) -> list[Event]:
         events = self._metered.idle(waited_s)
-        for source in (REPORTS, OBSERVATIONS) if is_overdue else ():
-            events += self._metered.emitted(self._pipeline.mbs.stalled(source, waited_s))
+        for source, stage in (REPORTS, self._pipeline.fap), (OBSERVATIONS, self._pipeline.sensing):
+            # What is still held would look like a feed that resumes.
+            if is_overdue and stage and not stage.watermark.held:
+                events += self._metered.emitted(self._pipeline.mbs.stalled(source, waited_s))
         return events
 
     def take_unreturned(self) -> list[Event]:

@@ -317,6 +317,17 @@ def test_a_stall_is_told_by_the_feeds_period(rig):
     assert rig.notices()[1:] == [("feed_resumed", "reports-0")]
 
 
+def test_a_stall_is_told_only_once_nothing_is_held(rig, monkeypatch):
+    mro_folder.write(rig.folder, list(files())[: 4 * SITES])
+    rig.wait(100)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(rig.pipeline.fap.watermark), "held", 1)
+        rig.wait(9000)
+    assert rig.notices() == []
+    rig.wait(1)
+    assert rig.notices() == [("feed_stalled", "reports-0")]
+
+
 def test_a_folder_that_goes_away_is_a_problem_and_is_not_read_again(rig):
     mro_folder.write(rig.folder, list(files())[:SITES])
     rig.wait(35)
