@@ -19,7 +19,7 @@ UNDECIDED, BELIEVED, REFUTED = range(3)
 
 _VOTE_S = 60.0
 _MAX_STEP_S = 600.0  # that one message adds to its side's span
-_NOES = 50
+_NOES = 150
 _CONTESTED_S = 300.0  # of arrivals
 _DOUBT_MEMORY = 0.75
 
@@ -76,7 +76,9 @@ def vote(feed: Feed, sources: Records[Source], messages: Messages, at: int, wait
         if not is_aye or time <= old + SLACK_S:
             old = max(old, min(time, old + SLACK_S))
         may_be_late = not is_back and ts <= old_from + MAX_LATE_S
-        if may_be_late and ts <= old + (feed.wait_s or old - old_from) + SLACK_S:
+        # Files that are far longer than the wait have yet to be measured.
+        file_s = old - old_from if old - old_from > 2 * feed.wait_s else feed.wait_s
+        if may_be_late and ts <= old + file_s + SLACK_S:
             return _believe(feed, end - at, max(feed.horizon, ts - SLACK_S))
         leads = margin > feed.doubt or not (noes or is_suspect)
         is_believed = leads or (may_be_late and noes < _NOES and not is_suspect)

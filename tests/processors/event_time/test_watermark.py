@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from femtowatch.processors.event_time.kinds import Reports
@@ -198,6 +198,7 @@ deliveries = st.integers(0, 1 << 32).map(delivered)
 
 @settings(max_examples=150)
 @given(deliveries, st.booleans())
+@example(delivered(86_400), True)
 def test_with_right_clocks_every_report_is_used_and_nothing_is_told(delivery, is_timed):
     items, arrivals = delivery
     result = run(items, arrivals=arrivals if is_timed else None)
