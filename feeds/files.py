@@ -9,6 +9,8 @@ from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from femtowatch.feeds.formats import HEAD_BYTES, MRO, Opened, Readers
 from femtowatch.feeds.json.scans import as_scans
 from femtowatch.feeds.order import merge, second_pass
@@ -37,6 +39,7 @@ _BLOCK_BYTES = 1 << 20
 _ALL_BLOCKS_BYTES = 64 << 20
 _MIN_BLOCK_BYTES = 32 << 10
 _PEEK_ROWS = 3
+_LEAST_JUDGED_ROWS = 100
 _PERIOD_S = 900  # of MRO files
 _LATE_ROWS_S = 60
 _NOTHING = Piece()
@@ -177,6 +180,8 @@ class Feed:
             check.begin()
             for piece in opened.pieces:
                 self._judge(check.end)
+                if opened.name.endswith("JSON Lines") and _runs_backwards(piece.times):
+                    raise Unreadable("its times run backwards: sort each file by time")
                 reasons = [f"line {line}: {why}" for line, why in piece.refused]
                 _guarded(partial(guard.note, len(piece), reasons))
                 self._refusals += [FileRefusal(source.name, *refusal) for refusal in piece.refused]
@@ -223,6 +228,11 @@ def _sorted(pieces: Iterator[Piece], sorter: Sorter) -> Iterator[Piece]:
         sorter.add(piece)
         yield _NOTHING
     yield from sorter.pieces()
+
+
+def _runs_backwards(times: np.ndarray) -> bool:
+    """The watermark would take such rows for late ones. Even at random, only half are before the one above."""
+    return len(times) > _LEAST_JUDGED_ROWS and (np.diff(times) < 0).mean() > 0.75
 
 
 def _guarded(judge: Callable[[], None]) -> None:

@@ -108,7 +108,7 @@ def test_saved_state_goes_on_with_the_next_files_and_holds_no_phone_id(tmp_path)
     lines = town()[0]
     state = tmp_path / "state"
     first_alarm = next(at for at, line in enumerate(lines) if orjson.loads(line)["ts"] > expected()[0]["ts"] + 60)
-    parts = [lines[:1], lines[1:first_alarm], lines[first_alarm:]]
+    parts = [lines[:1000], lines[1000:first_alarm], lines[first_alarm:]]
     printed = [detect(write(tmp_path / f"{n}.jsonl", part), "--state", state).stdout for n, part in enumerate(parts)]
     assert events("".join(printed)) == expected() and printed[1] and printed[2]
 

@@ -23,7 +23,8 @@ def capacity_notices(events):
 
 @pytest.mark.parametrize("method", [{}, {"method": "cod", "cod_range_m": np.inf, "cod_round_s": 30}])
 def test_the_limit_is_announced_once_and_is_over_an_hour_after_the_excess(method):
-    events = Detector(max_cells=16, **method).process(merged(street(0, 5000, period_s=20), strangers(20, 600)))
+    detector = Detector(max_cells=16, **method)
+    events = detector.process(merged(street(0, 5000, period_s=20), strangers(20, 600))) + detector.finish()
     began, ended = capacity_notices(events)
     assert (began["event"], ended["event"], began["id"]) == ("feed_problem", "feed_problem_over", ended["id"])
     assert began["ts"] < START + 40 < START + HOUR + 500 < ended["ts"]

@@ -62,7 +62,9 @@ def test_the_experiments_cod_gives_the_alarms_of_the_pipeline():
     verdicts = run_tests(record(world.World(3, 0.0), COD, dead), COD, "range").verdicts
     model = world.World(3, 0.0)
     pipeline = Pipeline(COD, None, model.inventory)
-    events = itertools.chain(*(pipeline.push(model.next_round(now).reports) for now in (*dead, dead[-1])))
+    events = itertools.chain(
+        *(pipeline.push(model.next_round(now).reports) for now in (*dead, dead[-1])), pipeline.start()
+    )
     raised = {(int((e["ts"] - world.START) * 10) - 1, int(e["cell"][4:])) for e in events if e["event"] == "raised"}
     said_outage = verdicts == sprt.OUTAGE
     assert raised == set(map(tuple, np.argwhere(said_outage & ~np.r_[[ALIVE], said_outage[:-1]]).tolist()))
@@ -85,7 +87,7 @@ def test_both_methods_find_the_presets_outages(method):
     run = world.simulate(1, learn_s=3, outages=10, fault_s=2)
     pipeline = Pipeline(DetectorSettings(method=method, **world.SETTINGS), None, run.inventory)
     batches = (stretch.reports if method == "cod" else world.cut(stretch.reports) for stretch in run)
-    events = [event for batch in batches for event in pipeline.push(batch)]
+    events = [event for batch in batches for event in pipeline.push(batch)] + pipeline.finish()
     outcomes = score(run.truth(), events).outcomes
     assert len(outcomes) == 10 and all(0 < outcome.limit_s <= outcome.delay_s < 2 for outcome in outcomes)
 
