@@ -36,6 +36,7 @@ class StateFile:
     def locked(self) -> Iterator[None]:
         """Keep other runs from this state, and remove what a crash left of an unfinished save."""
         try:
+            self._lock_path.touch(0o600)  # whoever could open it could hold it
             lock = self._lock_path.open("ab")
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from None

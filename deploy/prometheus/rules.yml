@@ -83,10 +83,13 @@ groups:
           ) and femtowatch:reports:flowing
           or femtowatch:reports:usual_pause_seconds
           or vector(0)
+      # A small network is quiet every night, so the pause must also be longer than those at this time yesterday.
       - alert: FeedStalled
         expr: |
           femtowatch:reports:pause_seconds >= 180 + 1.5 * femtowatch:reports:usual_pause_seconds
           and sum(rate(femtowatch_messages_total{stage="fap"}[2m])) == 0
+          unless femtowatch:reports:pause_seconds
+            < 180 + 1.5 * clamp_max(max_over_time(femtowatch:reports:pause_seconds[3h] offset 22h30m), 3600)
         labels: {severity: critical, scope: pipeline}
         annotations:
           summary: Reports have stopped for longer than usual, so phones can reveal no fault

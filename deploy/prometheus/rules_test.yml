@@ -227,6 +227,15 @@ tests:
       - {eval_time: 185m, alertname: FeedStalled}
       - {eval_time: 215m, alertname: FeedStalled, exp_alerts: *stalled}
 
+  - name: a pause is no stall if there was one like it at that time yesterday
+    interval: 1m
+    input_series:
+      - {series: 'femtowatch_messages_total{stage="fap", partition="0"}', values: 0+1x59 60x19 61+1x1419 1481x60}
+    alert_rule_test:
+      - {eval_time: 75m, alertname: FeedStalled, exp_alerts: *stalled}
+      - {eval_time: 1520m, alertname: FeedStalled}
+      - {eval_time: 1540m, alertname: FeedStalled, exp_alerts: *stalled}
+
   - name: one long stall does not make a live feed's next one usual
     interval: 1m
     input_series:

@@ -241,7 +241,7 @@ class Parameters(Fields):
     same_stop_s: F64 = 30.0  # stops this close in time are one event
     collector_cells: I64 = 3  # whose stop at one moment is no coincidence
     cells_per_chance_stop: F64 = 5000.0  # among so many, one more stops at the same moment by chance
-    stop_notice_s: F64 = 600.0  # in which a dead cell's alarm usually comes, and makes a notice needless
+    stop_notice_s: F64 = 1200.0  # in which a dead cell's alarm usually comes, and a chance silence ends
     few_open_spreads: F64 = 1.7  # standard deviations under the mean, for the connections open at an outage
     notice_margin: F64 = 2.0  # the load may halve within the hour
     usual_drain_nats: F64 = 2.5  # passed at one outage in twelve

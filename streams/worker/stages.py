@@ -82,6 +82,7 @@ class FeedRunner(Runner):
     def tick(self, caught_up: bool) -> None:
         if caught_up and self.watermark.held:
             self.idle(self.waited_s - _IDLE_MARGIN_S)
+            self.metrics.consumed(0, clock=self.watermark.clock)
         self.metrics.holding(self.held_spans())
         super().tick(caught_up)
 

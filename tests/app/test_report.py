@@ -86,7 +86,7 @@ def restarted(request, tmp_path_factory, browser):
     command = ["worker"] if is_worker else ["watch", folder / "feed", "--state", folder / "state", "--settle-s=0.2"]
     command += ["--cells", cells, f"--metrics-port={port}"]
     with Kafka(request.getfixturevalue("broker_address") if is_worker else "127.0.0.1:9092", folder) as kafka:
-        first = kafka.start(*command, env=QUICK, port=port)
+        first = kafka.start(*command, env=QUICK | {"FEMTOWATCH_STALLED_AFTER_S": "300"}, port=port)
         wait_until(lambda: first.get("/ready"), "the service")
         page = Page(browser).open(url)
         if is_worker:

@@ -214,7 +214,8 @@ def _usual_wait_s(p: Parameters, feed: Feed, traffic: Traffic) -> float:
 def _is_overdue(p: Parameters, feed: Feed, traffic: Traffic, silent_s: float) -> bool:
     """Whether it is silent far longer than ever before. Unless it stopped in full flow, a day must have shown that."""
     watched_s = traffic.last_s - traffic.first_s
-    in_full_flow = traffic.connections < 2 or _drained_nats(p, traffic) < p.usual_drain_nats
+    has_drained = traffic.connections >= 2 and _drained_nats(p, traffic) >= p.usual_drain_nats
+    in_full_flow = _open(feed, traffic) > 2 or not has_drained
     is_steady = in_full_flow and traffic.longest_s < _usual_wait_s(p, feed, traffic)
     if watched_s < (p.fixed_after_s if is_steady else p.routine_s):
         return False
