@@ -56,7 +56,7 @@ def test_a_lone_cell_with_one_call_at_a_time_gets_no_promise_and_is_silent_when_
 
 
 def test_a_busy_cell_that_stops_with_calls_open_is_named_though_none_had_just_begun():
-    reports = offices(every_s=10, call_s=85, is_open=lambda cell, now: cell != OFFICE or now < STOP_S - 55)
+    reports = offices(every_s=5, call_s=65, is_open=lambda cell, now: cell != OFFICE or now < STOP_S - 50)
     assert told(run(without(reports, [OFFICE]))[0]) == [("feed_problem", OFFICE)]
 
 
