@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import orjson
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import CoordinatorNotAvailableError
 from prometheus_client.parser import text_string_to_metric_families
@@ -171,7 +171,7 @@ def committed(kafka, topic):
 def ends(kafka, topic):
     async def ask():
         partitions = [TopicPartition(kafka.name(topic), number) for number in range(count)]
-        async with AIOKafkaConsumer(**client.connection_arguments(kafka.settings)) as consumer:
+        async with client.Consumer(kafka.settings) as consumer:
             return await consumer.end_offsets(partitions)
 
     count = kafka.create(kafka.name(topic))

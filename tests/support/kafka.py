@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import orjson
 import pytest
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 
 from femtowatch.streams.kafka import client, topic_admin
 from femtowatch.streams.settings import KafkaSettings
@@ -138,8 +138,8 @@ class Kafka:
             while not (count := (await client.partition_counts(admin)).get(name)):
                 check_patience(f"topic {name} to exist")
                 await asyncio.sleep(0.1)
-        arguments = client.connection_arguments(self.settings)
-        async with AIOKafkaConsumer(**arguments, auto_offset_reset="earliest", fetch_max_wait_ms=100) as consumer:
+        # aiokafka's own consumer would wait out its timeout on a frozen broker.
+        async with client.Consumer(self.settings, fetch_max_wait_ms=100) as consumer:
             consumer.assign(partitions := [TopicPartition(name, number) for number in range(count)])
             ends = await consumer.end_offsets(partitions)
             while any([await consumer.position(part) < end for part, end in ends.items()]) or not until(records):

@@ -84,6 +84,8 @@ def test_more_partitions_raise_no_open_alarm_twice_and_clear_them_all(kafka, old
         assert kafka.run("worker", "--repartition").returncode == 0
         send(kafka, catalog.REPORTS, GROWN_S, END_S, new, areas)
         workers = [start(kafka)]
+    # The old partitions have gone idle, and rows far ahead of them wait until that has lasted half a minute.
+    kafka.read(catalog.ALARMS, until=lambda events: len(story(events)) >= 2 * len(areas) * (len(FAULTS) + 1))
     events = settled(kafka)
 
     # The later outage is found only by a partition that knows the cell, or has learned it in 20 minutes.
