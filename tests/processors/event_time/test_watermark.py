@@ -244,6 +244,32 @@ def test_reports_do_not_wait_for_ever_behind_a_trickle_of_late_ones():
     assert run(files + trickle, final=False, arrivals=arrivals).stamps[-1] == items[-1].ts
 
 
+def test_the_wait_is_at_most_70_minutes_however_long_some_sites_files_are():
+    items = sorted(live(7, 20, 2.0), key=lambda item: (item.ts // 7200 + 1) * 7200 if item.site < 6 else item.ts)
+    assert run(items[: len(items) * 9 // 10], final=False).watermark.wait_s == 70 * 60
+
+
+def test_at_most_4_million_reports_wait():
+    watermark = run(uploaded(items := live(3, 20, 2.0), HOUR), final=False).watermark
+    size = 1 << 19
+    phone = np.ones(size, np.uint64)
+    site = np.arange(size, dtype=np.int32) % 20
+    none_heard = np.zeros(size + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
+    held = []
+    for second in range(10):
+        ts = items[-1].ts + second + np.arange(size) / size
+        watermark.admit(ReportBatch([f"site-{number}" for number in range(20)], ts, phone, site, *none_heard))
+        held.append(watermark.held)
+    assert 2_000_000 < max(held) <= 1 << 22
+
+
+def test_a_flood_of_source_ids_does_not_fill_memory():
+    watermark = Watermark(Reports(), 50)
+    for first in range(0, 1000, 20):
+        watermark.admit(batch_of([Sent(T0 + site, site, 1) for site in range(first, first + 20)]).compact())
+    assert len(watermark.snapshot()["sources"]) < 200
+
+
 def test_a_problem_ends_when_the_clock_is_right_again():
     began, ended = run(off(live(4), 8 * HOUR, lambda item: item.site == 7, length_s=HOUR)).notices
     assert ended["id"] == began["id"] and 3 * HOUR < ended["ts"] - T0 < 3.5 * HOUR
