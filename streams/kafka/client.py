@@ -40,7 +40,7 @@ def connection_arguments(settings: KafkaSettings) -> dict[str, Any]:
 
 
 class Consumer(AIOKafkaConsumer):
-    """It reads only committed data, and each record of `whole_topics` is to be made a `Fetch`."""
+    """It reads only committed data, and a partition of `whole_topics` gives one record, whose value is a `Fetch`."""
 
     def __init__(
         self,
@@ -59,6 +59,14 @@ class Consumer(AIOKafkaConsumer):
         )
         self.connections = WholeFetches.adopt(self._client, _connector(settings, timeout_ms))
         self.connections.whole_topics = whole_topics
+        self.connections.aside = {}
+
+    async def getmany(self, *partitions: TopicPartition, **options: Any) -> dict[TopicPartition, list[Any]]:
+        fetched = await super().getmany(*partitions, **options)
+        for partition in fetched.keys() & self.connections.aside:
+            [record] = fetched[partition]
+            record.value = self.connections.aside.pop(partition)[record.key]
+        return fetched
 
 
 def producer(settings: KafkaSettings, enable_idempotence: bool = True, **options: Any) -> Producer:

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
-from aiokafka import ConsumerRecord
 from aiokafka.errors import CorruptRecordException
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
@@ -51,13 +50,28 @@ class Run(NamedTuple):
 
 
 class Fetch:
-    """All that a partition holds from offset `start` up to `end`, from a record of `WholeFetches`. It is read once."""
+    """The committed data that a partition holds from offset `start` up to `end`. It is read once."""
 
-    def __init__(self, whole: ConsumerRecord) -> None:
-        self.partition: int = whole.partition
-        self.start = int(whole.key)
-        self.end: int = whole.offset + 1
-        self._batches = deque(_batches(whole.value))
+    def __init__(self, answer: tuple[Any, ...], start: int) -> None:
+        """In any version of a partition's answer, batches come last, and its one list is of aborted transactions."""
+        self.partition: int = answer[0]
+        self.start = start
+        self.end = 0  # if there is no whole batch
+        self._batches: deque[memoryview] = deque()
+        aborted = deque(sorted(next((field for field in answer if isinstance(field, list)), []), key=itemgetter(1)))
+        aborted_producers = set()
+        left = memoryview(answer[-1] or b"")
+        # A broker may cut the last batch short.
+        while len(left) >= (size := _PREFIX_BYTES + int.from_bytes(left[_OFFSET_BYTES:_PREFIX_BYTES])):
+            batch = DefaultRecordBatch(stored := left[:size])
+            left = left[size:]
+            self.end = batch.next_offset
+            while aborted and aborted[0][1] <= batch.base_offset:
+                aborted_producers.add(aborted.popleft()[0])
+            if batch.is_control_batch:
+                aborted_producers.discard(batch.producer_id)
+            elif not (batch.is_transactional and batch.producer_id in aborted_producers):
+                self._batches.append(stored)
 
     def runs(self, position: int) -> Iterator[Run]:
         """The records from `position` on. Each batch is let go as it is read, whoever still holds the fetch."""
@@ -84,9 +98,13 @@ class Fetch:
 
 
 class WholeFetches(failover.Client):
-    """Rewrites a broker's answer, so that aiokafka finds one record for each partition of `whole_topics`."""
+    """Sets aside a broker's answer for each partition of `whole_topics`, and gives aiokafka one empty record for it.
+
+    aiokafka would copy the data several times and checksum it, which costs as much as to decode it.
+    """
 
     whole_topics: Collection[str]
+    aside: dict[tuple[str, int], dict[bytes, Fetch]]  # by partition and that record's key: aiokafka drops late answers
 
     async def send(self, node_id: int, request: Any, **options: Any) -> Any:
         response = await super().send(node_id, request, **options)
@@ -94,43 +112,19 @@ class WholeFetches(failover.Client):
             starts = {(topic, number): start for topic, asked in request.topics for number, start, _ in asked}
             for topic, answers in response.topics:
                 if topic in self.whole_topics:
-                    answers[:] = [as_one_record(answer, starts[topic, answer[0]]) for answer in answers]
+                    answers[:] = [self._set_aside(topic, answer, starts[topic, answer[0]]) for answer in answers]
         return response
 
-
-def as_one_record(answer: tuple[Any, ...], start: int) -> tuple[Any, ...]:
-    """A partition's answer, in any version: batches come last, and its one list is of aborted transactions.
-
-    The record has the fetch's last offset. Its key is `start`, and its value is the batches of committed data.
-    """
-    *fields, stored = answer
-    aborted = deque(sorted(next((field for field in fields if isinstance(field, list)), []), key=itemgetter(1)))
-    aborted_producers = set()
-    committed = []
-    batch = None
-    for one in _batches(stored or b""):
-        batch = DefaultRecordBatch(one)
-        while aborted and aborted[0][1] <= batch.base_offset:
-            aborted_producers.add(aborted.popleft()[0])
-        if batch.is_control_batch:
-            aborted_producers.discard(batch.producer_id)
-        elif not (batch.is_transactional and batch.producer_id in aborted_producers):
-            committed.append(one)
-    if batch is None:
-        return answer
-    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 0)
-    builder.append(0, 0, b"%d" % start, b"".join(committed), [])
-    whole = builder.build()
-    whole[:_OFFSET_BYTES] = (batch.next_offset - 1).to_bytes(_OFFSET_BYTES)
-    return *fields, bytes(whole)
-
-
-def _batches(stored: bytes) -> Iterator[memoryview]:
-    """A broker may cut the last one short."""
-    left = memoryview(stored)
-    while len(left) >= (size := _PREFIX_BYTES + int.from_bytes(left[_OFFSET_BYTES:_PREFIX_BYTES])):
-        yield left[:size]
-        left = left[size:]
+    def _set_aside(self, topic: str, answer: tuple[Any, ...], start: int) -> tuple[Any, ...]:
+        """The record has the fetch's last offset, so aiokafka goes on from its end."""
+        fetch = Fetch(answer, start)
+        if not fetch.end:
+            return answer
+        key = b"%d" % id(fetch)
+        self.aside.setdefault((topic, fetch.partition), {})[key] = fetch
+        builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 0)
+        builder.append(0, 0, key, b"", [])
+        return *answer[:-1], (fetch.end - 1).to_bytes(_OFFSET_BYTES) + builder.build()[_OFFSET_BYTES:]
 
 
 def _uncompressed(batch: Any, stored: memoryview) -> memoryview | bytearray:

@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 from aiokafka.cluster import ClusterMetadata
 
 from femtowatch.streams.kafka import client
-from femtowatch.streams.kafka.fetch import Fetch, Record
+from femtowatch.streams.kafka.fetch import Record
 from femtowatch.streams.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Reader(client.Consumer):
         """Each record with its partition, up to the topic's end or, with `follow`, for ever."""
         while follow or await self.unread() > 0:
             for (_, partition), [whole] in (await self.getmany(timeout_ms=POLL_MS)).items():
-                fetch = Fetch(whole)
+                fetch = whole.value
                 for records, refused, _ in fetch.runs(fetch.start):
                     for record in records:
                         yield partition, record

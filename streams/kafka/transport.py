@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Coroutine, Iterable
-from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import faust
@@ -19,7 +18,6 @@ from mode.threads import WorkerThread
 
 from femtowatch.processors.state.migrations import VERSION
 from femtowatch.streams.kafka import client
-from femtowatch.streams.kafka.fetch import Fetch
 from femtowatch.streams.settings import KafkaSettings
 
 T = TypeVar("T")
@@ -180,7 +178,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         for partition, records in fetched.items():
             if partition.topic in self.app.inputs:
                 # Faust drops a message whose offset is below the last one's, which would undo a seek back.
-                records[0] = replace(records[0], offset=0, value=Fetch(records[0]))
+                records[0].offset = 0
         return fetched
 
 

@@ -1,14 +1,17 @@
+import asyncio
 import gc
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
-from aiokafka import ConsumerRecord
+from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
-from femtowatch.streams.kafka import compression, fetch
+from femtowatch.streams.kafka import client, compression, fetch
+from femtowatch.streams.settings import KafkaSettings
 
 CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
@@ -26,15 +29,30 @@ def batches(*of_values, codec=0):
     return bytes(stored)
 
 
-def whole(stored):
-    """The record that aiokafka makes of a broker's answer."""
-    *_, rewritten = fetch.as_one_record((0, 0, 0, 0, None, stored), 0)
-    [record] = MemoryRecords(rewritten).next_batch()
-    return ConsumerRecord("reports", 0, record.offset, 0, 0, record.key, record.value, None, 0, 0, ())
+def answer(stored):
+    return 0, 0, 0, 0, None, stored
 
 
 def fetched(stored):
-    return fetch.Fetch(whole(stored))
+    return fetch.Fetch(answer(stored), 0)
+
+
+def test_a_record_stands_for_its_own_answer_though_a_late_one_follows(monkeypatch):
+    async def getmany(consumer):
+        *_, stored = consumer.connections._set_aside("reports", answer(batches([b"a"], [b"b", b"c"])), 1)
+        consumer.connections._set_aside("reports", answer(batches([b"a"])), 0)
+        [record] = MemoryRecords(stored).next_batch()
+        return {("reports", 0): [SimpleNamespace(offset=record.offset, key=record.key)]}
+
+    async def read():
+        consumer = client.Consumer(KafkaSettings(), ["reports"])  # it is never started, so it connects to nothing
+        [[record]] = (await consumer.getmany()).values()
+        await consumer.stop()
+        return record, consumer.connections.aside
+
+    monkeypatch.setattr(AIOKafkaConsumer, "getmany", getmany)
+    record, aside = asyncio.run(read())
+    assert (record.offset, record.value.start, record.value.end, aside) == (2, 1, 3, {})
 
 
 def test_a_batch_that_the_broker_cut_short_is_left_for_the_next_fetch():
@@ -51,12 +69,11 @@ def test_a_damaged_batch_is_not_read():
 
 
 def test_a_fetch_that_has_been_read_is_freed_with_no_garbage_collection():
-    message = whole(batches([b"a", b"b"], [b"c"]))
-    stored = message.value
+    stored = batches([b"a", b"b"], [b"c"])
     holders = sys.getrefcount(stored)
     gc.disable()
     try:
-        kept = fetch.Fetch(message)
+        kept = fetched(stored)
         assert [record.value for run in kept.runs(1) for record in run.records] == [b"b", b"c"]
         assert sys.getrefcount(stored) == holders
     finally:
