@@ -70,7 +70,7 @@ def _believed(stretches: Sequence[Stretch], inventory: Inventory) -> list[Report
     reports = ReportBatch.concatenate([stretch.reports for stretch in stretches])
     scans = batch_of([each for stretch in stretches for each in stretch.observations if isinstance(each, Scan)])
     return [
-        CellIdentity(inventory).process(in_order(batch)[0]).compact() if batch else batch for batch in (reports, scans)
+        CellIdentity(inventory).process(in_order(batch)).compact() if batch else batch for batch in (reports, scans)
     ]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.kernels.compiler import kernel
+from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import F64, I64, Fields, Flag, Time
 
 SLACK_S = 120.0  # clocks that agree this well are the same clock
@@ -69,7 +69,7 @@ class Source(Fields):
     lag_s: F64  # behind the front
     file_lag_s: F64  # the same at the beginning of its recent files; 0 if it is live
     file_at: Time
-    is_early: Flag  # its last message was not clearly before its arrival
+    is_timely: Flag  # its last message has a Unix time of arrival, and was not ahead of that
     round: I64
     named_at: Time  # the front at its last dropped message, while that is told
     # Its part in the latest vote
@@ -79,7 +79,7 @@ class Source(Fields):
     is_late: Flag
 
 
-@kernel(_nrt=False)
+@hot_kernel
 def patience_s(feed: Feed, span_s: float) -> float:
     """How long to wait for arrivals, with `span_s` of event time at stake. A feed that never pauses gets little."""
-    return max(MIN_PAUSE_S, min(span_s / 5, 2 * feed["longest_pause_s"]))  # type: ignore[index]
+    return max(MIN_PAUSE_S, min(span_s / 5, 2 * feed.longest_pause_s))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.triggers import Triggers
 
 T = TypeVar("T")
-Rows = slice | NDArray[np.integer]
+Rows = NDArray[np.integer]
 
 _COLUMNS = [field.name for field in fields(ReportBatch) if field.name != "names"]
 
@@ -32,7 +32,7 @@ class Storable(Protocol[T]):
     def unpack(self, state: State) -> T: ...
 
 
-class Timed(Storable[T], Protocol, Generic[T]):
+class Timed(Storable[T], Protocol):
     noun: str  # in notices
 
     def origins(self, batch: T) -> Origins: ...
@@ -45,7 +45,7 @@ class Reports:
         return Origins(batch.ts, batch.names, batch.serving)
 
     def take(self, batch: ReportBatch, rows: Rows) -> ReportBatch:
-        return batch.take(np.arange(*rows.indices(len(batch))) if isinstance(rows, slice) else rows).compact()
+        return batch.take(rows).compact()
 
     def concatenate(self, batches: Sequence[ReportBatch]) -> ReportBatch:
         return ReportBatch.concatenate(batches)

@@ -49,7 +49,7 @@ def measure(feed: Feed, source: Source, ts: float) -> None:
 def poll(feed: Feed, sources: Records[Source]) -> None:
     """Set what depends on all the sources that have sent something of late."""
     active = 0
-    early = 0
+    timely = 0
     dropped = 0
     for number in range(len(sources)):
         source = sources[number]
@@ -59,14 +59,14 @@ def poll(feed: Feed, sources: Records[Source]) -> None:
             source.lag_s = 0.0
         else:
             active += 1
-            early += source.is_early
+            timely += source.is_timely
             dropped += source.named_at == feed.front
     most = active // 2 + 1
     feed.lead_s = _reached(sources["lag_s"], most, _JITTER_S)  # type: ignore[arg-type]
     files_s = _MARGIN * _reached(sources["file_lag_s"], (active + 4) // 5, _PUNCTUAL_S)  # type: ignore[arg-type]
     feed.wait_s = min(max(files_s, feed.lead_s), MAX_WAIT_S + feed.lead_s)
     feed.witnesses = min(WITNESSES, most)
-    feed.trusts_arrival = active - early >= most
+    feed.trusts_arrival = timely >= most
     feed.has_left = dropped >= most
     feed.poll_at = feed.judged + _POLL_EVERY * active
 

@@ -8,7 +8,7 @@ from femtowatch.processors.kernels.compiler import hot_entry, hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 
 # Why the pass stopped. NAME comes after its message, and the others before theirs.
-DONE, PAUSE, REVIEW, GO_BACK, NAME = range(5)
+DONE, REVIEW, GO_BACK, NAME = range(4)
 
 MAX_WAITING = 4_194_304  # messages; about 400 MB of reports
 _ARRIVAL_SLACK_S = 300.0  # between the clocks of a site and of whoever stamps its messages' arrival
@@ -25,9 +25,11 @@ def vet(
     arrivals: np.ndarray,
     first: int,
     waited_s: float,
-    watermarks: np.ndarray,
+    turns: np.ndarray,
 ) -> tuple[int, int, bool]:
-    """Judge the messages from `first` on, and write the watermark after each, or NaN if it is dropped.
+    """Judge the messages from `first` on, and write each one's turn, or NaN if it is dropped.
+
+    A message's turn is its time or, if it is late, the watermark when it came.
 
     Returns why it stopped, the next message to judge, and whether all those judged can be released as they are.
     """
@@ -38,8 +40,8 @@ def vet(
         source = sources[senders[at]]
         time = ts[at]
         arrival = arrivals[at]
-        if feed.watermark < feed.front and _is_overdue(feed, arrival):
-            return PAUSE, at, all_pass
+        if _is_overdue(feed, arrival):
+            feed.watermark = feed.front
         if feed.front >= feed.review_at:
             return REVIEW, at, all_pass
         if arrival - feed.last_arrival > feed.longest_pause_s:
@@ -55,18 +57,24 @@ def vet(
             if time > feed.front:
                 is_used = verdict == votes.BELIEVED
             elif verdict == votes.BELIEVED:
+                feed.watermark = feed.front
                 return GO_BACK, at, all_pass
         feed.judged += 1
         if is_used:
             _use(feed, source, time, arrival)
         source.seen_at = feed.front
-        source.is_early = not (arrival > _UNIX_TIME_FROM and time <= arrival + SLACK_S)
-        if feed.judged >= feed.poll_at:
+        source.is_timely = arrival > _UNIX_TIME_FROM and time <= arrival + SLACK_S
+        # Until there is a front, a source that has been heard looks like one that is yet to be judged.
+        if feed.judged >= feed.poll_at and feed.front > NEVER:
             lateness.poll(feed, sources)
-        watermarks[at] = _advance(feed) if is_used else np.nan
-        all_pass = all_pass and time <= watermarks[at]
-        if not is_used and _drop(feed, source, time):
-            return NAME, at + 1, all_pass
+        turns[at] = max(time, feed.watermark) if is_used else np.nan
+        if is_used:
+            _advance(feed)
+        elif _drop(feed, source, time):
+            return NAME, at + 1, False
+        all_pass = all_pass and turns[at] <= feed.watermark
+    if waited_s > clocks.patience_s(feed, feed.wait_s):
+        feed.watermark = feed.front
     return DONE, len(ts), all_pass
 
 
@@ -81,7 +89,7 @@ def _is_overdue(feed: Feed, arrival: float) -> bool:
 def _is_jump(feed: Feed, ts: float, arrival: float) -> bool:
     """Small steps need no witness, unless they add up to a lead over the other sources."""
     base = min(feed.front, feed.horizon, feed.front + MAX_LATE_S - feed.lead_s - feed.wait_s)
-    if ts <= feed.front or ts <= base + feed.wait_s + SLACK_S or ts <= base + arrival - feed.front_arrival + SLACK_S:
+    if ts <= feed.front or ts <= base + np.fmax(feed.wait_s, arrival - feed.front_arrival) + SLACK_S:
         return False
     # Nor does a message that has just been measured, unless the feed is a replay of the past.
     return not (abs(arrival - ts) <= SLACK_S and (ts <= feed.front + MAX_LATE_S or feed.front == NEVER))
@@ -108,13 +116,12 @@ def _use(feed: Feed, source: Source, ts: float, arrival: float) -> None:
 
 
 @hot_kernel
-def _advance(feed: Feed) -> float:
+def _advance(feed: Feed) -> None:
     if feed.judged % (MAX_WAITING // 2) == 0:
         feed.watermark = max(feed.watermark, feed.capacity_front)
         feed.capacity_front = feed.front
     wait_s = feed.wait_s if feed.judged >= feed.hold_until else MAX_LATE_S
     feed.watermark = max(feed.watermark, feed.front - wait_s)
-    return feed.watermark
 
 
 @hot_kernel

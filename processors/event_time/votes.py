@@ -69,8 +69,7 @@ def vote(feed: Feed, sources: Records[Source], messages: Messages, at: int, wait
             source.noes += 1
             noes += 1
             if noes == 1:
-                old_from = time
-                old = time
+                old = old_from = time
             last_no = end
         margin += _share(source)
         if not is_aye or time <= old + SLACK_S:

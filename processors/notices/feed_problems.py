@@ -13,11 +13,16 @@ Code = Literal[
 ]
 
 
+def notice_id(code: str, source: str | None, since: float) -> str:
+    """The same again on a replay."""
+    return xxhash.xxh3_64_hexdigest(f"{source or ''}\n{code}\n{since:.3f}".encode())
+
+
 def began(code: Code, source: str | None, ts: float, summary: str) -> Event:
     """`source` is the site, sensor or input that is at fault, if one is. `summary` says what to do about it."""
-    notice_id = xxhash.xxh3_64_hexdigest(f"{source or ''}\n{code}\n{ts:.3f}".encode())
     named = {"source": source} if source else {}
-    return {"id": notice_id, "ts": ts, "event": "feed_problem", "code": code, **named, "summary": summary}
+    about = {"code": code, **named, "summary": summary}
+    return {"id": notice_id(code, source, ts), "ts": ts, "event": "feed_problem"} | about
 
 
 def ended(problem: Event, ts: float) -> Event:

@@ -6,7 +6,8 @@ from operator import itemgetter
 import numpy as np
 
 from femtowatch.processors.event_time.kinds import Reports
-from femtowatch.processors.event_time.watermark import Arrival, Release, Watermark
+from femtowatch.processors.event_time.releases import Release
+from femtowatch.processors.event_time.watermark import Arrival, Watermark
 from femtowatch.processors.feed_changes.stage import FeedChanges
 from femtowatch.processors.identity.names import CellIdentity
 from femtowatch.processors.impact.counter import TrafficCounter

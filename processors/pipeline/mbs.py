@@ -8,8 +8,10 @@ import numpy as np
 
 from femtowatch.processors.alerting.incidents import Incidents
 from femtowatch.processors.alerting.open_alarms import OpenAlarms
+from femtowatch.processors.event_time.buffer import run_of
 from femtowatch.processors.event_time.kinds import TriggerRows
-from femtowatch.processors.event_time.merge import Merge, Merged, Stamped
+from femtowatch.processors.event_time.merge import Merge
+from femtowatch.processors.event_time.releases import Release
 from femtowatch.processors.event_time.stalls import Stalls
 from femtowatch.processors.impact.stage import Impact
 from femtowatch.processors.pipeline.handover import Handover
@@ -76,8 +78,9 @@ class MbsStage:
     def accept(self, message: Message) -> list[Event]:
         """Take a source's next rows. Repeats are dropped, and a gap in the row numbers is counted."""
         triggers = rounded(message.triggers)
-        part = Stamped(triggers, triggers.rows["stamp"])
-        return self._decide(self.merge.add(message.source, message.first_row, part, message.clock))
+        triggers.rows["source"] = self.merge.number(message.source)
+        rows = run_of(triggers, triggers.rows["stamp"])
+        return self._decide(self.merge.add(message.source, message.first_row, rows, message.clock))
 
     def advance(self, source: str, stamp: float, quiet_s: float = math.inf) -> list[Event]:
         """Take the caller's word that `source` has no row up to and including `stamp`; with inf, until its next."""
@@ -97,7 +100,7 @@ class MbsStage:
 
     def cells(self) -> CellTable:
         """The cells that were heard, and those of the inventory that this stage owns."""
-        stalled = [number for number, source in enumerate(self.merge.sources) if self._stalls.is_stalled(source.name)]
+        stalled = [number for number, name in enumerate(self.merge.names) if self._stalls.is_stalled(name)]
         table = with_outages(self._decider.cells(stalled), self._decider.open_alarms())
         return self._impact.shown(with_unheard(table, self._inventory, self.clock, self._owns))
 
@@ -117,19 +120,18 @@ class MbsStage:
             self._incidents.keep_only(self._owns)
         self._alarms.adopt(self._decider.open_alarms())
 
-    def _decide(self, releases: list[Merged[Triggers]]) -> list[Event]:
+    def _decide(self, releases: list[Release[Triggers]]) -> list[Event]:
         return [event for merged in releases for event in self._events(merged)] + self.merge.problems.news()
 
-    def _events(self, release: Merged[Triggers]) -> list[Event]:
-        merged = release.rows
+    def _events(self, release: Release[Triggers]) -> list[Event]:
+        merged = release.batch
         merged.rows["stamp"] = release.stamps
-        merged.rows["source"] = release.sources
         if release.shift_s:
             for part in (self._decider, self._handover, self._incidents, self._alarms, self._impact, self._stalls):
                 part.shift_times(release.shift_s)
         runs = (rows for step in self.steps.cut(self._owned(merged)) for rows in self._impact.learn_from(step))
         events = [event for rows in runs for event in self._decided(rows)]
-        notices = self._stalls.watch(merged, [source.name for source in self.merge.sources])
+        notices = self._stalls.watch(merged, self.merge.names)
         # A feed's notice goes before the alarms that its first new rows decide.
         return sorted(notices + events, key=lambda event: event["ts"]) if notices else events
 
@@ -141,6 +143,5 @@ class MbsStage:
         return merged if kept.all() else merged[kept]
 
     def _decided(self, rows: Triggers) -> list[Event]:
-        sources = [source.name for source in self.merge.sources]
-        events = self._handover.decide(self._decider, rows, self.merge.left_behind(), sources)
+        events = self._handover.decide(self._decider, rows, self.merge.left_behind(), self.merge.names)
         return self._alarms.process(self._incidents.process(events), rows.rows["stamp"])

@@ -22,7 +22,7 @@ class SensorMessages:
         return Origins(ts, table.names(), source)
 
     def take(self, batch: list[SensorMessage], rows: Rows) -> list[SensorMessage]:
-        return batch[rows] if isinstance(rows, slice) else list(map(batch.__getitem__, rows.tolist()))
+        return list(map(batch.__getitem__, rows.tolist()))
 
     def concatenate(self, batches: Sequence[list[SensorMessage]]) -> list[SensorMessage]:
         return list(chain.from_iterable(batches))

@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 import xxhash
 
-from femtowatch.processors.event_time.watermark import Arrival, Release, Watermark
+from femtowatch.processors.event_time.releases import Release
+from femtowatch.processors.event_time.watermark import Arrival, Watermark
 from femtowatch.processors.feed_changes.stage import FeedChanges
 from femtowatch.processors.sensing.arrays import decoded
 from femtowatch.processors.sensing.band import Band

@@ -33,7 +33,8 @@ class Recording:
     """A whole feed, cut into equal intervals. What came before the Unix time `learned_at` is for training."""
 
     def __init__(self, batch: ReportBatch, learned_at: float) -> None:
-        self.batch, stamps = in_order(batch)
+        self.batch = in_order(batch)
+        stamps = np.maximum.accumulate(self.batch.ts)
         self.training = stamps < learned_at
         cells = len(self.batch.names)
         intervals = max(2, min(MAX_INTERVALS, MAX_SCORES // cells))

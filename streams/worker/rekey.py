@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from femtowatch.feeds.json import mapping
 from femtowatch.feeds.outgoing import report_keys
 from femtowatch.feeds.piece import Piece
+from femtowatch.processors.event_time.buffer import run_of
 from femtowatch.processors.event_time.kinds import Origins, Reports, Rows
-from femtowatch.processors.event_time.merge import QUIET_S, Merge, Merged, Stamped
-from femtowatch.processors.event_time.watermark import Release, Watermark
+from femtowatch.processors.event_time.merge import QUIET_S, Merge
+from femtowatch.processors.event_time.releases import Release
+from femtowatch.processors.event_time.watermark import Watermark
 from femtowatch.processors.state import codec
 from femtowatch.processors.state.codec import Parts
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
@@ -138,7 +140,7 @@ class RekeyedFapRunner(FapRunner):
             releases = self._accept(codec.loads(record.value or b""), record.timestamp)
             for source in self._sources.overdue(self._merge):
                 releases += self._merge.leave_behind(source)
-            batches += [release.rows for release in releases]
+            batches += [release.batch for release in releases]
             arrivals += [record.timestamp / 1000] * len(releases)
         self.notify(self._merge.problems.news())
         if batches:
@@ -148,12 +150,12 @@ class RekeyedFapRunner(FapRunner):
     def held_spans(self) -> list[tuple[float, float]]:
         return [*super().held_spans(), self._merge.held_span]
 
-    def _accept(self, parcel: State, timestamp_ms: int) -> list[Merged[ReportBatch]]:
+    def _accept(self, parcel: State, timestamp_ms: int) -> list[Release[ReportBatch]]:
         (source, first_row, clock) = unpack(parcel["header"])
         merge = self._merge
         if clock is not None:
             self._sources.spoke(source, timestamp_ms, clock)
-            part = Stamped(_REPORTS.unpack(unnest("reports", parcel)), parcel["stamps"].round(3))
+            part = run_of(_REPORTS.unpack(unnest("reports", parcel)), parcel["stamps"].round(3))
             return merge.add(source, first_row, part) + merge.advance(source, round(clock, 3) - _MS)
         if first_row >= merge.next_row(source):
             vouched = self._sources.idled(source, timestamp_ms)

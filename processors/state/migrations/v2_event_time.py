@@ -7,6 +7,7 @@ from femtowatch.processors.state.migrations.edits import each_part
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 
 _KEPT = ("front", "watermark", "wait_s", "ahead", "late")
+_NEVER = -1e18
 _ROUNDS_TO_LEARN = 4  # messages for each source, during which the stored wait holds
 
 
@@ -14,6 +15,7 @@ def migrate(state: State) -> State:
     if overlap := unnest("overlap", state):
         state = _with_overlap(state, overlap)
     state = each_part(state, "watermark", _watermark)
+    state = each_part(state, "mbs.merge", _merge)
     state = each_part(state, "mbs.stalls", _stalls)
     return {name: array for name, array in state.items() if not name.startswith(("overlap.", "watch.pace"))}
 
@@ -34,20 +36,20 @@ def _watermark(state: State) -> State:
     values["review_at"] = values["front"]  # where its open problems end
     feed = np.array([tuple(values.values())], [(name, "f8") for name in values])
     kept = {name: array for name, array in state.items() if name not in ("offsets", "traffic", "habits")}
+    clock = np.where(old["clock"] > _NEVER, old["clock"], -np.inf)
     sources = np.zeros(0, [("_", "u1")])
-    return kept | {"feed": feed, "sources": sources, "names": pack([]), "clock": pack([float(old["clock"][0]), 0.0])}
+    return kept | {"feed": feed, "sources": sources, "names": pack([]), "clock": clock}
+
+
+def _merge(state: State) -> State:
+    """A row that waits now bears its source's number."""
+    for number in range(len(unpack(state["progress"])[0])):
+        state[f"held.{number}.rows"]["source"] = number
+    return state
 
 
 def _stalls(state: State) -> State:
-    feeds = {
-        name: {
-            "pauses": {
-                "recent_s": feed.get("last_gap_s", 0.0),
-                "last": feed["last_ts"],
-                "flowing_since": feed["running_since"],
-            },
-            "told": feed["told"],
-        }
-        for name, feed in unpack(state["feeds"]).items()
-    }
+    feeds = unpack(state["feeds"])
+    for feed in feeds.values():
+        feed.update(recent_s=feed.get("last_gap_s", 0.0), last=feed["last_ts"], flowing_since=feed["running_since"])
     return {"feeds": pack(feeds)}

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from femtowatch.processors.event_time.buffer import run_of
 from femtowatch.processors.event_time.kinds import TriggerRows
-from femtowatch.processors.event_time.merge import MAX_SOURCES, Merge, Stamped
+from femtowatch.processors.event_time.merge import MAX_SOURCES, Merge
 from femtowatch.processors.event_time.stalls import Stalls
 from femtowatch.processors.state import codec
 from femtowatch.topics.errors import InputError
@@ -27,13 +28,14 @@ def ticks(*stamps):
     return Triggers([], rows)
 
 
-def merge_of(sources=(), **options):
-    return Merge(TriggerRows(), sources, **options)
+def merge_of(sources=()):
+    return Merge(TriggerRows(), sources)
 
 
 def add(merge, message):
     triggers = rounded(message.triggers)
-    return merge.add(message.source, message.first_row, Stamped(triggers, triggers.rows["stamp"]), message.clock)
+    triggers.rows["source"] = merge.number(message.source)
+    return merge.add(message.source, message.first_row, run_of(triggers, triggers.rows["stamp"]), message.clock)
 
 
 def send(merge, source, *stamps, first_row=None):
@@ -64,7 +66,7 @@ def test_arrival_order_repeats_and_restarts_change_nothing(seed):
             merge = merge_of()
             merge.restore(codec.loads(stored))
     got += merge.finish()
-    rows = [(*row[:-1], n) for part in got for row, n in zip(plain(part.rows), part.sources, strict=True)]
+    rows = [row for part in got for row in plain(part.batch)]
     assert rows == sorted(expected, key=lambda row: row[0])
     assert merge.held_rows == merge.counts["late_rows"] == merge.counts["lost_rows"] == 0
 
@@ -103,8 +105,9 @@ def test_a_source_left_behind_rejoins_without_turning_the_clock_back():
     assert (send(merge, "b", 25), merge.left_behind()) == ([25], frozenset())
 
 
-def test_held_rows_are_bounded():
-    merge = merge_of(["a", "b"], max_held_rows=3)
+def test_held_rows_are_bounded(monkeypatch):
+    monkeypatch.setattr("femtowatch.processors.event_time.merge.MAX_HELD_ROWS", 3)
+    merge = merge_of(["a", "b"])
     assert send(merge, "a", 1, 2, 3) == []
     assert (send(merge, "a", 4), merge.left_behind(), merge.held_rows) == ([1, 2, 3, 4], {1}, 0)
 

@@ -363,6 +363,13 @@ def test_a_first_report_from_the_future_costs_only_itself():
     assert run([Sent(T0 + 8 * HOUR, 3, 99), *live(0.5)]).passed == list(live(0.5))
 
 
+@pytest.mark.parametrize("size", [None, 7])
+def test_a_wrong_first_report_does_not_make_a_clock_of_arrival_pass_for_unix_time(size):
+    items = list(live(0.5))
+    result = run([Sent(T0 + 8 * HOUR, 3, 99), *items], size, arrivals=[0, *(item.ts - T0 for item in items)])
+    assert result.passed == items
+
+
 def test_a_sparse_feed_goes_back_with_most_of_its_sources_but_not_with_one():
     items = live(30, 5, 300.0)
     arrivals = [item.ts - T0 for item in items]
