@@ -1,7 +1,8 @@
 """Reports to columns, one at a time. The scanner in `feeds.json` reads long runs faster, and must agree with this."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
@@ -24,7 +25,7 @@ from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_RSRP_DBM, MIN_R
 from femtowatch.topics.pseudonyms import UNSTORED_KEY, Pseudonyms, key_fingerprint, new_key
 from femtowatch.topics.refusals import REFUSAL_CODES, BadFeedGuard, Refusal
 from femtowatch.topics.repeated_hour import RepeatedHour, sources_of
-from femtowatch.topics.repeats import without_repeats
+from femtowatch.topics.repeats import without_entries, without_repeats
 
 __all__ = ["REFUSAL_CODES", "UNSTORED_KEY", "BadFeedGuard", "Refusal", "ReportDecoder", "key_fingerprint", "new_key"]
 
@@ -43,6 +44,9 @@ Rows = Iterable[tuple[int, Row | Fault]]  # each with the index of its message
 class ReportDecoder:
     """Checks reports against the contract, drops levels that are no measurement, and hides phone ids."""
 
+    _cell_id: Callable[[Any], Any] = staticmethod(values.cell_id)
+    _label: Callable[[Any], str | None] = staticmethod(lambda text: text)  # reads the id of a phone or an area
+
     def __init__(
         self, key: bytes = UNSTORED_KEY, parse_time: TimeParser = times.seconds, unit: str | None = None
     ) -> None:
@@ -60,7 +64,6 @@ class ReportDecoder:
         self.phones: Sequence[str | None] = ()
         self.areas: Sequence[str | None] = ()
         self._pseudonyms = Pseudonyms(key)
-        self._cell_id = values.cell_id
 
     def decode(self, payloads: Sequence[bytes | None]) -> tuple[ReportBatch, list[Refusal]]:
         """The good reports, in order, and a refusal for each of the others."""
@@ -81,36 +84,33 @@ class ReportDecoder:
         serving: NDArray[np.int32],
         start: NDArray[np.int64],
         cell: NDArray[np.int32],
-        level: NDArray[np.floating],
-        eci: NDArray[np.int64] | None = None,
-        repeat_s: NDArray[np.float64] | None = None,
+        level: NDArray[Any],
+        eci: NDArray[np.int64] | None,
+        repeat_s: NDArray[np.float64] | None,
     ) -> ReportBatch:
         """A batch of checked columns, less the levels that are no measurement or whose cell's name is empty.
 
         `level` is in the feed's unit. Give each report once, and in order: a local time with two meanings is settled
         by the reports before it.
         """
-        if repeat_s is not None and not np.isnan(repeat_s).all():
-            ts = self.repeated_hour.settle_all(sources_of(names, serving, eci), ts, repeat_s)
         self.levels += len(level)
-        kept = self.is_measured(level)
-        if np.count_nonzero(kept) == len(kept) and all(names):
-            return ReportBatch(names, ts, phone, serving, start, cell, self._dbm(level), eci)
-        unmeasured = level[~kept]
-        self.unmeasured += len(unmeasured)
-        self.index_like += int(np.count_nonzero((unmeasured >= 0) & (unmeasured <= _MAX_RSRP_INDEX)))
-        unnamed = kept & ~np.fromiter(map(bool, names), np.bool_)[cell]
-        self.unnamed += int(np.count_nonzero(unnamed))
-        kept &= ~unnamed
-        start = start - np.searchsorted(np.flatnonzero(~kept), start)
-        # A cell that is named only beside no measurement must not become known by it.
-        return ReportBatch(names, ts, phone, serving, start, cell[kept], self._dbm(level[kept]), eci).compact()
+        batch = ReportBatch(names, ts, phone, serving, start, cell, level, eci)
+        if repeat_s is not None and not np.isnan(repeat_s).all():
+            batch.ts = self.repeated_hour.settle_all(sources_of(names, serving, eci), ts, repeat_s)
+        measured = self.is_measured(level)
+        if np.count_nonzero(measured) < len(level) or not all(names):
+            unmeasured = level[~measured]
+            self.unmeasured += len(unmeasured)
+            self.index_like += int(np.count_nonzero((unmeasured >= 0) & (unmeasured <= _MAX_RSRP_INDEX)))
+            unnamed = ~np.fromiter(map(bool, names), np.bool_)[cell]
+            self.unnamed += int(np.count_nonzero(measured & unnamed))
+            # A cell that is named only beside no measurement must not become known by it.
+            batch = without_entries(batch, np.flatnonzero(~measured | unnamed)).compact()
+        batch.rsrp_dbm = (batch.rsrp_dbm + self._offset_db if self._offset_db else batch.rsrp_dbm).astype(np.float32)
+        return batch
 
     def is_measured(self, level: NDArray[np.floating]) -> NDArray[np.bool_]:
         return (level >= self._lowest) & (level <= self._highest)
-
-    def _dbm(self, level: NDArray[np.floating]) -> NDArray[np.float32]:
-        return (level + self._offset_db if self._offset_db else level).astype(np.float32)
 
     def _rows(self, payloads: Sequence[bytes | None]) -> Iterator[tuple[int, Row | Fault]]:
         """It counts nothing."""
@@ -133,7 +133,8 @@ class ReportDecoder:
             return TOO_MANY_CELLS
         try:
             cells = list(map(self._cell_id, cells))
-            phone = self._pseudonyms[ue]
+            area = self._label(area)
+            phone = self._pseudonyms[ue := self._label(ue)]
             if not (serving := self._cell_id(serving)):
                 return NO_SERVING
         except ValueError as error:
@@ -158,29 +159,22 @@ class ReportDecoder:
 
     def _batch(self, rows: Rows) -> tuple[ReportBatch, list[Refusal]]:
         good, refusals = self._sifted(rows)
-        ts, phone, serving, self.phones, self.areas, eci, _, _, origins = zip(*good) if good else [()] * 9  # noqa: B905
+        columns = zip(*good) if good else [()] * 9  # noqa: B905
+        ts, phone, serving, self.phones, self.areas, eci, cells, levels, origins = columns
         self.origins = np.array(origins, np.intp)
         numbers: dict[str, int] = {}  # by name, in order of first sight
         served = [numbers.setdefault(name, len(numbers)) for name in serving]
-        cell: list[int] = []
-        level: list[Any] = []
-        start = [0]
-        has_repeats = False
-        for _, _, _, _, _, _, names, levels, _ in good:
-            for name in names:
-                cell.append(numbers.setdefault(name, len(numbers)))
-            level += levels
-            start.append(len(cell))
-            has_repeats |= len(set(names)) < len(names)
+        cell = [numbers.setdefault(name, len(numbers)) for name in chain(*cells)]
         batch = self.from_columns(
             list(numbers),
             np.array(ts, np.float64),
             np.array(phone, np.uint64),
             np.array(served, np.int32),
-            np.array(start, np.int64),
+            np.array([0, *accumulate(map(len, cells))], np.int64),
             np.array(cell, np.int32),
-            values.levels(level),
+            values.levels(list(chain(*levels))),
             np.array(eci, np.int64) if any(eci) else None,
             times.repeats(ts),
         )
+        has_repeats = sum(map(len, map(set, cells))) < len(cell)
         return without_repeats(batch) if has_repeats else batch, refusals

@@ -41,9 +41,9 @@ def cell_id(text: str) -> str:
 
 
 @_remembered
-def identifier(text: str) -> str | None:
+def identifier(written: float | str | None) -> str | None:
     """As `cell_id`, or None, for an id that an export may have taken for a number, and even cut short."""
-    text = cell_id(text).strip()
+    text = cell_id(str(written)).strip()
     if whole := _WHOLE_FLOAT.fullmatch(text):
         text = whole[1]
     elif _SCIENTIFIC.fullmatch(text.upper()):

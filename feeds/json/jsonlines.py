@@ -1,7 +1,6 @@
 """JSON Lines: reports and sensors' messages, in one file or apart, in our own format or through mappings."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
 
 import numpy as np
 
@@ -19,16 +18,11 @@ def pieces(blocks: Iterable[Lines], decoder: ReportDecoder, settings: FeedSettin
     """A line that is no report may be a sensor's message."""
     sensors = SensorDecoder(settings, decoder.parse_time)
     hour = RepeatedHour(decoder.repeated_hour.expected)
-    for block in blocks:
-        lines: Sequence[bytes] = block
-        numbers: Sequence[int] = range(block.first, block.first + len(block))
-        if not block.sizes.all():
-            numbers = list(compress(numbers, lines))
-            lines = list(filter(None, lines))
+    for lines in blocks:
         reports, others = decoder.decode(lines)
         observations, refusals = sensors.decode([lines[other.index] for other in others], hour)
         refused = [
-            (numbers[other.index], reason if is_from_sensor(line) or reason in UNMEASURED_SCAN else other.reason)
+            (lines.first + other.index, reason if is_from_sensor(line) or reason in UNMEASURED_SCAN else other.reason)
             for at, _, reason in refusals
             if (line := lines[(other := others[at]).index]).strip()
         ]
@@ -36,8 +30,9 @@ def pieces(blocks: Iterable[Lines], decoder: ReportDecoder, settings: FeedSettin
         if observations:
             sensed = np.delete([other.index for other in others], [refusal.index for refusal in refusals])
             observed = np.argsort(np.concatenate([decoder.origins, sensed]), kind="stable") >= len(reports)
+        verbatim: Sequence[bytes] = lines
         if settings.foreign:
-            lines = ()
+            verbatim = ()
         elif others:
-            lines = [lines[at] for at in decoder.origins.tolist()]
-        yield Piece(reports, observations, observed, refused, decoder.phones, decoder.areas, lines)
+            verbatim = [lines[at] for at in decoder.origins.tolist()]
+        yield Piece(reports, observations, observed, refused, decoder.phones, decoder.areas, verbatim)

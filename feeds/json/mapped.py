@@ -1,12 +1,12 @@
 """Foreign messages to reports, by a mapping. The scanner follows one of plain keys and indices."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, islice
+from decimal import Decimal
+from itertools import chain, islice, repeat
 from typing import Any
 
-import numpy as np
 from jmespath.exceptions import JMESPathError
+from msgspec.structs import asdict
 
 from femtowatch.feeds import values
 from femtowatch.feeds.json import paths
@@ -30,25 +30,31 @@ _ROLES = {
     "eci": found.ECI,
 }
 _RUN = 64  # parsed messages are dropped while they are still in the processor's cache
-_NO_SCALARS = {dict, list, bool}
+_SCALARS = {int, float, str, type(None)}
 _JSON_IN_STRING = b'"{\\"'
+
+
+def _line_too_long(payload: bytes) -> Fault | None:
+    return ("too_large", f"larger than {MAX_LINE_BYTES:,} bytes") if len(payload) > MAX_LINE_BYTES else None
 
 
 class MappedDecoder(ScanningDecoder):
     """A bad report costs only itself, and its message is refused once."""
 
     _is_mapped = True
-    _label = staticmethod(values.identifier)
+    _cell_id = _label = staticmethod(values.identifier)
+    _too_large = staticmethod(_line_too_long)
     _plain_bytes = MAX_LINE_BYTES
 
     def __init__(self, mapping: Mapping, key: bytes, settings: FeedSettings, schemas: Schemas | None = None) -> None:
-        given = {field: text for field in mapping.__struct_fields__ if (text := getattr(mapping, field))}
+        given = {field: text for field, text in asdict(mapping).items() if text}
         self._paths = {field: _compiled(field, text) for field, text in given.items()}
         self._from_message = {field for field, text in given.items() if text.startswith(_FROM_MESSAGE)}
+        self._cells_are_keys = not mapping.cell
+        self._has_serving_rsrp = bool(mapping.serving_rsrp)
         self._schemas = schemas
-        self._roots: dict[bytes, int] = {}  # in the plan, by header
         super().__init__(key, values.time_parser(settings), settings.unit, wanted=self._wanted())
-        self._cell_id = lru_cache(1 << 15)(lambda text: values.identifier(text) or "")
+        self._roots = {b"": self._json_root}  # in the plan, by header
 
     def _wanted(self) -> Wanted:
         """Nothing unless the scanner can follow every path."""
@@ -57,7 +63,7 @@ class MappedDecoder(ScanningDecoder):
             return []
         report = [*steps["reports"], ANY_ITEM] if "reports" in steps else []
         wanted = [(report, found.REPORT)]
-        if "serving_rsrp" in steps:  # the serving cell takes the first place among those heard
+        if self._has_serving_rsrp:  # the serving cell takes the first place among those heard
             wanted.append((report, found.NEIGHBOUR))
         if "cell" in steps:
             heard = [*report, *steps["neighbours"], ANY_ITEM]
@@ -77,17 +83,13 @@ class MappedDecoder(ScanningDecoder):
             if field in steps
         ]
 
-    def _too_large(self, payload: bytes) -> Fault | None:
-        return ("too_large", f"larger than {MAX_LINE_BYTES:,} bytes") if len(payload) > MAX_LINE_BYTES else None
-
     def _framing(self, payloads: Sequence[bytes]) -> tuple[Any, Any] | None:
         if not self._schemas or not any(headers := list(map(header_of, payloads))):
             return None
         for header in self._schemas.readers.keys() - self._roots.keys():
             reader = self._schemas.readers[header]
             self._roots[header] = self._plan.add(reader.describe, reader.schema) if reader.describe else 0
-        roots = [self._roots.get(header, 0) if header else self._json_root for header in headers]
-        return np.fromiter(map(len, headers), np.int64), roots
+        return list(map(len, headers)), list(map(self._roots.get, headers, repeat(0)))
 
     def _rows(self, payloads: Sequence[bytes | None]) -> Iterator[tuple[int, Row | Fault]]:
         parse = self._schemas.parse if self._schemas else parse_json
@@ -102,46 +104,39 @@ class MappedDecoder(ScanningDecoder):
 
     def _of_reports(self, messages: list[Any], lists: list[list[Any]]) -> Iterator[Row | Fault | str]:
         """A row for each report in the `lists`, or the field that finds no value in it."""
-        reports = list(chain.from_iterable(lists))
+        reports = list(chain(*lists))
         owners = [message for message, its in zip(messages, lists, strict=True) for _ in its]
 
         def column(field: str) -> list[Any]:
-            if field not in self._paths:
-                return [None] * len(reports)
-            return self._paths[field].of(owners if field in self._from_message else reports)
+            return self._paths.get(field, paths.NOTHING).of(owners if field in self._from_message else reports)
 
-        if "cell" in self._paths:
-            heard = _only(list, column("neighbours"))
-            entries = list(chain.from_iterable(heard))
-            cells = _texts(self._paths["cell"].of(entries))
-            levels = _scalars(self._paths["rsrp"].of(entries))
-        else:
+        if self._cells_are_keys:
             heard = _only(dict, column("neighbours"))
-            cells = list(chain.from_iterable(heard))
-            levels = _scalars(list(chain.from_iterable(map(dict.values, heard))))
-        numbers = (_scalars(column(field)) for field in ("ts", "serving_rsrp"))
-        ids = (_texts(column(field)) for field in ("serving", "ue", "area", "eci"))
+            cells = list(chain(*heard))
+            levels = _scalars(list(chain(*map(dict.values, heard))))
+        else:
+            heard = _only(list, column("neighbours"))
+            entries = list(chain(*heard))
+            cells = _scalars(self._paths["cell"].of(entries))
+            levels = _scalars(self._paths["rsrp"].of(entries))
+        fields = map(_scalars, map(column, _ROLES))
         end = 0
-        for count, ts, own_level, serving, ue, area, eci in zip(map(len, heard), *numbers, *ids, strict=True):
+        for count, ts, serving, own_level, ue, area, eci in zip(map(len, heard), *fields, strict=True):
             its = slice(end, end := end + count)
-            if not serving or ts is None:
-                yield "ts" if serving else "serving"
-                continue
-            try:
-                labels = values.identifier(ue), values.identifier(area)
-            except ValueError as error:
-                yield "bad_id", str(error)
-                continue
-            if "serving_rsrp" in self._paths:  # it comes first, and so counts if the cell is listed too
-                yield self._row(ts, serving, *labels, eci, [serving, *cells[its]], [own_level, *levels[its]])
+            if serving in (None, ""):
+                yield "serving"
+            elif ts is None:
+                yield "ts"
+            elif self._has_serving_rsrp:  # it comes first, and so counts if the cell is listed too
+                yield self._row(ts, serving, ue, area, eci, [serving, *cells[its]], [own_level, *levels[its]])
             else:
-                yield self._row(ts, serving, *labels, eci, cells[its], levels[its])
+                yield self._row(ts, serving, ue, area, eci, cells[its], levels[its])
 
     def _lack(self, field: str, message: Any, payload: bytes) -> Fault:
         """Why the mapping's `field` finds nothing."""
         if isinstance(message, tuple):
             return message
-        if "skip" in self._paths and self._paths["skip"].of([message])[0] not in (None, False):
+        if self._paths.get("skip", paths.NOTHING).of([message])[0] not in (None, False):
             return OTHER_KIND
         cause = ": the message has JSON inside a string, so send it unwrapped" if _JSON_IN_STRING in payload else ""
         return "wrong_type", f"the mapping's `{field}` finds no {'list' if field == 'reports' else 'value'}{cause}"
@@ -162,18 +157,13 @@ def _only(kind: type, found: list[Any]) -> list[Any]:
 
 def _scalars(written: list[Any]) -> list[Any]:
     """Numbers, text and None."""
-    if set(map(type, written)) <= {int, float, str}:
-        return written
-    return [
-        one if type(one) in (int, float) else text or None for one, text in zip(written, _texts(written), strict=True)
-    ]
+    return written if _SCALARS.issuperset(map(type, written)) else list(map(_scalar, written))
 
 
-def _texts(written: list[Any]) -> list[str]:
-    """Empty where there is no value."""
-    if set(map(type, written)) <= {str}:
-        return written
-    return [
-        "" if one is None or type(one) in _NO_SCALARS else one.hex() if type(one) is bytes else str(one)
-        for one in written
-    ]
+def _scalar(value: Any) -> float | str | None:
+    """Avro also has bytes and decimals."""
+    if type(value) in _SCALARS:
+        return value
+    if type(value) is bytes:
+        return value.hex()
+    return str(value) if type(value) is Decimal else None

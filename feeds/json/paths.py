@@ -4,6 +4,7 @@ The library's interpreter takes some microseconds a value, so it is left only wh
 expression, such as `cells[0].pci`, and not a result that it has given before.
 """
 
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -21,11 +22,13 @@ _CONSTANTS = {"literal", "expref"}
 _MAX_REMEMBERED = 100_000
 _MAX_REMEMBERED_CHARS = 200
 
+_interpreter = TreeInterpreter()
+
 
 class Plain:
     """A chain of keys and indices."""
 
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Any]) -> None:
         self.steps = steps
 
     def of(self, values: list[Any]) -> list[Any]:
@@ -46,35 +49,23 @@ class _Computed:
     def __init__(self, tree: Tree) -> None:
         self._inputs: list[Plain] = []
         self._tree = self._rewritten(tree)
-        self._interpreter = TreeInterpreter()
-        self._results: dict[tuple[Any, ...], Any] = {}
+        self._remembered = lru_cache(_MAX_REMEMBERED, typed=True)(self._search_short)
 
     def of(self, values: list[Any]) -> list[Any]:
-        columns = [path.of(values) for path in self._inputs]
-        # With their types, since 1, 1.0 and true are equal as keys.
-        rows = list(zip(*columns, *(map(type, c) for c in columns), map(type, values), strict=True))
+        columns = [value is None for value in values], *(path.of(values) for path in self._inputs)
         try:
-            return list(map(self._results.__getitem__, rows))
-        except (KeyError, TypeError):
-            return list(map(self._result, rows))
+            return list(map(self._remembered, *columns))
+        except TypeError:  # a list, an object or a long text
+            return list(map(self._search, *columns))
 
-    def _result(self, row: tuple[Any, ...]) -> Any:
-        if list in row or dict in row[:-1]:
-            return self._search(row)
-        if row in self._results:
-            return self._results[row]
-        if len(self._results) >= _MAX_REMEMBERED:
-            self._results.clear()
-        result = self._search(row)
-        if len(repr(row[: len(self._inputs)])) <= _MAX_REMEMBERED_CHARS:
-            self._results[row] = result
-        return result
+    def _search_short(self, *arguments: Any) -> Any:
+        if len(repr(arguments)) > _MAX_REMEMBERED_CHARS:
+            raise TypeError
+        return self._search(*arguments)
 
-    def _search(self, row: tuple[Any, ...]) -> Any:
-        if row[-1] is type(None):
-            return None
+    def _search(self, is_null: bool, *inputs: Any) -> Any:
         try:
-            return self._interpreter.visit(self._tree, dict(enumerate(row)))
+            return None if is_null else _interpreter.visit(self._tree, dict(enumerate(inputs)))
         except (JMESPathError, RecursionError, TypeError, ValueError, OverflowError):
             return None
 
@@ -91,6 +82,7 @@ class _Computed:
 
 
 Path = Plain | _Computed
+NOTHING = Plain([None])  # no message has this key
 
 
 def compiled(expression: str) -> Path:

@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import fastavro
 from google.protobuf import descriptor_pool, json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError, Message
@@ -24,6 +26,7 @@ _BUILT_IN = [
     f"--proto_path={Path(__file__).with_name('built_in')}",
     f"--proto_path=google={Path(date_pb2.__file__).parent.parent}",
 ]
+_zigzag = partial(fastavro.schemaless_reader, writer_schema="long")  # a whole number, coded as in Avro
 # An RSRP index of 0 is a value, so fields are given even if they have their default.
 _converted = partial(
     json_format.MessageToDict, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
@@ -33,18 +36,17 @@ _converted = partial(
 def reader(schema: Schema) -> Reader:
     try:
         pool = descriptor_pool.DescriptorPool()
-        files = _compiled(schema)
-        for file in files:
-            pool.Add(file)
-        outermost = pool.FindFileByName(_MAIN).message_types_by_name
-        classes = dict(_classes(outermost[message.name] for message in files[-1].message_type))
+        *_, main = (pool.AddSerializedFile(file.SerializeToString()) for file in _compiled(schema))
+        classes = dict(_classes(main.message_types_by_name.values()))
     except (TypeError, KeyError, ValueError, RecursionError, IsADirectoryError, FileExistsError) as error:
         raise Undecodable(str(error)[:200]) from None
 
     def read(payload: bytes) -> Any:
+        """Indices say which message of the file it is. Their count comes first, and none means the first message."""
+        stream = BytesIO(payload)
         try:
-            indices, start = _message_indices(payload)
-            return _as_dict(classes[indices].FromString(payload[start:]))
+            indices = tuple(_zigzag(stream) for _ in range(_zigzag(stream)))
+            return _as_dict(classes[indices or (0,)].FromString(stream.read()))
         except Exception:  # of many kinds, and some quote the message
             raise Undecodable("it does not fit its Protobuf schema") from None
 
@@ -63,23 +65,6 @@ def _as_dict(message: Message) -> Any:
         return _converted(message)
     message.Clear()
     return {}
-
-
-def _message_indices(payload: bytes) -> tuple[tuple[int, ...], int]:
-    """Which message of the file it is, and where it starts. A count comes first; none means the first message."""
-    count, at = _varint(payload, 0)
-    indices = []
-    for _ in range(count):
-        index, at = _varint(payload, at)
-        indices.append(index)
-    return tuple(indices) or (0,), at
-
-
-def _varint(payload: bytes, at: int) -> tuple[int, int]:
-    """A small number that is not negative, in zigzag coding."""
-    if payload[at] < 0x80:
-        return payload[at] >> 1, at + 1
-    return (payload[at] & 0x7F | payload[at + 1] << 7) >> 1, at + 2
 
 
 def _classes(messages: Iterable[Any], outer: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:

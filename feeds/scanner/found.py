@@ -2,88 +2,71 @@
 
 import numpy as np
 
-from femtowatch.feeds.scanner.interning import FULL, number
 from femtowatch.processors.kernels.compiler import kernel
-from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_ID_CHARS
+from femtowatch.processors.kernels.records import I64, Fields
+from femtowatch.topics.messages import MAX_ID_CHARS
 
-NONE = -1
-DECLINED = -1  # a lower status means that table `TABLE_FULL - status` has no room
-TABLE_FULL = -2
-
-# The columns of `reports`, most of them roles too. An id or a time in text is held as its number in a table of words.
-# LISTED is not NONE once an object from cell to level is found, and FIRST is the place of the first cell heard.
-SERVING, UE, AREA, ECI, TS_TEXT, TS, SERVING_RSRP, LISTED, FIRST, PAYLOAD = range(10)
-# Other roles: the id of a cell heard, the same as an object's key, and its level; a report or a cell heard begins.
-CELL, KEY, RSRP, REPORT, NEIGHBOUR = range(10, 15)
+# The columns of `reports`, which are NaN where nothing was found. Those up to TS_TEXT hold a span of the text.
+# UNUSUAL is set by a value that only the library can judge, and LISTED by an object from cell to level.
+# FIRST is the place of the first cell heard, and PAYLOAD the index of the message.
+UNUSUAL, SERVING, UE, AREA, ECI, TS_TEXT, TS, SERVING_RSRP, LISTED, IGNORED, FIRST, PAYLOAD = range(12)
+# A value's role is its column, or one of these: the id and the level of a cell heard; a report or a cell heard begins.
+CELL, RSRP, REPORT, NEIGHBOUR = range(12, 16)
 OF_MESSAGE = 16  # is added to a role that holds for all the reports of a message
-ROLE_BITS = 6  # a value's roles are packed in one number, each plus 1
+ROLE_BITS = 5  # a value's roles are packed in one number
+SPAN = 512  # a span is SPAN × its beginning + its size. Size 0 stands for one of Avro's whole numbers
 
 # Kinds of value. A ROUGH number may be one float off, which is finer than any level is kept.
 OTHER, LIST, OBJECT, NULL, ROUGH, NUMBER, INTEGER, TEXT = range(8)
-_LARGEST_EXACT = 2.0**53
-
-# `reports`, whose row 0 is the message's own; `cell` and `level`; the last row of each; the tables of words, by column,
-# with their multiplier; and whether ids may be numbers.
-Found = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, tuple, np.uint64, bool]
 
 step = kernel(_nrt=False, forceinline=True)
 
 
+class Last(Fields):
+    """The rows that are being filled. When an array is full, they stay at its end."""
+
+    report: I64
+    heard: I64
+
+
+# `reports`, whose row 0 is the message's own; the span and the level of each cell heard, from row 1; and `columns`.
+Found = tuple[np.ndarray, np.ndarray, np.ndarray, Last, np.ndarray]
+
+
+def columns(numbers_are_ids: bool) -> np.ndarray:
+    """Where a value goes, by its role and its kind."""
+    table = np.full((REPORT, TEXT + 1), UNUSUAL)
+    table[:, NULL] = IGNORED
+    for role in (SERVING, UE, AREA, CELL):
+        table[role, INTEGER if numbers_are_ids else TEXT :] = role
+    for role in (SERVING_RSRP, RSRP):
+        table[role, ROUGH:TEXT] = role
+    table[ECI, INTEGER:] = ECI
+    table[TS, NUMBER:] = TS, TS, TS_TEXT
+    table[LISTED, OBJECT] = LISTED
+    return table
+
+
 @step
-def put(found: Found, roles: int, kind: int, value: float, text: np.ndarray, begin: int, end: int) -> int:
-    """Stores a value, whose text is `text[begin:end]`, for each of its roles. Returns a status, negative on failure."""
-    reports, cell, level, last, tables, multiplier, numbers_are_ids = found
+def put(found: Found, roles: int, kind: int, value: float, begin: int, size: int) -> None:
+    """Stores a value for each of its roles."""
+    reports, cell, level, last, table = found
     while roles:
-        role = (roles - 1) % OF_MESSAGE
-        row = 0 if (roles - 1) & OF_MESSAGE else last[0]
+        role = roles % OF_MESSAGE
+        row = 0 if roles & OF_MESSAGE else last.report
         roles >>= ROLE_BITS
         if role == NEIGHBOUR:
-            last[1] += 1
-            if last[1] == len(cell):
-                return DECLINED
-            cell[last[1]] = NONE
-            level[last[1]] = np.nan
+            last.heard = min(last.heard + 1, len(cell) - 1)
+            cell[last.heard] = level[last.heard] = np.nan
         elif role == REPORT:
-            last[0] += 1
-            if last[0] == len(reports):
-                return DECLINED
-            reports[last[0]] = NONE
-            reports[last[0], FIRST] = last[1] + 1
-        elif role == LISTED:
-            reports[row, role] = 0 if kind == OBJECT else NONE
-        elif kind == NULL:
-            continue
-        elif role == RSRP and ROUGH <= kind < TEXT:
-            level[last[1]] = value
-        elif (role == SERVING_RSRP and ROUGH <= kind < TEXT) or (
-            role == TS and NUMBER <= kind < TEXT and value < _LARGEST_EXACT
-        ):
-            reports[row, role] = value
+            last.report = min(row + 1, len(reports) - 1)
+            reports[last.report] = np.nan
+            reports[last.report, FIRST] = last.heard
         else:
-            is_id = role <= ECI or role in (CELL, KEY)
-            is_word = kind == TEXT and (is_id or role == TS)
-            is_word |= kind == INTEGER and is_id and (numbers_are_ids or role == ECI)
-            if not is_word or not 0 < end - begin <= MAX_ID_CHARS:
-                return DECLINED
-            column = SERVING if role >= CELL else min(role, TS_TEXT)
-            if column == SERVING:  # most words are cells, and a constant index is much faster
-                word = number(tables[SERVING], multiplier, text, begin, end)
+            column = UNUSUAL if kind == TEXT and not 0 < size <= MAX_ID_CHARS else table[role, kind]
+            if column == CELL:
+                cell[last.heard] = SPAN * begin + size
+            elif column == RSRP:
+                level[last.heard] = value
             else:
-                word = number(tables[column], multiplier, text, begin, end)
-            if word == FULL:
-                return TABLE_FULL - column
-            if role < CELL:
-                reports[row, column] = word
-            elif role == KEY and _is_listed(cell, int(reports[row, FIRST]), last[1], word):
-                return DECLINED  # a library takes the last of an object's equal keys
-            else:
-                cell[last[1]] = word
-    return 0
-
-
-@step
-def _is_listed(cell: np.ndarray, first: int, end: int, word: int) -> bool:
-    for at in range(max(first, end - MAX_CELLS_PER_REPORT), end):  # noqa: SIM110
-        if cell[np.uint64(at)] == word:
-            return True
-    return False
+                reports[row, column] = SPAN * begin + size if column <= TS_TEXT else value

@@ -1,17 +1,20 @@
 """Kernels that read single JSON values.
 
 They take only what the JSON library would read to the same values, and decline escapes and every fault. Each payload
-ends with a zero byte, at which every step stops. A step returns the place after what it read, or DECLINED.
+ends with a zero byte, at which every step stops. A step returns the place after what it read, or DECLINED. That is the
+place of a zero byte too, so all later steps fail with no further test.
 """
 
 import numpy as np
 
-from femtowatch.feeds.scanner.found import DECLINED, INTEGER, LIST, NULL, NUMBER, OBJECT, OTHER, ROUGH, TEXT, step
+from femtowatch.feeds.scanner.found import INTEGER, LIST, NULL, NUMBER, OBJECT, OTHER, ROUGH, TEXT, step
 from femtowatch.processors.kernels.compiler import as_int64
 from femtowatch.processors.kernels.simd import eight_bytes
 
+DECLINED = 0
+
 _NULL, _TRUE, _FALSE = map(int.from_bytes, (b"null", b"true", b"false"))
-_OPEN, _OPEN_LIST, _QUOTE, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b'{[":+-.09'
+_OPEN, _OPEN_LIST, _QUOTE, _COLON, _PLUS, MINUS, _POINT, ZERO, _NINE = b'{[":+-.09'
 _BLANK, _TAB, _LINE_FEED, _RETURN, _A, _Z, _E, _CAPITAL_E = b" \t\n\razeE"
 _MAX_DIGITS = 18  # fit in 64 bits
 _MAX_SKIPPED_DIGITS = 99  # of a number and of its exponent, so that no float overflows
@@ -34,13 +37,11 @@ def past_blanks(text: np.ndarray, at: int) -> int:
 
 @step
 def key(text: np.ndarray, at: int) -> tuple[int, int, int]:
-    """The place after a key's colon, and where its text begins and ends."""
+    """The place after a key's colon, and the place and size of its text."""
     begin = past_blanks(text, at)
     end = _string(text, begin) if byte(text, begin) == _QUOTE else DECLINED
-    if end < 0:
-        return DECLINED, 0, 0
     at = past_blanks(text, end)
-    return at + 1 if byte(text, at) == _COLON else DECLINED, begin + 1, end - 1
+    return at + 1 if byte(text, at) == _COLON else DECLINED, begin + 1, end - begin - 2
 
 
 @step
@@ -79,17 +80,17 @@ def _ends_of_text(eight: np.uint64) -> np.uint64:
 
 @step
 def _number(text: np.ndarray, at: int) -> tuple[int, int, float]:
-    sign = -1.0 if byte(text, at) == _MINUS else 1.0
+    sign = -1.0 if byte(text, at) == MINUS else 1.0
     begin = at + (sign < 0)
     at, whole = _digits(text, begin)
     size = at - begin
     has_point = byte(text, at) == _POINT
     end, fraction = _digits(text, at + 1) if has_point else (at, 0)
     places = end - at - has_point
-    if not 0 < size <= _MAX_SKIPPED_DIGITS or (size > 1 and byte(text, begin) == _ZERO) or places < has_point:
+    if not 0 < size <= _MAX_SKIPPED_DIGITS or (size > 1 and byte(text, begin) == ZERO) or places < has_point:
         return DECLINED, OTHER, 0.0
     if byte(text, end) in (_E, _CAPITAL_E):
-        at = end + 1 + (byte(text, end + 1) in (_PLUS, _MINUS))
+        at = end + 1 + (byte(text, end + 1) in (_PLUS, MINUS))
         end, _ = _digits(text, at)
         return end if 0 < end - at <= 2 else DECLINED, OTHER, 0.0
     if max(size, places) > _MAX_DIGITS:
@@ -105,7 +106,7 @@ def _number(text: np.ndarray, at: int) -> tuple[int, int, float]:
 @step
 def _digits(text: np.ndarray, at: int) -> tuple[int, int]:
     value = as_int64(0)
-    while _ZERO <= byte(text, at) <= _NINE:
-        value = value * 10 + (byte(text, at) - _ZERO)
+    while ZERO <= byte(text, at) <= _NINE:
+        value = value * 10 + (byte(text, at) - ZERO)
         at = at + 1
     return at, value

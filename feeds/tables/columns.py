@@ -214,11 +214,11 @@ class Rows:
 
 def each_cell_once(batch: ReportBatch) -> ReportBatch:
     """Few batches need `without_repeats`, which sorts."""
-    return without_repeats(batch) if _has_repeats(batch.start, batch.cell, np.full(len(batch.names), NONE)) else batch
+    return without_repeats(batch) if has_repeats(batch.start, batch.cell, np.full(len(batch.names), NONE)) else batch
 
 
 @entry(_nrt=False)
-def _has_repeats(start: np.ndarray, cell: np.ndarray, listed_in: np.ndarray) -> bool:
+def has_repeats(start: np.ndarray, cell: np.ndarray, listed_in: np.ndarray) -> bool:
     """Whether any report lists a cell twice."""
     for report in range(len(start) - 1):
         for at in range(start[report], start[report + 1]):

@@ -88,7 +88,7 @@ def test_full_tables_start_again(monkeypatch):
     for first in range(0, 6000, 600):
         payloads = [line(ue=f"u{n}", serving=f"c{n}", rsrp={f"c{n // 2}": -90}) for n in range(first, first + 600)]
         assert outcome(scanning, payloads) == outcome(library, payloads)
-    assert len(scanning._tables[0].words) <= 2048 and scanning._scanned(payloads)
+    assert scanning._words[0].count <= 2048 and scanning._scanned(payloads)
 
 
 @given(st.lists(st.from_regex(r"-?[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=3))

@@ -17,6 +17,7 @@ from femtowatch.feeds.settings import FeedSettings, Mapping
 from tests.feeds.reading import T
 from tests.feeds.test_json_reports import outcome
 from tests.support.framed import array, header, record
+from tests.topics.test_decode import plain
 
 OWN = {"reports": "all", "ts": "$.at", "ue": "ue", "area": "$.about.area", "eci": "cells[0].eci"}
 MAPPINGS = {
@@ -28,9 +29,10 @@ MAPPINGS = {
     "one report": Mapping(ts="at", serving="all[0].cells[0].id", neighbours="all[0].heard", ue="about.area"),
 }
 CELL = record("Cell", id=["null", "string", "long"], eci=["null", "long"], dbm=["null", "int", "float", "string"])
+LEVEL = ["null", "double"]
 SCHEMA = record(
     "Message",
-    all=array(record("Report", ue=["null", "string"], cells=array(CELL), heard={"type": "map", "values": "double"})),
+    all=array(record("Report", ue=["null", "string"], cells=array(CELL), heard={"type": "map", "values": LEVEL})),
     kind={"type": "enum", "name": "Kind", "symbols": ["A", "B"]},
     sum={"type": "fixed", "name": "Sum", "size": 2},
     is_new="boolean",
@@ -52,7 +54,7 @@ cells = st.fixed_dictionaries(
     },
 )
 reports = st.fixed_dictionaries(
-    {"cells": st.lists(cells, max_size=3), "heard": st.dictionaries(names, st.floats(-170, 0), max_size=3)},
+    {"cells": st.lists(cells, max_size=3), "heard": st.dictionaries(names, st.none() | st.floats(-170, 0), max_size=3)},
     optional={"ue": st.none() | names},
 )
 changes = {
@@ -124,6 +126,11 @@ def test_an_avro_array_may_come_in_blocks_with_their_sizes():
     payload = one[:5] + b"\1" + bytes([2 * len(report)]) + report + one[5:]
     assert len(decoder(MAPPINGS["list"])._scanned([payload])[0]) == 2
     check(MAPPINGS["list"], [payload])
+
+
+def test_an_avro_map_whose_levels_may_be_null_keeps_its_cells():
+    batch, _ = decoder(MAPPINGS["one report"])._scanned([as_avro(GOOD)])
+    assert plain(batch)[0][3] == GOOD["all"][0]["heard"]
 
 
 def test_a_key_may_be_both_a_cell_and_another_field():
