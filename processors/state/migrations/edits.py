@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+import msgspec
 import numpy as np
 
 from femtowatch.processors.state.protocol import State, nest, unnest
@@ -16,10 +17,19 @@ def each_part(state: State, name: str, change: Callable[[State], State]) -> Stat
     return state
 
 
-def renamed(records: np.ndarray, names: Mapping[str, str]) -> np.ndarray:
-    """The same records, with the fields in `names` under their new names."""
-    old = records.dtype.names or ()
-    copy = np.zeros(records.shape, [(names.get(name, name), records.dtype[name]) for name in old])
-    for name in old:
-        copy[names.get(name, name)] = records[name]
-    return copy
+def records_of(shape: tuple[int, ...], columns: State) -> np.ndarray:
+    """Records with a field for each column. A column's further axes are its field's shape."""
+    records = np.zeros(shape, [(name, column.dtype, column.shape[len(shape) :]) for name, column in columns.items()])
+    for name, column in columns.items():
+        records[name] = column
+    return records
+
+
+def edited(records: np.ndarray, names: Mapping[str, str] = {}, **columns: np.ndarray) -> np.ndarray:
+    """The same records, with the fields in `names` under their new names, and with these `columns`, of any shape."""
+    old = {names.get(name, name): records[name] for name in records.dtype.names or ()}
+    return records_of(records.shape, old | columns)
+
+
+def msgpack(value: object) -> np.ndarray:
+    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)

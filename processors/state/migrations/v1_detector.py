@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femtowatch.processors.state.migrations.edits import each_part, renamed
+from femtowatch.processors.state.migrations.edits import each_part, edited
 from femtowatch.processors.state.protocol import State, pack, unpack
 
 # For each new array, its fields as `new=old`, or as a name that has not changed.
@@ -40,7 +40,7 @@ _TRIGGER_ROW = ("stamp", "ts", "cell", "fap", "value", "expected", "observed", "
 
 
 def migrate(state: State) -> State:
-    state = {key: renamed(rows, _PHONE) if rows.dtype.names == _TRIGGER_ROW else rows for key, rows in state.items()}
+    state = {key: edited(rows, _PHONE) if rows.dtype.names == _TRIGGER_ROW else rows for key, rows in state.items()}
     return each_part(each_part(state, "trigger", _first_stage), "decider", _decider)
 
 
@@ -55,20 +55,20 @@ def _first_stage(old: State) -> State:
         "refusals": _columns(pool["attachments"][0], "chances refusals"),
         "blocks": _wider_rows(old["blocks"]),
         "free_blocks": np.concatenate((pool["free_blocks"], old["free_blocks"])),
-        "phones": renamed(old["phones"], {"level_sum": "checksum"}),
-        "tracks": renamed(old["tracks"], _TRACK),
+        "phones": edited(old["phones"], {"level_sum": "checksum"}),
+        "tracks": edited(old["tracks"], _TRACK),
         "names": old["names"],
         "power_changed": old["relearned"],
         "feed_bursts": np.zeros(1, [("prior", "i4")]),
         "bursts": np.zeros(len(old["cells"]), [("silences", "f4")]),
         "cover": np.zeros(len(old["cells"]), [("visits", "i8")]),
     }
-    weights = new["network"]["first_weights"]
-    delayed = new["delayed"]["features"]
-    new["delayed"]["chance"][new["delayed"]["chance"] == 0] = 1  # 0 stood for a miss that was all but ruled out
+    network = new["network"]
+    delayed = new["delayed"]
+    delayed["chance"][delayed["chance"] == 0] = 1  # 0 stood for a miss that was all but ruled out
     return new | {
-        "network": _with(new["network"], "first_weights", np.delete(weights, _DROPPED_FEATURES, axis=1)),
-        "delayed": _with(new["delayed"], "features", np.delete(delayed, _DROPPED_FEATURES, axis=2)),
+        "network": edited(network, first_weights=np.delete(network["first_weights"], _DROPPED_FEATURES, axis=1)),
+        "delayed": edited(delayed, features=np.delete(delayed["features"], _DROPPED_FEATURES, axis=2)),
     }
 
 
@@ -85,42 +85,27 @@ def _decider(old: State) -> State:
             suspicion["phones"] = suspicion.pop("witnesses")
             suspicion["window_s"] = min(max(suspicion["window_s"], 1.0), 900.0)  # version 1 did this on each use
     # Short and long silences had a threshold each.
-    totals = renamed(old["docket.courts"], {"wake_at": "next_timer"})
-    tests = renamed(old["docket.cases"], _TEST)
-    totals = _with(totals, "threshold", totals["threshold"].max(axis=1))
+    totals = old["docket.courts"]
+    tests = old["docket.cases"]
+    joined = {"threshold": totals["threshold"].max(axis=1), "peaks": totals["peaks"].sum(axis=1)}
     return no_problems | {
         "ledger": pack(ledger),
-        "cells.totals": _with(totals, "peaks", totals["peaks"].sum(axis=1)),
-        "cells.tests": _with(tests, "peak", tests["peak"].max(axis=1)),
-        "cells.misses": renamed(old["docket.misses"], _PHONE),
-        "cells.views": renamed(old["docket.links"], _PHONE),
+        "cells.totals": edited(totals, {"wake_at": "next_timer"}, **joined),
+        "cells.tests": edited(tests, _TEST, peak=tests["peak"].max(axis=1)),
+        "cells.misses": edited(old["docket.misses"], _PHONE),
+        "cells.views": edited(old["docket.links"], _PHONE),
         "cells.names": old["docket.names"],
     }
 
 
 def _wider_rows(old: np.ndarray) -> np.ndarray:
     """Cell numbers had 16 bits and now have 20. The highest stands for none."""
-    rows = np.zeros(old.shape, [("second", "u4"), ("phone", "u2"), ("cell", "u4", 9), ("level", "u1", 9)])
-    rows["second"] = old["second"]
-    rows["phone"] = old["owner"]
-    rows["cell"] = old["cell"]
-    rows["level"] = old["level"]
-    rows["cell"][old["cell"] == 0xFFFF] = 0xFFFFF
-    return rows
+    return edited(old, {"owner": "phone"}, cell=np.where(old["cell"] == 0xFFFF, np.uint32(0xFFFFF), old["cell"]))
 
 
 def _fields(records: np.ndarray, fields: str) -> np.ndarray:
     names = {field.rpartition("=")[2]: field.partition("=")[0] for field in fields.split()}
-    return renamed(records[list(names)], names)
-
-
-def _with(records: np.ndarray, field: str, values: np.ndarray) -> np.ndarray:
-    """The same records, with `values` of another shape in one field."""
-    columns = {name: records[name] for name in records.dtype.names or ()} | {field: values}
-    copy = np.zeros(len(records), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
-    for name, column in columns.items():
-        copy[name] = column
-    return copy
+    return edited(records[list(names)], names)
 
 
 def _columns(table: np.ndarray, names: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from femtowatch.processors.state.migrations.edits import each_part
+from femtowatch.processors.state.migrations.edits import each_part, edited, msgpack
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 
 _NEVER = -1e18
@@ -29,7 +29,7 @@ def migrate(state: State) -> State:
 
 
 def _fap(state: State) -> State:
-    watermark = _watermark(state["clock.gate"], unnest("clock.held", state), _NO_REPORTS)
+    watermark = _watermark(state["clock.gate"], unnest("clock.held", state), _NO_REPORTS, len(state["clock.held.ts"]))
     return _without(state, "clock.") | watermark
 
 
@@ -37,21 +37,21 @@ def _sensing(state: State) -> State:
     progress, bands = msgspec.msgpack.decode(state["progress"].tobytes())
     held = progress.pop(2)
     watermark = _watermark(
-        state["gate.gate"], {"observations": _msgpack(held)}, {"observations": _msgpack([])}, len(held)
+        state["gate.gate"], {"observations": msgpack(held)}, {"observations": msgpack([])}, len(held)
     )
-    return _without(state, "gate.") | watermark | {"progress": _msgpack([progress, bands])}
+    return _without(state, "gate.") | watermark | {"progress": msgpack([progress, bands])}
 
 
 def _intake(state: State) -> State:
     held = unnest("held", state) | {"homes": state["held_homes"]}
-    watermark = _watermark(state["gate.gate"], held, _NO_REPORTS | {"homes": np.empty(0, np.int64)})
+    watermark = _watermark(state["gate.gate"], held, _NO_REPORTS | {"homes": np.empty(0, np.int64)}, len(held["ts"]))
     return _without(state, "gate.", "held.", "held_homes") | watermark
 
 
 def _merge(state: State) -> State:
     sources, clock, *counts = unpack(state["progress"])
     for number, source in enumerate(sources):
-        source |= {"newest": source["clock"], "believed": source["clock"], "weight": source["next_row"]}
+        source |= {"newest": source["clock"], "weight": source["next_row"]}
         state[f"held.{number}.stamps"] = state[f"held.{number}.rows"]["stamp"].copy()
     named = dict(zip(("repeated_rows", "lost_rows", "late_rows", "ahead_rows"), [*counts, 0], strict=True))
     return state | {"progress": pack([sources, clock, named, 0.0]), "skipped": pack([-1.0, -1.0]), "problems": pack([])}
@@ -63,29 +63,16 @@ def _report_merge(state: State) -> State:
     return kept | nest("held", unnest("waiting", state))
 
 
-def _watermark(gates: np.ndarray, held: State, nothing: State, count: int | None = None) -> State:
-    gate = gates[0]
-    times = ("front", "watermark", "clock")
-    layout = [*((name, "f8") for name in (*times, "gap_s")), ("ahead", "i8"), ("late", "i8"), ("skipped", "f8", (2, 2))]
-    feed = np.zeros(1, layout)
-    for name in times:
-        feed[name] = max(gate["clock"], _NEVER)
-    for name in ("gap_s", "ahead", "late"):
-        feed[name] = gate[name]
+def _watermark(gate: np.ndarray, held: State, nothing: State, count: int) -> State:
+    """It has only what the step from version 2 reads."""
+    clock = np.maximum(gate["clock"], _NEVER)
+    skipped = np.zeros((1, 2, 2))
     if gate["late_run"] >= _GONE_BACK_REPORTS:  # its clock was wrong, so let the feed take it back
-        feed["skipped"][0, 1] = _NEVER, gate["clock"]
-    blank = {
-        name: np.zeros(length, [("_", "u1")])
-        for name, length in (("sources", 0), ("habits", 0), ("offsets", 32), ("traffic", 1))
-    }
-    arrival = np.full(len(held["ts"]) if count is None else count, np.nan)
-    rest = {"feed": feed, "names": pack([]), "problems": pack([]), "arrival": arrival}
-    return nest("watermark", blank | rest | nest("undecided", held) | nest("waiting", nothing))
+        skipped[0, 1] = _NEVER, clock[0]
+    feed = edited(gate[["ahead", "late"]], front=clock, watermark=clock, clock=clock, skipped=skipped)
+    rest = {"feed": feed, "sources": np.empty(0), "problems": pack([]), "arrival": np.full(count, np.nan)}
+    return nest("watermark", rest | nest("undecided", held) | nest("waiting", nothing))
 
 
 def _without(state: State, *prefixes: str) -> State:
     return {key: array for key, array in state.items() if not key.startswith(prefixes)}
-
-
-def _msgpack(value: object) -> np.ndarray:
-    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from femtowatch.processors.state.migrations.edits import renamed
+from femtowatch.processors.state.migrations.edits import edited
 from femtowatch.processors.state.protocol import State
 
 # The stage's prefix with the band's number, the part, and its array.
@@ -37,7 +37,7 @@ def migrate(state: State) -> State:
             band, part, name = match.groups()
             key = f"{band}.{_PARTS.get(part, part)}.{_ARRAYS.get((part, name), name)}"
             if fields := _FIELDS.get((part, name)):
-                array = renamed(array, fields)
+                array = edited(array, fields)
             if (part, name) == ("sensors", "seen"):  # no link was scanned; a band makes room for its names itself
                 migrated[f"{band}.scanned.levels_mw"] = np.zeros((0, 0))
         migrated[key] = array

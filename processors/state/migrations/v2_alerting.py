@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from femtowatch.processors.state.migrations.edits import each_part
+from femtowatch.processors.state.migrations.edits import each_part, edited
 from femtowatch.processors.state.protocol import State, pack, unpack
 
 
@@ -50,10 +50,5 @@ def _mbs(stage: State) -> State:
 
 def _with_weekends(records: np.ndarray) -> np.ndarray:
     """What was learned of all days is taken for working days, and weekends follow that until they are learned."""
-    columns = {name: records[name] for name in records.dtype.names or ()}
-    for name in columns.keys() & {"reports", "seconds"}:
-        columns[name] = np.pad(columns[name], ((0, 0), (0, 24)))
-    longer = np.zeros(len(records), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
-    for name, column in columns.items():
-        longer[name] = column
-    return longer
+    by_hour = {"reports", "seconds"}.intersection(records.dtype.names or ())
+    return edited(records, **{name: np.pad(records[name], ((0, 0), (0, 24))) for name in by_hour})
