@@ -1,5 +1,6 @@
 """The present state of one process, as copies that any thread may read and none may change."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -20,10 +21,9 @@ WATCHERS: dict[float, WatchedBy] = dict(enumerate(get_args(WatchedBy)))  # by `C
 class Shard:
     """What one MBS partition believed."""
 
-    partition: str
     table: CellTable
     alarms: list[Event]
-    incidents: list[Event]
+    incidents: Sequence[Event]
     left_behind: int
 
 
