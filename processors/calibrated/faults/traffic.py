@@ -69,7 +69,10 @@ def is_witness(p: Parameters, traffics: Records[Traffic], report: Report, cell: 
 def add_report(
     p: Parameters, feed: Feed, traffics: Records[Traffic], report: Report, is_new: bool, triggers: TriggerBuffer
 ) -> None:
-    """Count a report of the serving cell. `is_new` says that it is its phone's first on that cell."""
+    """Count a report of the serving cell. `is_new` says that its phone's last report was not on that cell.
+
+    A phone that is handed back and forth at the cell's edge is one connection.
+    """
     traffic = traffics[report.serving]
     if report.serving < 0 or report.ts < traffic.last_ts - feed.period_s:
         return
@@ -83,7 +86,7 @@ def add_report(
         is_older = traffic.phones[slot] != report.phone and traffic.phone_ages_s[at] > traffic.phone_ages_s[slot]
         if is_older or traffic.phones[at] == report.phone:
             slot = at
-    if is_new or traffic.connections == 0:
+    if (is_new and traffic.phones[slot] != report.phone) or traffic.connections == 0:
         kept = np.exp((traffic.connected_s - feed.running_s) / p.traffic_memory_s)
         traffic.connections = kept * traffic.connections + 1
         traffic.periods *= kept

@@ -95,7 +95,6 @@ def _describe_change(p: Parameters, into: Activations, report: Report, change: C
         squares = squares - left_out.change_db2
         gone = gone + left_out.gone
         new = new - left_out.new
-    if track.listed_at < 0:
         gone -= as_float32(track.hits > 0 and track.run == 0)
     elif is_current(p, track):
         step = report.level_dbm[track.listed_at] - track.level_dbm

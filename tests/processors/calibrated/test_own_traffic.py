@@ -65,6 +65,21 @@ def test_an_office_that_empties_raises_nothing_and_is_not_healthy():
     assert (told(events), cells[OFFICE].state) == ([], "unobserved")
 
 
+def test_phones_that_are_handed_back_and_forth_do_not_make_a_quiet_cell_seem_busy():
+    rng = np.random.default_rng(0)
+    at_the_edge = [
+        {
+            "ts": START + STOP_S - 10 * step - phone,
+            "ue": f"phone {phone}",
+            "serving": "porch" if step % 10 < 8 else "garden",
+            "rsrp": {cell: -90 + int(rng.integers(5)) for cell in ("porch", "garden")},
+        }
+        for step in range(150)
+        for phone in range(3)
+    ]
+    assert told(run(sorted(usual() + at_the_edge, key=lambda report: report["ts"]))[0]) == []
+
+
 def test_a_cell_that_is_unheard_for_twice_its_promise_is_not_healthy():
     reports = offices(is_open=lambda cell, now: cell != OFFICE or now < STOP_S)
     status = run(reports, until_s=STOP_S + 2000)[1][OFFICE]
