@@ -16,7 +16,7 @@ from math import comb
 
 import numpy as np
 
-from femtowatch.processors.feed_changes.neighbours import KNOWN_VISITS, MEMORY_VISITS, find
+from femtowatch.processors.feed_changes.neighbours import KNOWN_VISITS, MEMORY_VISITS, USUAL_SHARE, find
 from femtowatch.processors.feed_changes.records import (
     BY_STEP,
     BY_VISIT,
@@ -47,7 +47,6 @@ _MOST_DOWN = 0.25  # cells in a usual list
 _PRIOR_SAMPLES = 4.0
 _MOST_NATS = 6.0  # of one report
 _SHORT_NATS = 1.0  # from which a report's absent cells are taken as lost
-_USUAL_SHARE = 0.6  # of visits, for a cell to be lost by one
 _DOUBT_NATS = 9.0
 _OWN_DOUBT_NATS = 11.0  # more for one source, since there are many
 _NAMED_NATS = 30.0
@@ -141,7 +140,7 @@ def _has_usual_lists(source: Source, cells: Records[Cell]) -> bool:
 def _note_lost(feed: Feed, source: Source, cells: Records[Cell], report: Report, last: Fingerprint) -> None:
     if report.is_visit:
         for at in range(source.known):
-            if source.neighbour[at].share > _USUAL_SHARE and cells[source.cell[at]].listed_in != report.serial:
+            if source.neighbour[at].share > USUAL_SHARE and cells[source.cell[at]].listed_in != report.serial:
                 source.neighbour[at].lost_at = report.now
         return
     for position in range(last.size):
@@ -294,16 +293,17 @@ def watch_carrier(feed: Feed, cells: Records[Cell], report: Report) -> None:
 
 
 @hot_kernel
-def _is_cut_short(lists: Lists, since: float) -> bool:
-    return lists.is_cut_short and lists.confirmed_since == since
+def is_cut_short(feed: Feed, source: Source, since: float) -> bool:
+    """Whether the floor alone describes the change."""
+    for lists in (feed.scope.lists, source.scope.lists):
+        if lists.is_cut_short and lists.confirmed_since == since:
+            return source.longest > 0
+    return False
 
 
 @hot_kernel
-def restrict(feed: Feed, source: Source, report: Report, since: float, offset_db: float, measured: np.ndarray) -> int:
-    """Write the cells whose absence counts into `measured`, and return their number. Raises the report's floor.
-
-    None are written if the floor alone describes the change.
-    """
+def raise_floor(feed: Feed, source: Source, report: Report, since: float, offset_db: float) -> None:
+    """To the weakest level that the source's lists have held since the change, or to the end of a full list."""
     if source.profile_from < since:
         source.profile_from = report.now
         source.longest = 0
@@ -315,16 +315,6 @@ def restrict(feed: Feed, source: Source, report: Report, since: float, offset_db
         floor_dbm = report.weakest_dbm - offset_db
     if report.now > since + _SETTLED_S:
         floor_dbm -= _SETTLED_DB
-    measured[0] = report.serving
-    count = 1
     if report.lost_server != NONE:
-        measured[count] = report.lost_server
-        count = count + 1
         floor_dbm = min(floor_dbm, report.top_dbm - offset_db)
     report.floor_dbm = max(report.floor_dbm, floor_dbm)
-    if source.longest and _is_cut_short(feed.scope.lists, since) | _is_cut_short(source.scope.lists, since):
-        return 0
-    for at in range(source.known):
-        measured[count] = source.cell[at]
-        count += source.neighbour[at].listed_at >= since
-    return count

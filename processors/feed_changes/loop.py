@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femtowatch.processors.feed_changes import levels, lists, moves, neighbours, phantoms, phones, renames
+from femtowatch.processors.feed_changes import levels, lists, moves, neighbours, phantoms, phones, renames, replans
 from femtowatch.processors.feed_changes.phones import Phones
 from femtowatch.processors.feed_changes.records import (
     GIVEN,
@@ -56,6 +56,7 @@ def run(
     incoming: Columns,
     new: NewCells,
     first: int,
+    end: int,
     may_grow: bool,
     feeds: Records[Feed],
     sources: Records[Source],
@@ -64,10 +65,10 @@ def run(
     reports: Records[Report],
     out: Outgoing,
 ) -> int:
-    """Process reports from `first` on. Stops before one that needs room or a review, and returns its index."""
+    """Process reports from `first` to `end`. Stops before one that needs room or a review, and returns its index."""
     feed = feeds[0]
     report = reports[0]
-    for index in range(first, len(incoming.ts)):
+    for index in range(first, end):
         if (
             feed.has_news
             or incoming.stamp[index] >= feed.review_at
@@ -94,7 +95,7 @@ def run(
         for at in range(report.size):
             out.cell[start + at] = report.cell[at]
             out.rsrp_dbm[start + at] = report.dbm[at]
-    return len(incoming.ts)
+    return end
 
 
 @hot_entry
@@ -265,6 +266,9 @@ def _test(
     is_new_phone = last.size == 0
     phones.remember(last, report)
 
+    lacks_replaced = replans.is_under_way(feed, report.now) and replans.watch(
+        feed, source, cells, report, levels.offset_db(feed, source)
+    )
     if report.has_new_id:
         renames.withhold(feed, sources, cells, report)
         source = sources[report.serving]
@@ -275,17 +279,38 @@ def _test(
         moves.watch(feed, source, cells, report, offset_db)
     if report.is_visit or since > NEVER:
         neighbours.note_listed(source, report)
-    if report.is_visit and report.floor_dbm < np.inf and source.moved_nats < moves.DOUBT_NATS:
+    if report.is_visit and report.floor_dbm < np.inf and source.moved_nats < moves.DOUBT_NATS and not lacks_replaced:
         if not is_saturated:
             neighbours.learn_levels(source, cells, report, offset_db)
         if max(feed.scope.lists.since, source.scope.lists.since) == NEVER:
             neighbours.learn_lists(feed, source, cells, report, offset_db)
     if is_saturated or offset_db != 0:
         levels.repair(feed, source, report)
-    if since == NEVER:
-        return 0
+    if since > NEVER:
+        report.is_edited = True
+        lists.raise_floor(feed, source, report, since, offset_db)
+        if not lists.is_cut_short(feed, source, since):
+            return _list_measured(feed, source, cells, report, since, measured)
+    if feed.replaced != NONE and replans.is_replaced(feed, cells[feed.replaced], report.now):
+        return _list_measured(feed, source, cells, report, feed.began_at, measured)
+    return 0
+
+
+@hot_kernel
+def _list_measured(
+    feed: Feed, source: Source, cells: Records[Cell], report: Report, since: float, measured: np.ndarray
+) -> int:
+    """Write the cells whose absence counts, and return their number. The source must have listed them `since`."""
     report.is_edited = True
-    return lists.restrict(feed, source, report, since, offset_db, measured)
+    measured[0] = report.serving
+    measured[1] = report.lost_server
+    count = 1 if report.lost_server == NONE else 2
+    for at in range(source.known):
+        cell = source.cell[at]
+        if source.neighbour[at].listed_at >= since and not replans.is_replaced(feed, cells[cell], report.now):
+            measured[count] = cell
+            count += 1
+    return count
 
 
 @hot_kernel

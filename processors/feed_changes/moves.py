@@ -10,7 +10,7 @@ A cell is off the air while it is carried, so the sum grows only for a day after
 
 import numpy as np
 
-from femtowatch.processors.feed_changes.neighbours import MEMORY_VISITS
+from femtowatch.processors.feed_changes.neighbours import MEMORY_VISITS, OTHER_DB, RARE_SHARE, USUAL_SHARE
 from femtowatch.processors.feed_changes.records import Cell, Feed, Report, Source
 from femtowatch.processors.feed_changes.scopes import DAY_S, INDOORS_DBM
 from femtowatch.processors.kernels.compiler import hot_kernel
@@ -21,9 +21,6 @@ DOUBT_NATS = 3.0  # from which visits teach nothing of what is usual
 _MOVED_NATS = 11.0
 _OWN_DB = 9.0  # under its usual level, from which a phone is taken to be off the cell's premises
 _OFF_PREMISES_NATS = -1.0
-_OTHER_DB = 10.0  # by which a neighbour's level must change to count as lost
-_RARE_SHARE = 0.15
-_USUAL_SHARE = 0.6
 _LONG_MEMORY_VISITS = 200
 
 
@@ -39,9 +36,9 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offs
         change_db = cell.dbm - offset_db - usual.dbm if cell.listed_in == report.serial else -np.inf
         if source.cell[at] == report.serving:
             knows_premises = usual.dbm > INDOORS_DBM and source.visits >= MEMORY_VISITS
-        elif usual.share > _RARE_SHARE:
+        elif usual.share > RARE_SHARE:
             strangers -= change_db > -np.inf
-            has_lost |= usual.share > _USUAL_SHARE and abs(change_db) >= _OTHER_DB
+            has_lost |= usual.share > USUAL_SHARE and abs(change_db) >= OTHER_DB
     own_db = report.serving_dbm - offset_db - source.own_dbm
     source.own_visits = min(source.own_visits + 1, _LONG_MEMORY_VISITS)
     source.own_dbm += own_db / source.own_visits

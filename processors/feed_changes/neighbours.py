@@ -6,6 +6,9 @@ from femtowatch.processors.kernels.records import NEVER, Records
 
 KNOWN_VISITS = 4  # fewer say too little of what is usual
 MEMORY_VISITS = 16
+USUAL_SHARE = 0.6  # of visits, from which a neighbour is expected in the next
+RARE_SHARE = 0.15
+OTHER_DB = 10.0  # from its usual level, at which a neighbour is not as it was
 _FLOOR_QUANTILE = 0.05
 _FLOOR_STEP_DB = 0.2
 

@@ -38,6 +38,7 @@ class Cell(Fields):
     returned_at: Time  # when it was heard again after a long absence
     renamed_at: Time  # when it was confirmed
     first_heard: Time
+    replaced_at: Time  # in a replan, when a stranger was last heard in its place
     stem: I64  # a hash of the number in its id, or 0
     first_visit: I64  # the feed's count of visits when it was first heard
     served_visit: I64  # and when it last served
@@ -185,6 +186,8 @@ class Feed(Fields):
     first_rename: Time
     last_rename: Time
     unmatched_since: Time  # the start of a renaming that left some ids unmatched
+    replanned_at: Time  # when an ECI first showed a new PCI
+    replaced: I32 = NONE  # the last cell that a report lacked while it was replaced
     # Histograms of healthy samples.
     lengths: Annotated[np.ndarray, "f8", (2, LENGTHS, LENGTHS + 1)]  # by kind, expected and found; the last is the sum
     steps: Annotated[np.ndarray, "f8", (2, STEP_BINS)]

@@ -11,6 +11,7 @@ import re
 import numpy as np
 import xxhash
 
+from femtowatch.processors.feed_changes import replans
 from femtowatch.processors.feed_changes.neighbours import KNOWN_VISITS
 from femtowatch.processors.feed_changes.records import CANDIDATES, NONE, Cell, Feed, Fingerprint, Report, Source
 from femtowatch.processors.feed_changes.scopes import DAY_S
@@ -233,6 +234,9 @@ def withhold(feed: Feed, sources: Records[Source], cells: Records[Cell], report:
             if _best(new, cells, number)[1] > 0 and not is_overdue:
                 report.floor_dbm = np.inf
                 report.is_edited = True
+                continue
+            if replans.is_under_way(feed, report.now) and cell.served_at == NEVER and not is_overdue:
+                report.is_edited = True  # as a cell it would seem to die once an ECI claims it
                 continue
             new.passed += 1
             cell.is_new = new.passed < _MOST_PASSED and not is_overdue

@@ -1,6 +1,6 @@
 """Runs the compiled loop over a partition's reports, and does the housekeeping that it stops for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,11 +53,19 @@ class FeedChanges:
         self._report = scratch(Report)
         self.restore({})
 
-    def process(self, batch: ReportBatch, stamps: Stamps) -> Iterator[tuple[ReportBatch, Stamps]]:
-        """Yields the batch in one part or more. `stamps` is the event-time clock at each report."""
+    def process(
+        self, batch: ReportBatch, stamps: Stamps, replanned: Sequence[int] = ()
+    ) -> Iterator[tuple[ReportBatch, Stamps]]:
+        """Yields the batch in one part or more. `stamps` is the event-time clock at each report.
+
+        `replanned` are the reports whose ECI shows that their serving cell has a new PCI.
+        """
         done = 0
         while done < len(batch):
-            part = self._process_from(done, batch, stamps)
+            if done in replanned and stamps[done] >= self._feed["replanned_at"] + DAY_S:
+                self._feed["replanned_at"] = stamps[done]
+            end = next((row for row in replanned if row > done), len(batch))
+            part = self._process_from(done, end, batch, stamps)
             yield part, stamps[done : done + len(part)]
             done += len(part)
 
@@ -83,8 +91,8 @@ class FeedChanges:
         self._feed["of_scans"] = self._of_scans
         self._index_phones()
 
-    def _process_from(self, first: int, batch: ReportBatch, stamps: Stamps) -> ReportBatch:
-        """To the end of the batch, or until `Measured` is full, cells are to be forgotten, or one has moved."""
+    def _process_from(self, first: int, end: int, batch: ReportBatch, stamps: Stamps) -> ReportBatch:
+        """To `end`, or until `Measured` is full, cells are to be forgotten, or one has moved."""
         self._forget_cells(float(stamps[first]))
         index = self._index
         arrays = self._arrays
@@ -106,12 +114,12 @@ class FeedChanges:
             new = loop.NewCells(index.free, forms, stems)
             phones = Phones(arrays["by_id"], self._slots, arrays["linked"])
             state = arrays["feed"], arrays["sources"], arrays["cells"], phones, self._report
-            done = loop.run(incoming, new, done, len(index.names) < self._max_cells, *state, out)
+            done = loop.run(incoming, new, done, end, len(index.names) < self._max_cells, *state, out)
             unknown = index.enrol(batch.names, numbers, unknown)
             if feed["has_news"]:
                 self._review(float(feed["scope"]["reported_at"]))
             is_full = out.measured_start[done] + loop.MOST_MEASURED > len(out.measured_cell)
-            if done == len(batch) or is_full or feed["moved"] != NONE:
+            if done == end or is_full or feed["moved"] != NONE:
                 break
             if stamps[done] >= feed["review_at"]:
                 if done > first and not index.free[0]:

@@ -28,6 +28,7 @@ class CellIdentity:
     def __init__(self, inventory: Inventory) -> None:
         self.counters = {"ambiguous_neighbour": 0, "ambiguous_serving": 0}
         self.kept = np.empty(0, np.bool_)  # which reports of the last batch, where some were dropped
+        self.replanned: list[int] = []  # those of its kept reports whose ECI showed a new PCI
         self._inventory = inventory
         self._map = Neighbourhoods()
         self._replans = Replans(inventory)
@@ -38,6 +39,7 @@ class CellIdentity:
 
     def process(self, batch: ReportBatch) -> ReportBatch:
         """The same reports in the same order, less those whose serving cell is in doubt."""
+        self.replanned = []
         if not (len(batch) and np.count_nonzero(self._plain.get(batch.names, _pci_among))):
             return batch
         if self._answers.revision != self._inventory.revision or len(self._answers.names) > _MAX_CACHED_NAMES:
@@ -59,9 +61,12 @@ class CellIdentity:
             listed = [batch.names[batch.serving[row]], *map(batch.names.__getitem__, batch.cell[entries].tolist())]
             pcis = [name for name in dict.fromkeys(listed) if name in physical]
             eci = 0 if batch.eci is None else int(batch.eci[row])
+            has_served = eci in self._map.by_eci  # or else the change is only from a stale row
             serving[row], *cell[entries] = self._resolve(listed, pcis, eci, float(batch.ts[row]))
             if changes != self._replans.changes:  # what was looked up for the rest no longer holds
                 rows = list(range(len(batch) - 1, row, -1))
+                if has_served and serving[row] != _AMBIGUOUS:
+                    self.replanned.append(np.count_nonzero(serving[:row] != _AMBIGUOUS))
         self._replans.end_notices(float(batch.ts.max()))
         return self._renamed(batch, serving, cell, report)
 

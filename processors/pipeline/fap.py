@@ -94,7 +94,8 @@ class FapStage:
             if len(batch) < len(released):
                 stamps = stamps[self._identity.kept]
             # The paper's method runs as published, on reports as they came.
-            repaired = [(batch, stamps)] if self._method == "cod" else self._changes.process(batch, stamps)
+            replanned = self._identity.replanned
+            repaired = [(batch, stamps)] if self._method == "cod" else self._changes.process(batch, stamps, replanned)
             for reports, times in repaired:
                 if len(reports):
                     parts.append(self._traffic.process(reports, times, self._first_stage.process(reports, times)))
