@@ -46,7 +46,9 @@ def command(paths: tuple[str, ...], partitions: int, out: Path, keep: bool, feed
 
         found = areas.find(map(reports, files.read(paths, feed)), inventory, partitions, keep)
     refusals.summarise()
-    area_column.write(out, area_column.with_areas(own[0] if own else None, found.by_cell, feed.encoding))
+    area_column.write(
+        out, area_column.with_areas(own[0] if own else None, inventory.cells, found.by_cell, feed.encoding)
+    )
     output.note(
         f"Wrote {out}: {len(found.by_cell):,} cells in {len(set(found.by_cell.values())):,} areas. "
         f"Of what is heard together, {found.kept:.0%} stays on one partition. "

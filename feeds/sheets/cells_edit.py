@@ -1,9 +1,8 @@
-"""Changes plans in the inventory file, and leaves every other character as the user wrote it."""
+"""Changes plans in the inventory file."""
 
 import difflib
 import fcntl
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -12,8 +11,8 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from femtowatch.feeds import values
 from femtowatch.feeds.sheets import cells
+from femtowatch.feeds.sheets.rewriting import Fields, rewritten
 from femtowatch.feeds.sheets.sheet import Sheet
 from femtowatch.topics.errors import InputError
 
@@ -46,11 +45,10 @@ def edit(
         if (lacking := [name for name in names if name not in listed]) and not may_add:
             raise InputError(unlisted(lacking[0], listed, path))
         sheet = cells.sheet(path, encoding)
-        before = "".join(sheet.lines)
         text = _edited(sheet, names, lacking, changes)
-        if text != before:
+        if is_changed := text != "".join(sheet.lines):
             _replace(path, sheet.encoded(text), zone, encoding)
-        return text != before
+        return is_changed
     finally:
         os.close(folder)
 
@@ -61,56 +59,20 @@ def unlisted(cell: str, listed: Iterable[str], path: Path | str) -> str:
 
 
 def _edited(sheet: Sheet, names: Sequence[str], lacking: list[str], changes: Sequence[Change]) -> str:
-    new_columns = [change.column for change in changes if change.added and change.column not in sheet.names]
-    columns = [*sheet.names, *new_columns]
-    lines = list(sheet.lines)
-    seen = set[str]()
-    header = sheet.lines[sheet.header_line - 1]
-    newline = header[len(header.rstrip("\r\n")) :] or "\n"
-    for place, fields in sheet.records():
-        is_header = sheet.is_header(fields)
-        cell = dict(zip(columns, fields, strict=False)).get("cell", "")
-        if (cell := values.identifier(cell) or "") not in names and not new_columns:
-            continue
-        written, ending = _as_written("".join(lines[place]), sheet.separator)
-        if new_columns:
-            # Empty fields past the header's last column would push the new one along.
-            written = (written + [""] * len(sheet.names))[: len(sheet.names)]
-            written += new_columns if is_header else [""] * len(new_columns)
-        if cell in names and not is_header:
+    seen = set()
+
+    def revise(cell: str, fields: Fields) -> Fields:
+        revised = {}
+        for change in changes if cell in names else ():
+            old = cells.entries(fields.get(change.column, ""))
             # A cell may have several rows, and the first takes what is added.
-            own = [change._replace(added=None) for change in changes] if cell in seen else changes
-            _change(written, fields, columns, own, sheet.separator)
-            seen.add(cell)
-        lines[place] = [sheet.separator.join(written) + ending] + [""] * (place.stop - place.start - 1)
-    text = "".join(lines)
-    for cell in lacking:
-        written = [_quoted(cell, sheet.separator) if column == "cell" else "" for column in columns]
-        _change(written, [], columns, changes, sheet.separator)
-        text += ("" if text.endswith(("\n", "\r")) else newline) + sheet.separator.join(written) + newline
-    return text
+            if (new := (change._replace(added=None) if cell in seen else change).of(old)) != old:
+                revised[change.column] = (";" if sheet.separator == "|" else "|").join(new)
+        seen.add(cell)
+        return revised
 
-
-def _change(
-    written: list[str], fields: list[str], columns: list[str | None], changes: Sequence[Change], separator: str
-) -> None:
-    for change in (change for change in changes if change.column in columns):
-        at = columns.index(change.column)
-        old = cells.entries(fields[at]) if at < len(fields) else []
-        if (new := change.of(old)) != old:
-            written += [""] * (at + 1 - len(written))
-            written[at] = _quoted((";" if separator == "|" else "|").join(new), separator)
-
-
-def _as_written(record: str, separator: str) -> tuple[list[str], str]:
-    """A record's fields with their quotes and spaces, and its line ending."""
-    body = record.rstrip("\r\n")
-    mark = re.escape(separator)
-    return re.findall(f'( *"(?:[^"]|"")*"|[^{mark}]*){mark}', body + separator), record[len(body) :]
-
-
-def _quoted(text: str, separator: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if set(text) & {separator, '"', "\n", "\r"} else text
+    new_columns = [change.column for change in changes if change.added and change.column not in sheet.names]
+    return rewritten(sheet, new_columns, lacking, revise)
 
 
 def _replace(path: Path, data: bytes, zone: tzinfo, encoding: str | None) -> None:

@@ -53,7 +53,9 @@ def test_inventories_and_tickets_are_read_and_edited_in_their_own_encoding(tmp_p
     assert [ticket.cell for ticket in TicketsFile(path, "UTC").reading(T, T).tickets] == [name]
     edit(path, UTC, [name], SLEEP, False)
     assert path.read_bytes() == f"cell\tsleep\topened\r\n{name}\t01:00-05:00\t2026-01-01 13:00\r\n".encode(encoding)
-    assert f"{name}\t01:00-05:00" in area_column.with_areas(path, {name: "north"}).decode(encoding)
+    assert f"{name}\t01:00-05:00" in area_column.with_areas(path, cells.read(path, UTC), {name: "north"}).decode(
+        encoding
+    )
 
 
 def test_an_edit_that_the_file_cannot_hold_changes_nothing(tmp_path):
