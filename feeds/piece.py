@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +19,11 @@ class Piece:
     reports: ReportBatch = field(default_factory=ReportBatch.empty)
     observations: list[SensorMessage] = field(default_factory=list)
     observed: NDArray[np.bool_] | None = None  # which rows are observations, if any are
-    # The rest is for whoever reads the file, and does not outlive `take` or `concatenate`.
-    refused: list[tuple[int, str]] = field(default_factory=list)  # line and reason
+    refused: Sequence[tuple[int, str]] = ()  # line and reason; they do not outlive `take` or `concatenate`
+    # Only publishing needs these. Each is empty, or has an item for each report.
     phones: Sequence[str | None] = ()  # a report's `ue` and `area`
     areas: Sequence[str | None] = ()
-    lines: Sequence[bytes] = ()  # each report, if it came as our own JSON
+    lines: Sequence[bytes] = ()  # the report in our own JSON
 
     def __len__(self) -> int:
         return len(self.reports) + len(self.observations)
@@ -37,18 +37,30 @@ class Piece:
         times[self.observed] = [observation.ts for observation in self.observations]
         return times
 
-    def take(self, rows: NDArray[np.integer]) -> Self:
-        if self.observed is None:
-            return type(self)(self.reports.take(rows).compact())
-        observed = self.observed[rows]
-        reports = self.reports.take((np.cumsum(~self.observed) - 1)[rows[~observed]]).compact()
-        chosen = (np.cumsum(self.observed) - 1)[rows[observed]]
-        return type(self)(reports, [self.observations[row] for row in chosen.tolist()], observed)
+    def without_ids(self) -> "Piece":
+        """Phones' ids take memory, and must not reach a temporary file."""
+        return Piece(self.reports, self.observations, self.observed)
 
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        reports = ReportBatch.concatenate([part.reports for part in parts])
-        if not (observations := list(chain.from_iterable(part.observations for part in parts))):
-            return cls(reports)
-        masks = [np.zeros(len(part), np.bool_) if part.observed is None else part.observed for part in parts]
-        return cls(reports, observations, np.concatenate(masks))
+    def take(self, rows: NDArray[np.integer]) -> "Piece":
+        observed = None
+        observations = []
+        if self.observed is not None:
+            observed = self.observed[rows]
+            observations = _picked(self.observations, self.observed.cumsum()[rows[observed]] - 1)
+            rows = (~self.observed).cumsum()[rows[~observed]] - 1
+        kept = (_picked(column, rows) for column in (self.phones, self.areas, self.lines))
+        return Piece(self.reports.take(rows).compact(), observations, observed, (), *kept)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Piece"]) -> "Piece":
+        observations, *kept = (
+            list(chain.from_iterable(getattr(part, name) for part in parts))
+            for name in ("observations", "phones", "areas", "lines")
+        )
+        masks = [np.zeros(len(part), bool) if part.observed is None else part.observed for part in parts]
+        observed = np.concatenate(masks) if observations else None
+        return Piece(ReportBatch.concatenate([part.reports for part in parts]), observations, observed, (), *kept)
+
+
+def _picked(items: Sequence[Any], rows: NDArray[np.integer]) -> list[Any]:
+    return [items[row] for row in rows.tolist()] if items else []

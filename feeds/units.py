@@ -6,6 +6,10 @@ from femtowatch.topics.errors import InputError
 _ENOUGH_LEVELS = 200
 
 
+class UnitInDoubt(InputError):
+    """It stops a whole run, since the unit is a setting of all the files."""
+
+
 class UnitCheck:
     """Judges the levels that a decoder meets between each `begin` and `end`."""
 
@@ -19,20 +23,20 @@ class UnitCheck:
         self._count(-1)
 
     def end(self, last: bool = False) -> None:
-        """Raises InputError with a question for the user."""
+        """Raises UnitInDoubt with a question for the user."""
         self._count(+1)
         enough = self._levels >= _ENOUGH_LEVELS
         if self._unit == "dbm" or not self._levels or not (enough or last):
             return
         if not self._unit and 2 * self._index_like > self._levels:
-            raise InputError(
+            raise UnitInDoubt(
                 f"{self._where}: most RSRP values lie in 0 to 127. Are they indices? "
                 "Then say --unit lte-index or --unit nr-index; otherwise --unit dbm"
             )
         if self._unmeasured == self._levels and self._unit:
-            raise InputError(f"{self._where}: no RSRP value is an {self._unit}. Are they dBm? Then leave --unit out")
+            raise UnitInDoubt(f"{self._where}: no RSRP value is an {self._unit}. Are they dBm? Then leave --unit out")
         if self._unmeasured == self._levels and enough:
-            raise InputError(
+            raise UnitInDoubt(
                 f"{self._where}: none of the first {self._levels:,} RSRP values is a number from -156 to -31. "
                 "To go on all the same, say --unit dbm"
             )

@@ -1,7 +1,7 @@
 """Times as the settings say that a feed writes them, beside the readers of other values."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
 from femtowatch.feeds.settings import FeedSettings
@@ -12,7 +12,9 @@ __all__ = ["identifier", "is_blank", "looks_like_day_number", "number", "time_pa
 
 _LONG_NUMBER = re.compile(r"\d{10,}(?:[.,]\d*)?|\d{1,3}(?:[.,]\d{3}){3,}(?:[.,]\d*)?")
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.DOTALL)
+_FULL_YEAR_LAST = re.compile(r"\d+[-/]\d+[-/]\d{4}")  # alone, 26/01/13 may have the year first
 _MONTH_FIRST = re.compile(r"([a-z]{3})[a-z]*\.? (\d\d?),? (\d{4})(.*)", re.IGNORECASE | re.DOTALL)
+_MONTHS = 12
 _DAY_ZERO = datetime(1899, 12, 30)
 
 
@@ -38,6 +40,8 @@ def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
             check_digits(value.strip())
             if _LONG_NUMBER.fullmatch(plain := value.translate(PLAIN)):
                 value = plain if plain.isdecimal() else number(plain)
+            elif _FULL_YEAR_LAST.match(value) and (day_first := is_day_first([value])) is not None:
+                value = year_first(value, day_first)
         return times.seconds(value, zone)
 
     def day_number(value: float | str) -> float:
@@ -48,6 +52,13 @@ def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
         return times.from_local(moment, zone)
 
     return {None: usual, "unix": usual, "spreadsheet": day_number}.get(time_format, formatted)
+
+
+def is_day_first(texts: Iterable[str]) -> bool | None:
+    """The order that dates with the year last show by a day past the 12th. None if they show none, or both."""
+    dates = [(int(date[1]), int(date[3])) for date in map(YEAR_LAST.match, texts) if date]
+    orders = {first > _MONTHS for first, second in dates if max(first, second) > _MONTHS}
+    return orders.pop() if len(orders) == 1 else None
 
 
 def year_first(text: str, day_first: bool) -> str:

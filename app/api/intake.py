@@ -12,7 +12,7 @@ import orjson
 
 from femtowatch.feeds.json import mapping
 from femtowatch.feeds.json.scans import as_scans
-from femtowatch.feeds.order.sorting import Sorter
+from femtowatch.feeds.order.sorting import in_order
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Unreadable
@@ -66,15 +66,16 @@ class Intake:
         check.begin()
         try:
             layout, pieces = frames.frame(data, self._tables, self._settings)
-            sorter = Sorter(rejoin=not layout.wide)
+            read = []
             for piece in pieces:
                 for row, reason in sorted(piece.refused):
                     self._refuse(Refusal(row, "wrong_type", reason), "row")
-                sorter.add(piece)
+                read.append(piece.without_ids())
         except Unreadable as error:
             raise InputError(str(error)) from None
         check.end(last=True)
-        return map(as_scans, sorter.pieces()) if layout.of_scans else sorter.pieces()
+        ordered = filter(None, in_order(read, rejoin=not layout.wide))
+        return map(as_scans, ordered) if layout.of_scans else ordered
 
     def _payloads(self, messages: Any) -> list[bytes]:
         if isinstance(messages, _ONE_MESSAGE):

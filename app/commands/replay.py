@@ -46,7 +46,7 @@ def command(
             whole.append(source)
     if not whole:
         raise InputError(cut[0])
-    chunks = files.messages(whole, feed, inventory, lambda refusal: refusals.add([refusal]))
+    chunks = files.Feed(whole, feed).messages(inventory, lambda refusal: refusals.add([refusal]))
     first = [inventory_messages(inventory)] if publish_cells else []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,7 +1,6 @@
 """Scans from readers that were written for reports. A scan has `sensor` where a report has `serving`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,7 +10,6 @@ from femtowatch.feeds.json.mapped import MappedDecoder
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings, Mapping, ScanMapping
 from femtowatch.topics import values
-from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.checks import UNMEASURED_SCAN, Fault, TimeParser
 from femtowatch.topics.decode import UNSTORED_KEY, Row
 from femtowatch.topics.errors import InputError
@@ -28,7 +26,7 @@ def as_scans(piece: Piece) -> Piece:
         return piece
     observed = np.ones(len(piece.reports), np.bool_)
     scans = scans_of(piece.reports)
-    return replace(piece, reports=ReportBatch.empty(), observations=[*scans], observed=observed, lines=())
+    return Piece(observations=[*scans], observed=observed)
 
 
 class SensorDecoder:

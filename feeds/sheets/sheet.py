@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from femtowatch.feeds.storage import sources
-from femtowatch.feeds.storage.byte_streams import Stream, Unreadable
+from femtowatch.feeds.storage.byte_streams import Unreadable
 from femtowatch.feeds.storage.spool import Spool
 from femtowatch.feeds.storage.text import UTF_8, check_encoding, encoding_of
 from femtowatch.feeds.tables.header import MAX_TITLE_LINES, plain_name, splittings
@@ -99,7 +99,7 @@ def _texts(path: Path, given: str | None) -> tuple[str | None, list[str]]:
             raise InputError(f"{path}: a file of more than {MAX_FILE_BYTES >> 20} MB")
         if sources.is_archive(data):
             members = sources.sources_of(path, Spool())
-            return None, [Stream(member).block(MAX_FILE_BYTES).decode(errors="replace") for member in members]
+            return None, [member.head(MAX_FILE_BYTES).decode(errors="replace") for member in members]
         encoding = encoding_of(data, given) or UTF_8
         return encoding, [data.decode(encoding)]
     except UnicodeError:

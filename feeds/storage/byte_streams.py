@@ -5,10 +5,10 @@ import io
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from femtowatch.topics.errors import InputError
 
@@ -16,6 +16,7 @@ INVENTORY_NAME = "cells.csv"
 # Real feeds shrink 5 to 40 times; the limit of deflate is about 1,000.
 MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 64 << 20
+BLOCK_BYTES = 1 << 20
 GZIP = b"\x1f\x8b"
 # zipfile raises RuntimeError for a password, and ValueError or OSError for an offset outside the file.
 DAMAGE = (EOFError, OSError, zlib.error, zipfile.BadZipFile, tarfile.TarError, RuntimeError, ValueError, OverflowError)
@@ -38,7 +39,7 @@ class Source:
     """A file, a member of an archive, or a pipe."""
 
     name: str
-    open_stored: Callable[[], BinaryIO]
+    open_stored: Callable[[], Any]  # gives a file that has `read1`
     size: int = 0  # its share of the bytes on disk
     max_bytes: float | None = None  # of its content; by default this follows what has been read
     live: bool = False  # it can be read once only, and may have to be waited for
@@ -46,70 +47,56 @@ class Source:
     def allowed_bytes(self, stored_bytes: int) -> float:
         return self.max_bytes or FREE_EXPANSION_BYTES + MAX_EXPANSION * stored_bytes
 
+    def head(self, size: int) -> bytes:
+        return next(Stream(self).blocks(size), b"")
+
     def check_size(self, unpacked_bytes: int, stored_bytes: int) -> None:
         if unpacked_bytes > self.allowed_bytes(stored_bytes):
             raise Unreadable(f"unpacks to more than {MAX_EXPANSION} times its size, as a compression bomb does")
 
 
-class Stream:
-    """A source's content, gunzipped if need be."""
+class Stream(io.RawIOBase):
+    """One reading of a source. As a file, it gives the stored bytes and counts them."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._stored = _Counted(source.open_stored)
-        self._content: Any = None
-        self._given = 0
-        self._damage: Damaged | None = None
-
-    @property
-    def stored_bytes_read(self) -> int:
-        return self._stored.count
-
-    def _read(self, size: int) -> bytes:
-        if self._damage:
-            raise self._damage
-        try:
-            if self._content is None:
-                stored = io.BufferedReader(self._stored)
-                self._content = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(GZIP) else stored
-            data: bytes = self._content.read1(size)
-        except Unreadable:
-            raise
-        except DAMAGE as error:
-            raise Damaged(f"cannot be read to its end: {error}") from None
-        self._given += len(data)
-        self._source.check_size(self._given, self._stored.count)
-        return data
-
-    def block(self, size: int) -> bytes:
-        """`size` bytes of a file, or what a pipe has ready. Empty at the end."""
-        parts = [self._read(size)]
-        missing = size - len(parts[0])
-        while parts[-1] and missing > 0 and not self._source.live:
-            try:
-                parts.append(self._read(missing))
-            except Damaged as damage:
-                self._damage = damage  # told at the next read, after these good bytes
-                break
-            missing -= len(parts[-1])
-        return b"".join(parts)
-
-
-class _Counted(io.RawIOBase):
-    def __init__(self, open_stored: Callable[[], BinaryIO]) -> None:
-        self._open = open_stored
-        self._file: Any = None
-        self.count = 0
+        self.stored_bytes = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._file = self._file or self._open()
-        data = self._file.read1(len(buffer))
+        data = self._stored.read1(len(buffer))
         buffer[: len(data)] = data
-        self.count += len(data)
+        self.stored_bytes += len(data)
         return len(data)
+
+    def blocks(self, size: int = BLOCK_BYTES, grows: bool = False) -> Iterator[bytes]:
+        """The content, gunzipped if need be: `size` bytes at a time of a file, and what is ready of a pipe."""
+        parts = list[bytes]()
+        given = 0
+        end = size
+        damage = None
+        try:
+            self._stored = self._source.open_stored()
+            stored = io.BufferedReader(self)
+            content = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(GZIP) else stored
+            while data := content.read1(end - given):
+                given += len(data)
+                self._source.check_size(given, self.stored_bytes)
+                parts.append(data)
+                if given == end or self._source.live:
+                    yield b"".join(parts)
+                    parts = []
+                    end = given + (min(given, BLOCK_BYTES) if grows else size)
+        except Unreadable:
+            raise
+        except DAMAGE as error:
+            damage = Damaged(f"cannot be read to its end: {error}")
+        if parts:
+            yield b"".join(parts)
+        if damage:
+            raise damage
 
 
 class Window(io.BufferedIOBase):
@@ -122,7 +109,7 @@ class Window(io.BufferedIOBase):
         self._position = 0
 
     def part(self, offset: int, size: int) -> "Window":
-        return Window(self._read_at, self._offset + offset, max(0, min(size, self.size - offset)))
+        return Window(self._read_at, self._offset + offset, min(size, self.size - offset))
 
     def readable(self) -> bool:
         return True
@@ -135,9 +122,6 @@ class Window(io.BufferedIOBase):
             raise OSError("an offset lies before the start of the file")
         self._position = position
         return position
-
-    def tell(self) -> int:
-        return self._position
 
     def read(self, size: int | None = -1) -> bytes:
         left = self.size - self._position

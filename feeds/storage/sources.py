@@ -3,10 +3,10 @@
 import sys
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any
 
 from femtowatch.feeds.storage import workbook
 from femtowatch.feeds.storage.byte_streams import (
@@ -33,13 +33,6 @@ _NOT_FEED_SUFFIXES |= {".md5", ".sha1", ".sha256", ".chk", ".ok", ".done", ".fin
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp", ".temp", ".writing", ".uploading", "~")
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR_MARK = slice(257, 263)
-_COPY_BYTES = 1 << 20
-
-
-class _Member(NamedTuple):
-    name: str
-    size: int
-    open: Callable[[], Any]
 
 
 def find(paths: Iterable[str | Path | Source], leave_out: Iterable[str | Path] = ()) -> list[Source]:
@@ -47,15 +40,15 @@ def find(paths: Iterable[str | Path | Source], leave_out: Iterable[str | Path] =
     sources = list[Source]()
     seen = {Path(path).resolve() for path in leave_out}
     spool = Spool()
-    for path in (given if isinstance(given, Source) else Path(given) for given in paths):
-        if isinstance(path, Source):
-            sources.append(path)
-        elif str(path) == STDIN:
+    for given in paths:
+        if isinstance(given, Source):
+            sources.append(given)
+        elif str(path := Path(given)) == STDIN:
             sources.append(Source("<stdin>", lambda: sys.stdin.buffer, live=True))
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder")
         elif not (path.is_dir() or path.is_file()):
-            sources.append(Source(str(path), partial(cast(Any, path.open), "rb"), live=True))
+            sources.append(Source(str(path), partial(path.open, "rb"), live=True))
         else:
             for file in _files_in(path) if path.is_dir() else [path]:
                 if (real := file.resolve()) not in seen:
@@ -88,85 +81,82 @@ def _files_in(folder: Path) -> list[Path]:
 def sources_of(file: Path, spool: Spool) -> Iterable[Source]:
     if is_unfinished(file.name):
         return [_refused(str(file), Unreadable("its name says that it is still being written"))]
-    size = file.stat().st_size
-    return _unpacked(Source(str(file), partial(cast(Any, Window), partial(read_file_at, file), 0, size), size), spool)
+    return _unpacked(_whole(str(file), Window(partial(read_file_at, file), 0, file.stat().st_size)), spool)
+
+
+def _whole(name: str, content: Window) -> Source:
+    return Source(name, partial(content.part, 0, content.size), content.size)
 
 
 def _unpacked(source: Source, spool: Spool, depth: int = 0) -> Iterator[Source]:
     """The members of an archive, which share its allowance of bytes; any other source as it is."""
-    members: list[_Member] = []
-    fault: Unreadable | None = None
+    members = []
+    faults = list[Unreadable]()
     try:
-        if not is_archive(head := Stream(source).block(tarfile.BLOCKSIZE)):
+        if not is_archive(head := source.head(tarfile.BLOCKSIZE)):
             yield source
             return
         if depth == MAX_ARCHIVE_DEPTH:
             raise Unreadable(f"archives are nested more than {MAX_ARCHIVE_DEPTH} deep")
-        content, fault = _seekable(source, spool)
+        content = source.open_stored()
+        # Members are read in turns, and seeking in packed bytes would unpack them again each time.
+        if not isinstance(content, Window) or content.part(0, len(GZIP)).read() == GZIP:
+            content = spool.write(_up_to_damage(source, faults))
         for member in _zip_members(content, source, spool) if head.startswith(_ZIP_STARTS) else _tar_members(content):
             if may_be_feed(Path(member.name)):
                 members.append(member)
     except NoRoom:
         raise
     except Unreadable as error:
-        fault = fault or error
+        faults.append(error)
     except DAMAGE as error:
-        fault = fault or Damaged(f"cannot be read to its end: {error}")
+        faults.append(Damaged(f"cannot be read to its end: {error}"))
     total = sum(member.size + 1 for member in members)
     for member in sorted(members, key=lambda member: member.name):
         share = (member.size + 1) / total
         name = f"{source.name}/{member.name.removeprefix('./')}"
         allowed = share * source.allowed_bytes(source.size) + 1
-        yield from _unpacked(Source(name, member.open, int(share * source.size), allowed), spool, depth + 1)
-    if fault or not members:
-        yield _refused(source.name, fault or Unreadable("an archive with no feed file in it"))
+        yield from _unpacked(Source(name, member.open_stored, int(share * source.size), allowed), spool, depth + 1)
+    if faults or not members:
+        yield _refused(source.name, faults[0] if faults else Unreadable("an archive with no feed file in it"))
 
 
-def _seekable(source: Source, spool: Spool) -> tuple[Window, Damaged | None]:
-    """Members are read in turns, and seeking in packed bytes would unpack them again each time."""
-    stored: Any = source.open_stored()
-    if isinstance(stored, Window) and stored.part(0, len(GZIP)).read() != GZIP:
-        return stored, None
-    stream = Stream(source)
-    offset = spool.size
-    fault = None
+def _up_to_damage(source: Source, faults: list[Unreadable]) -> Iterator[bytes]:
     try:
-        while block := stream.block(_COPY_BYTES):
-            spool.append(block)
+        yield from Stream(source).blocks()
     except Damaged as damage:
-        fault = damage
-    return Window(spool.read_at, offset, spool.size - offset), fault
+        faults.append(damage)
 
 
-def _zip_members(content: Window, source: Source, spool: Spool) -> list[_Member]:
+def _zip_members(content: Window, source: Source, spool: Spool) -> list[Source]:
     archive = zipfile.ZipFile(content)
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
         raise Unreadable("a zip archive that is neither stored nor deflated")  # zipfile puts no bound on the others
     source.check_size(sum(member.file_size for member in members), source.size)
     if workbook.MARK in archive.namelist():
-        places = {name: spool.append(text) for name, text in workbook.sheets(content.part(0, content.size))}
-        return [_Member(name, place[1], partial(Window, spool.read_at, *place)) for name, place in places.items()]
-    return [_Member(member.filename, member.file_size, partial(archive.open, member)) for member in members]
+        content.seek(0)
+        return [_whole(name, spool.write([text])) for name, text in workbook.sheets(content)]
+    return [Source(member.filename, partial(archive.open, member), member.file_size) for member in members]
 
 
-def _tar_members(content: Window) -> Iterator[_Member]:
+def _tar_members(content: Any) -> Iterator[Source]:
     """Only whole, regular files. Nothing is written under a member's name, and no link is followed."""
-    with tarfile.open(fileobj=cast(BinaryIO, content), mode="r:", errors="replace") as archive:
+    with tarfile.open(fileobj=content, mode="r:", errors="replace") as archive:
         for member in archive:
             if member.issparse():
                 raise Unreadable("a tar archive with a sparse file")
             if not 0 <= member.size <= content.size - member.offset_data:
                 raise EOFError("the archive breaks off")
             if member.isreg():
-                yield _Member(member.name, member.size, partial(content.part, member.offset_data, member.size))
+                yield _whole(member.name, content.part(member.offset_data, member.size))
         # tarfile takes a missing or damaged header for the end.
         if content.part(archive.offset, tarfile.BLOCKSIZE).read() != bytes(tarfile.BLOCKSIZE):
             raise EOFError("the archive breaks off")
 
 
 def _refused(name: str, fault: Unreadable) -> Source:
-    def refuse() -> BinaryIO:
-        raise type(fault)(str(fault))
+    def refuse() -> None:
+        raise fault
 
     return Source(name, refuse)

@@ -1,18 +1,18 @@
 """Room for what must be read twice or out of order: memory at first, and then a temporary file with no name."""
 
 import errno
+import io
 import os
 import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+from femtowatch.feeds.piece import Piece
+from femtowatch.feeds.storage.byte_streams import Window
 from femtowatch.topics.errors import InputError
 
-_MEMORY_BYTES = 32 << 20
-
-Place = tuple[int, int]  # offset and size
+_MEMORY_BYTES = 8 << 20
 
 
 class NoRoom(InputError):
@@ -23,25 +23,26 @@ class Spool:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.size = 0
 
-    def append(self, data: bytes) -> Place:
-        try:
-            self._file.seek(self.size)
-            if self._file.write(data) < len(data):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        except OSError as error:
-            raise NoRoom(
-                f"cannot write a temporary file ({error.strerror}): set TMPDIR to a folder with room"
-            ) from None
-        self.size += len(data)
-        return self.size - len(data), len(data)
+    def write(self, blocks: Iterable[bytes]) -> Window:
+        """Takes all the blocks now, as one file."""
+        offset = end = self._file.seek(0, io.SEEK_END)
+        for block in blocks:
+            try:
+                if self._file.write(block) < len(block):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            except OSError as error:
+                raise NoRoom(
+                    f"cannot write a temporary file ({error.strerror}): set TMPDIR to a folder with room"
+                ) from None
+            end += len(block)
+        return Window(self._read_at, offset, end - offset)
 
-    def read_at(self, offset: int, size: int) -> bytes:
+    def keep(self, pieces: Iterable[Piece]) -> tuple[float, Iterator[Piece]]:
+        """Takes all the pieces now. Returns their first time, or 0, and gives them back one at a time."""
+        kept = [(piece.times[0], self.write([pickle.dumps(piece)])) for piece in pieces if piece]
+        return kept[0][0] if kept else 0.0, (pickle.loads(file.read()) for _, file in kept)
+
+    def _read_at(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
         return self._file.read(size)
-
-    def keep(self, items: Iterable[Any]) -> Iterator[Any]:
-        """Takes all the items now, and gives them back one at a time."""
-        places = [self.append(pickle.dumps(item, pickle.HIGHEST_PROTOCOL)) for item in items]
-        return (pickle.loads(self.read_at(*place)) for place in places)

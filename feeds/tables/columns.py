@@ -1,6 +1,6 @@
 """Columns of text, from a table or MRO, to reports. Each distinct text is parsed once, and the rest is numpy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from femtowatch.feeds.piece import Piece
 from femtowatch.processors.kernels.compiler import entry
 from femtowatch.topics import time_columns, values
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.checks import NO_SERVING, TOO_MANY_CELLS, UNMEASURED_SCAN
+from femtowatch.topics.checks import NO_SERVING, TOO_MANY_CELLS, UNMEASURED_SCAN, Fault
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 from femtowatch.topics.names import NameTable
@@ -22,17 +22,18 @@ from femtowatch.topics.times import MAX_SECONDS, repeats
 NONE = -1
 CELLS_PER_ENB = 256
 NO_MEASUREMENT = "report with no measurement"
-_MAX_PCI = 1007
+_PCIS = 1008
 _MAX_EARFCN = 3_279_165
+_OLDER_TECHNOLOGIES = {"2g", "3g", "gsm", "umts", "wcdma", "cdma", "tdscdma"}  # their levels are no RSRP
 
 Indices = NDArray[np.int32]
 
 
 class Column(NamedTuple):
-    """Row `i` holds `texts[rows[i]]`."""
+    """Row `i` holds `distinct[rows[i]]`: a text, or what was parsed from it."""
 
-    texts: list[str]
-    rows: NDArray[np.int32]
+    distinct: list[Any]
+    rows: NDArray[np.integer]
 
     @staticmethod
     def of(fields: Sequence[str]) -> "Column":
@@ -41,141 +42,52 @@ class Column(NamedTuple):
         return Column(table.names(), rows)
 
     def take(self, rows: NDArray[np.integer]) -> "Column":
-        return Column(self.texts, self.rows[rows])
+        return Column(self.distinct, self.rows[rows])
 
-    def text(self, row: int) -> str:
-        return self.texts[self.rows[row]]
-
-    def tolist(self) -> list[str]:
-        return list(map(self.texts.__getitem__, self.rows.tolist()))
+    def array(self, dtype: type = object) -> np.ndarray:
+        return np.array(self.distinct, dtype)[self.rows]
 
 
 Field = Column | np.ndarray  # a typed table gives its times and levels as they are
+Fields = dict[str, Any]  # by role: those of a report, or of one of its cells
 
 
 class Rows:
     """A block of rows. Each holds a report's own fields, and some of the cells that it heard."""
 
-    def __init__(self, line: NDArray[np.int64], decoder: ReportDecoder) -> None:
+    serving: Indices
+
+    def __init__(self, line: NDArray[np.int64], own: Fields, decoder: ReportDecoder, plain_numbers: bool) -> None:
+        """With `plain_numbers`, a time that is a number is Unix time."""
         self.line = line
-        self.faults: dict[int, str] = {}  # by row
+        self.faults: dict[int, str] = {}  # by row. One with an empty reason is left out, and is no refusal
         self._decoder = decoder
         self._cells = NameTable()
-        self._labels = NameTable()
-        self.ts = np.zeros(len(line))
-        self._repeat_s: NDArray[np.float64] | None = None  # of local times near a change of the clocks
-        self.serving = self.phone = self.area = np.full(len(line), NONE, np.int32)
-        self.eci = np.zeros(len(line), np.int64)
-        self.serving_level: NDArray[np.float64] | None = None
-        self.unmeasured_rows = np.arange(0)  # of reports that are skipped; set by `good`
-        self._report: NDArray[np.integer] = np.arange(0)
-        self.heard: list[tuple[Indices, NDArray[np.float64]]] = []
+        self.ts, self._repeat_s = self._times(own["ts"], plain_numbers)
+        absent = Column([""], np.zeros(len(line), np.int32))
+        self._ue, self._area = (self.parsed(own.get(role, absent), values.identifier) for role in ("ue", "area"))
+        self.phone = decoder.pseudonyms(self._ue.distinct)[self._ue.rows]
+        self.eci = np.zeros(len(line), int)
+        self.heard: list[tuple[Indices, NDArray[np.float64]]] = []  # cells and their levels
+        self._has_serving_level = False  # then it is the first of `heard`
 
-    def times(self, column: Field, plain_numbers: bool) -> NDArray[np.float64]:
-        """With `plain_numbers`, a number is Unix time."""
+    def _times(self, column: Field, plain_numbers: bool) -> time_columns.Times:
         found = None
-        rows = column.rows if isinstance(column, Column) else slice(None)
         if isinstance(column, Column):
-            found = time_columns.from_iso(column.texts, self._decoder.parse_time)
-            if not found and plain_numbers and "E" not in "".join(column.texts):
+            found = time_columns.from_iso(column.distinct, self._decoder.parse_time)
+            if not found and plain_numbers and "E" not in "".join(column.distinct):
                 with suppress(ValueError):
-                    found = time_columns.from_unix(np.array(column.texts, np.float64))
+                    found = time_columns.from_unix(np.array(column.distinct, float))
         elif column.dtype.kind == "M":
             found = time_columns.from_wall_clock(column, self._decoder.parse_time)
         elif plain_numbers:
             found = time_columns.from_unix(column)
         if not found:
-            parsed = self._parsed_each(column := as_column(column), self._time, 0.0)
-            found = (np.array(parsed, np.float64), repeats(parsed))
-            rows = column.rows
-        self._repeat_s = None if found[1] is None else found[1][rows]
-        return found[0][rows]
-
-    def cells(self, column: Column) -> Indices:
-        return self._numbered(column, self._cells)
-
-    def labels(self, column: Column) -> Indices:
-        """Ids of phones or areas."""
-        return self._numbered(column, self._labels)
-
-    def whole_numbers(self, column: Column) -> NDArray[np.int64]:
-        """NONE where there is none."""
-        return self._parsed(column, _whole_number, NONE, np.int64)
-
-    def ecis(self, column: Column) -> NDArray[np.int64]:
-        return self._parsed(column, values.eci, 0, np.int64)
-
-    def levels(self, column: Field) -> NDArray[np.float64]:
-        if not isinstance(column, Column):
-            return column.astype(np.float64, copy=False)
-        return values.levels(column.texts)[column.rows]
-
-    def physical_cells(self, earfcn: NDArray[np.int64], pci: NDArray[np.int64], own: NDArray[np.int64]) -> Indices:
-        """Cells named `<earfcn>-<pci>`. For a carrier that is missing or 0 they have the serving cell's `own`, or 0."""
-        earfcn = np.where(earfcn > 0, earfcn, np.maximum(own, 0))
-        known = (earfcn <= _MAX_EARFCN) & (pci >= 0) & (pci <= _MAX_PCI)
-        pairs, index = np.unique(earfcn[known] * (_MAX_PCI + 1) + pci[known], return_inverse=True)
-        cells = np.full(len(pci), NONE, np.int32)
-        cells[known] = self._cells.indices("{}-{}".format(*divmod(pair, _MAX_PCI + 1)) for pair in pairs.tolist())[
-            index
-        ]
-        return cells
-
-    def good(self, report: NDArray[np.integer] | None = None) -> NDArray[np.intp]:
-        """The rows with no fault. `report` numbers each row's report, where that is known without its serving cell."""
-        unserved = self.serving == NONE
-        if not (self.faults or unserved.any()):
-            return np.arange(len(self.line))
-        report = np.arange(len(self.line)) if report is None else report
-        # A phone that is out of coverage, or reports only its channel quality, has no serving cell and no level.
-        levels = [level for _, level in self.heard] + ([] if self.serving_level is None else [self.serving_level])
-        telling = ~unserved | np.any([self._decoder.is_measured(level) for level in levels], axis=0)
-        telling[list(self.faults)] = True
-        self.unmeasured_rows = np.flatnonzero(~np.isin(report, report[telling]))
-        self._report = report
-        for row in np.flatnonzero(unserved & telling).tolist():
-            self.faults.setdefault(row, NO_SERVING[1])
-        unserved[list(self.faults)] = True
-        return np.flatnonzero(~unserved)
-
-    def reports(self, rows: NDArray[np.intp], first: NDArray[np.bool_], of_scans: bool = False) -> Piece:
-        """The reports made of `rows`, one beginning wherever `first` is set."""
-        heads = rows[first]
-        start, cell, level = self._entries(rows, first)
-        self._decoder.skipped[NO_MEASUREMENT] += len(np.unique(self._report[self.unmeasured_rows]))
-        labels = np.array([*self._labels.names(), None], object)
-        phone = self._decoder.pseudonyms(labels.tolist())[self.phone[heads]]
-        eci = self.eci[heads] if self.eci.any() else None
-        names = self._cells.names()
-        serving = self.serving[heads]
-        repeat_s = None if self._repeat_s is None else self._repeat_s[heads]
-        batch = self._decoder.from_columns(names, self.ts[heads], phone, serving, start, cell, level, eci, repeat_s)
-        batch = each_cell_once(batch)
-        listed = np.diff(batch.start)
-        too_long = listed > MAX_CELLS_PER_REPORT
-        emptied = (listed == 0) & (np.diff(start) > 0) & of_scans
-        if (bad := too_long | emptied).any():
-            self.faults |= dict.fromkeys(heads[too_long].tolist(), TOO_MANY_CELLS[1])
-            self.faults |= dict.fromkeys(heads[emptied].tolist(), UNMEASURED_SCAN[1])
-            batch = batch.take(np.flatnonzero(~bad))
-            heads = heads[~bad]
-        refused = [(int(self.line[row]), reason) for row, reason in self.faults.items()]
-        phones = labels[self.phone[heads]].tolist()
-        areas = labels[self.area[heads]].tolist()
-        return Piece(batch.compact(), refused=refused, phones=phones, areas=areas)
-
-    def _entries(self, rows: NDArray[np.intp], first: NDArray[np.bool_]) -> tuple[Any, Indices, NDArray[np.float64]]:
-        """Where each report's levels start, their cells, and the levels."""
-        chosen = slice(None) if len(rows) == len(self.line) else rows
-        slots = [(cell[chosen], level[chosen]) for cell, level in self.heard]
-        self._decoder.unnamed += sum(int(self._decoder.is_measured(level[cell == NONE]).sum()) for cell, level in slots)
-        if self.serving_level is not None:
-            slots.insert(0, (np.where(first, self.serving[chosen], NONE), self.serving_level[chosen]))
-        cell, level = slots[0] if len(slots) == 1 else (np.column_stack(c).ravel() for c in zip(*slots, strict=True))
-        start = np.append(np.flatnonzero(first), len(first)) * len(slots)
-        if not len(empty := np.flatnonzero(cell == NONE)):
-            return start, cell, level
-        return start - np.searchsorted(empty, start), np.delete(cell, empty), np.delete(level, empty)
+            column = self.parsed(as_column(column), self._time, 0.0)
+            found = np.array(column.distinct, float), repeats(column.distinct)
+        rows = column.rows if isinstance(column, Column) else slice(None)
+        ts, repeat_s = found
+        return ts[rows], None if repeat_s is None else repeat_s[rows]
 
     def _time(self, text: str) -> float:
         try:
@@ -187,20 +99,11 @@ class Rows:
             raise ValueError(f"{error} (see --time-format)") from None
         raise ValueError("not a time since 1970")
 
-    def _numbered(self, column: Column, table: NameTable) -> Indices:
-        ids = self._parsed_each(column, values.identifier, None)
-        numbers = np.full(len(ids), NONE, np.int32)
-        numbers[[name is not None for name in ids]] = table.indices(filter(None, ids))
-        return numbers[column.rows]
-
-    def _parsed(self, column: Column, parse: Callable[[str], Any], bad: Any, dtype: Any) -> Any:
-        return np.array(self._parsed_each(column, parse, bad), dtype)[column.rows]
-
-    def _parsed_each(self, column: Column, parse: Callable[[str], Any], bad: Any) -> list[Any]:
-        """Each distinct text's value. The rows of one that `parse` refuses get a fault."""
+    def parsed(self, column: Column, parse: Callable[[str], Any], bad: Any = None) -> Column:
+        """The rows whose text `parse` refuses get a fault, and the value `bad`."""
         parsed = []
         reasons = {}
-        for text in column.texts:
+        for text in column.distinct:
             try:
                 parsed.append(parse(text))
             except ValueError as error:
@@ -209,7 +112,118 @@ class Rows:
         if reasons:
             for row in np.flatnonzero(np.isin(column.rows, list(reasons))).tolist():
                 self.faults.setdefault(row, reasons[column.rows[row]])
-        return parsed
+        return Column(parsed, column.rows)
+
+    def numbers(self, cell: Fields, role: str) -> np.ndarray:
+        """Its carriers or PCIs; NONE where it has none."""
+        if role not in cell:
+            return np.full_like(self.line, NONE)
+        return self.parsed(cell[role], _whole_number, NONE).array(int)
+
+    def cells(self, cell: Fields, own_carrier: np.ndarray) -> Indices:
+        """By id, or else as `<earfcn>-<pci>`. For a carrier that is missing or 0 they have `own_carrier`, or 0."""
+        if "cell" in cell:
+            names, rows = self.parsed(cell["cell"], values.identifier)
+        else:
+            pci = self.numbers(cell, "pci")
+            earfcn = self.numbers(cell, "earfcn")
+            earfcn = np.where(earfcn > 0, earfcn, own_carrier).clip(0)
+            known = (earfcn <= _MAX_EARFCN) & (pci >= 0) & (pci < _PCIS)
+            pairs, rows = np.unique(np.where(known, earfcn * _PCIS + pci, NONE), return_inverse=True)
+            names = [f"{pair // _PCIS}-{pair % _PCIS}" if pair != NONE else None for pair in pairs.tolist()]
+        numbers = np.full(len(names), NONE, np.int32)
+        numbers[list(map(bool, names))] = self._cells.indices(filter(None, names))
+        return numbers[rows]
+
+    def hear(self, cell: Fields, own_carrier: np.ndarray, serves: bool = False) -> None:
+        """Adds a cell, and its level, to each row."""
+        cells = self.cells(cell, own_carrier)
+        levels = levels_of(cell["rsrp"])
+        if "technology" in cell:
+            is_older = is_among(cell["technology"], _OLDER_TECHNOLOGIES)
+            cells[is_older] = NONE
+            levels = np.where(is_older, np.nan, levels)
+        self.heard.insert(0 if serves else len(self.heard), (cells, levels))
+        if serves:
+            self.serving = cells
+            self._has_serving_level = True
+
+    def sound(self) -> NDArray[np.intp]:
+        """The rows with no fault."""
+        rows = np.arange(len(self.line))
+        return np.delete(rows, list(self.faults)) if self.faults else rows
+
+    def reports(self, report: NDArray[np.integer], of_scans: bool = False) -> Piece:
+        """`report` numbers each row's report, in order. Rows past its end are left for later."""
+        rows = self.sound()
+        rows = rows[: rows.searchsorted(len(report))]
+        cell, level = map(np.column_stack, zip(*self.heard, strict=True))
+        is_served = self.serving[rows] != NONE
+        if len(unserved := rows[~is_served]):
+            # A phone that is out of coverage, or reports only its channel quality, has no serving cell and no level.
+            measured = unserved[self._decoder.is_measured(level[unserved]).any(axis=1)]
+            self._decoder.skipped[NO_MEASUREMENT] += len(np.setdiff1d(report[unserved], report[measured]))
+            self._refuse(measured, NO_SERVING)
+            rows = rows[is_served]
+        chosen = as_slice(rows)
+        first = changes(report[chosen])
+        heads = rows[first]
+        cell = cell[chosen]
+        level = level[chosen]
+        self._decoder.unnamed += int(self._decoder.is_measured(level[cell == NONE]).sum())
+        if self._has_serving_level:
+            cell[~first, 0] = NONE
+        is_named = cell.ravel() != NONE
+        start = np.flatnonzero(np.append(first, True)) * len(self.heard)
+        start -= np.flatnonzero(~is_named).searchsorted(start)
+        batch = self._decoder.from_columns(
+            self._cells.names(),
+            self.ts[heads],
+            self.phone[heads],
+            self.serving[heads],
+            start,
+            cell.ravel()[is_named],
+            level.ravel()[is_named],
+            self.eci[heads] if self.eci.any() else None,
+            None if self._repeat_s is None else self._repeat_s[heads],
+        )
+        batch = each_cell_once(batch)
+        listed = np.diff(batch.start)
+        too_long = listed > MAX_CELLS_PER_REPORT
+        emptied = (listed == 0) & (np.diff(start) > 0) & of_scans
+        if (bad := too_long | emptied).any():
+            self._refuse(heads[too_long], TOO_MANY_CELLS)
+            self._refuse(heads[emptied], UNMEASURED_SCAN)
+            batch = batch.take(np.flatnonzero(~bad))
+            heads = heads[~bad]
+        refused = [(int(self.line[row]), why) for row, why in self.faults.items() if why and row < len(report)]
+        phones, areas = (ids.take(heads).array().tolist() for ids in (self._ue, self._area))
+        return Piece(batch.compact(), refused=refused, phones=phones, areas=areas)
+
+    def _refuse(self, rows: NDArray[np.intp], fault: Fault) -> None:
+        self.faults |= dict.fromkeys(rows.tolist(), fault[1])
+
+
+def as_slice(rows: NDArray[np.intp]) -> Any:
+    """A slice for rising `rows` that have no gap, which spares a copy of each column."""
+    return slice(len(rows)) if len(rows) and rows[-1] < len(rows) else rows
+
+
+def levels_of(column: Field) -> NDArray[np.float64]:
+    return values.levels(column.distinct)[column.rows] if isinstance(column, Column) else np.asarray(column, float)
+
+
+def is_among(column: Column, words: Container[str]) -> NDArray[np.bool_]:
+    return np.array([text.strip().lower() in words for text in column.distinct], bool)[column.rows]
+
+
+def changes(*columns: np.ndarray) -> NDArray[np.bool_]:
+    """Which rows differ from the one above in any column. The first does."""
+    changed = np.zeros(len(columns[0]), bool)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
 
 
 def each_cell_once(batch: ReportBatch) -> ReportBatch:

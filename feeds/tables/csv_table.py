@@ -3,16 +3,16 @@
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from femtowatch.feeds.storage.lines import Lines
-from femtowatch.feeds.tables.arrow import Block
 from femtowatch.feeds.tables.header import Layout
+from femtowatch.feeds.tables.table import Block
 from femtowatch.topics.messages import MAX_MESSAGE_BYTES
 
 MAX_ROW_LINES = 100
@@ -20,75 +20,65 @@ MAX_ROW_LINES = 100
 
 def blocks(texts: Iterable[Lines], layout: Layout) -> Iterator[Block]:
     """`texts` are UTF-8, and start below the header."""
-    splitter = _Splitter(layout)
-    for lines in chain(filter(None, texts), [None]):
-        if block := splitter.regular(lines) or splitter.irregular(lines):
-            yield block
+    schema = pa.schema((f"f{column}", pa.string()) for column in layout.used)
+    held = None  # the last lines, from a quote on that the next block may close
+    for lines in filter(None, texts):
+        if held:
+            lines = Lines(held.first, held.text + lines.text)
+        block, held = _regular(lines, layout, schema) or _irregular(lines, layout, schema, more=True)
+        yield block
+    if held:
+        yield _irregular(held, layout, schema, more=False)[0]
 
 
-class _Splitter:
-    def __init__(self, layout: Layout) -> None:
-        self._separator = layout.separator
-        self._width = len(layout.names)
-        self._used = layout.used
-        self._schema = pa.schema((f"f{column}", pa.string()) for column in layout.used)
-        slots = [layout.own, layout.serving, *([] if layout.wide else layout.heard.values())]
-        self._needed = 1 + max(column for slot in slots for column in slot.values())
-        self._open: list[str] = []  # the last lines, from a quote on that the next block may close
-        self._end = 0  # the number of the line after those
-
-    def regular(self, lines: Lines | None) -> Block | None:
-        if not lines or self._open or lines.sizes.max() > MAX_MESSAGE_BYTES:
-            return None
-        # A quote that is left open swallows a line, and the last line would not show that.
-        text = lines.text + self._separator.encode() * (self._width - 1) + b"\n"
-        if b'"' in text and b' "' in text:  # only the csv module lets a blank come before a quote
-            return None
-        with suppress(pa.ArrowException):
-            rows = pyarrow.csv.read_csv(
-                pa.py_buffer(text),
-                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text), autogenerate_column_names=True),
-                pyarrow.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=self._schema, include_columns=self._schema.names),
-            )
-            if len(rows) == len(lines) + 1:
-                return lines.first + np.arange(len(lines)), rows[:-1], []
+def _regular(lines: Lines, layout: Layout, schema: Any) -> tuple[Block, None] | None:
+    # A quote that is left open swallows a line, and the last line would not show that.
+    text = lines.text + layout.separator.encode() * (len(layout.names) - 1) + b"\n"
+    # Only the csv module lets a blank come before a quote.
+    if lines.sizes.max() > MAX_MESSAGE_BYTES or (b'"' in text and b' "' in text):
         return None
+    with suppress(pa.ArrowException):
+        rows = read_csv(
+            pa.py_buffer(text),
+            ReadOptions(use_threads=False, block_size=len(text), autogenerate_column_names=True),
+            ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
+            ConvertOptions(column_types=schema, include_columns=schema.names),
+        )
+        if len(rows) == len(lines) + 1:
+            return (lines.first + np.arange(len(lines)), rows[:-1], []), None
+    return None
 
-    def irregular(self, more: Lines | None) -> Block | None:
-        """`more` is None at the end of the file."""
-        lines = self._open + [f"{line.decode(errors='replace')}\n" for line in more or ()]
-        self._end = more.first + len(more) if more else self._end
-        first = self._end - len(lines)
-        rows = {}
-        refused = []
-        at = 0
-        while at < len(lines):
-            reader = self._reader(map(lines.__getitem__, range(at, min(at + MAX_ROW_LINES, len(lines)))), strict=True)
-            row = None
-            with suppress(csv.Error):
-                row = next(reader)
-            if row is None and more and at + reader.line_num == len(lines) and reader.line_num < MAX_ROW_LINES:
-                break
-            count = reader.line_num
-            if row is None or self._misfit(row):  # a stray quote must not swallow the lines below it
-                row = next(self._reader([lines[at][:MAX_MESSAGE_BYTES]]))
-                count = 1
-            if len(lines[at]) > MAX_MESSAGE_BYTES:
-                refused.append((first + at, f"larger than {MAX_MESSAGE_BYTES:,} bytes"))
-            elif reason := self._misfit(row):
-                refused.append((first + at, reason))
-            else:
-                rows[first + at] = row + [""] * (self._width - len(row))
-            at += count
-        self._open = lines[at:]
-        columns = [[row[column] for row in rows.values()] for column in self._used]
-        return (np.array(list(rows), np.int64), pa.table(columns, schema=self._schema), refused) if lines else None
 
-    def _reader(self, lines: Iterable[str], **options: Any) -> Any:
-        return csv.reader(lines, delimiter=self._separator, skipinitialspace=True, **options)
+def _irregular(lines: Lines, layout: Layout, schema: Any, more: bool) -> tuple[Block, Lines]:
+    """With the lines that must wait, if `more` follow."""
+    width = len(layout.names)
+    needed = 1 + max(max(slot.values(), default=0) for slot in layout.slots[: 2 if layout.wide else None])
+    read = partial(csv.reader, delimiter=layout.separator, skipinitialspace=True)
 
-    def _misfit(self, row: list[str]) -> str | None:
-        if "".join(row[self._width :] if len(row) >= self._needed else row).strip():
-            return f"{len(row)} fields, where the header has {self._width}"
-        return None
+    def misfits(row: list[str]) -> bool:
+        return bool("".join(row[width:] if len(row) >= needed else row).strip())
+
+    texts = [f"{line.decode(errors='replace')}\n" for line in lines]
+    rows = {}
+    refused = []
+    at = 0
+    while at < len(texts):
+        reader = read(texts[at : at + MAX_ROW_LINES], strict=True)
+        row = None
+        with suppress(csv.Error):
+            row = next(reader)
+        count = reader.line_num
+        if row is None and more and len(texts) - at == count < MAX_ROW_LINES:
+            break
+        if row is None or misfits(row):  # a stray quote must not swallow the lines below it
+            row = next(read([texts[at][:MAX_MESSAGE_BYTES]]))
+            count = 1
+        if len(texts[at]) > MAX_MESSAGE_BYTES:
+            refused.append((lines.first + at, f"larger than {MAX_MESSAGE_BYTES:,} bytes"))
+        elif misfits(row):
+            refused.append((lines.first + at, f"{len(row)} fields, where the header has {width}"))
+        else:
+            rows[lines.first + at] = row + [""] * (width - len(row))
+        at += count
+    columns = [[row[column] for row in rows.values()] for column in layout.used]
+    return (np.array(list(rows), int), pa.table(columns, schema=schema), refused), lines.without_first(at)

@@ -4,16 +4,16 @@ Arrow is imported only when a table is read, because it takes memory that a feed
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.storage.byte_streams import Damaged, Unreadable, Window
+from femtowatch.feeds.storage.byte_streams import Damaged, Unreadable
 from femtowatch.feeds.storage.spool import Spool
 from femtowatch.feeds.tables.header import Layout, layout_of_names
-from femtowatch.feeds.tables.table import Table
 from femtowatch.topics.decode import ReportDecoder
 
 PARQUET = b"PAR1"
@@ -55,6 +55,8 @@ def frame(data: Any, decoder: ReportDecoder, settings: FeedSettings) -> tuple[La
     """A refusal's line is the row's position, from 0."""
     import pyarrow as pa
 
+    from femtowatch.feeds.tables import table
+
     if library_of(data) == "polars":
         columns = data.get_columns()
     else:
@@ -70,7 +72,7 @@ def frame(data: Any, decoder: ReportDecoder, settings: FeedSettings) -> tuple[La
     layout = _layout([str(column.name) for column in columns], settings)
     rows = pa.table({str(used): converted(columns[used]) for used in layout.used})
     blocks = (rows.slice(at, _BLOCK_ROWS) for at in range(0, len(rows), _BLOCK_ROWS))
-    return layout, _pieces(blocks, 0, Table(layout, decoder, settings))
+    return layout, table.pieces(_numbered(blocks, 0), layout, decoder, settings)
 
 
 def parquet(blocks: Iterable[bytes], decoder: ReportDecoder, settings: FeedSettings) -> tuple[Layout, Iterator[Piece]]:
@@ -78,23 +80,25 @@ def parquet(blocks: Iterable[bytes], decoder: ReportDecoder, settings: FeedSetti
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
-    damage = pa.ArrowException, OSError, UnicodeDecodeError, KeyError
-    spool = Spool()  # its index is at its end
-    for block in blocks:
-        spool.append(block)
-    try:
-        file = ParquetFile(Window(spool.read_at, 0, spool.size))
+    from femtowatch.feeds.tables import table
+
+    @contextmanager
+    def as_damage() -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, UnicodeDecodeError, KeyError) as error:
+            raise Damaged(f"broken Parquet: {error}") from None
+
+    with as_damage():
+        file = ParquetFile(Spool().write(blocks))  # its index is at its end
         layout = _layout(file.schema_arrow.names, settings)
-    except damage as error:
-        raise Damaged(f"broken Parquet: {error}") from None
 
     def pieces() -> Iterator[Piece]:
         names = [layout.names[used] for used in layout.used]
-        try:
+        with as_damage():
             batches = file.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False)
-            yield from _pieces((pa.table(one.select(names)) for one in batches), 1, Table(layout, decoder, settings))
-        except damage as error:
-            raise Damaged(f"broken Parquet: {error}") from None
+            tables = (pa.table(batch.select(names)) for batch in batches)
+            yield from table.pieces(_numbered(tables, 1), layout, decoder, settings)
 
     return layout, pieces()
 
@@ -106,7 +110,7 @@ def _layout(names: list[str], settings: FeedSettings) -> Layout:
     return layout
 
 
-def _pieces(blocks: Iterable[Any], first: int, table: Table) -> Iterator[Piece]:
-    from femtowatch.feeds.tables import arrow
-
-    return arrow.pieces(((np.arange(first, first := first + len(rows)), rows, []) for rows in blocks), table)
+def _numbered(blocks: Iterable[Any], first: int) -> Iterator[tuple[np.ndarray, Any, list[Any]]]:
+    for rows in blocks:
+        yield first + np.arange(len(rows)), rows, []
+        first += len(rows)

@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from femtowatch.topics.errors import InputError
 
@@ -32,7 +33,6 @@ _OWN = {
 # Words that files use for other things too. They mean these only by `[columns]`, or in an app's own layout.
 _ONLY_GIVEN = ("report", "enb")
 _TECHNOLOGY = re.compile(r"(?:(serving)_|n(\d{1,3})_)?technology")
-_PHYSICAL_OR_CELL = ("cell", "pci", "earfcn")
 _GIVEN, _EXACT, _ALIAS = range(3)  # how a column got its meaning; the first beats the others
 
 # Drive-test apps: the headers that mark an export, its `columns`, and whether they are all that it has about cells.
@@ -58,7 +58,8 @@ _APPS = [
 ]
 
 Slot = dict[str, int]  # the columns of one cell, by role
-Meaning = tuple[str | int | None, str]  # "own", "serving" or the number of a cell heard; and the role
+Owner = str | int | None  # "own", "serving" or the number of a cell heard
+Meaning = Any  # its owner and its role
 Claims = dict[Meaning, list[tuple[int, int]]]  # for each, how and which columns have it
 
 
@@ -67,11 +68,11 @@ def plain_name(name: str) -> str:
     return re.sub("[^a-z0-9]", "", _UNIT.sub("", name.lower()).strip().removeprefix("mr."))
 
 
-def splittings(line: str) -> Iterator[tuple[str, list[str]]]:
+def splittings(line: str) -> list[tuple[str, list[str]]]:
     """Each separator, with the names that it would cut the line into; the most names first."""
-    if len(line) <= csv.field_size_limit():
-        found = [(mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])) for mark in SEPARATORS]
-        yield from sorted(found, key=lambda pair: -len(pair[1]))
+    lines = [line] if len(line) <= csv.field_size_limit() else []
+    found = [(mark, next(csv.reader(lines, delimiter=mark, skipinitialspace=True), [])) for mark in SEPARATORS]
+    return sorted(found, key=lambda pair: -len(pair[1]))
 
 
 @dataclass
@@ -80,11 +81,11 @@ class Layout:
 
     separator: str
     names: list[str]
-    own: dict[str, int] = field(default_factory=dict)
-    serving: Slot = field(default_factory=dict)
-    heard: dict[int | None, Slot] = field(default_factory=dict)  # by the number in their names
-    fault: str | None = None
-    of_scans: bool = False  # then `serving` is the sensor
+    own: Slot
+    serving: Slot
+    heard: dict[Owner, Slot]  # by the number in their names
+    fault: str | None
+    of_scans: bool  # then `serving` is the sensor
 
     @property
     def wide(self) -> bool:
@@ -92,8 +93,12 @@ class Layout:
         return None not in self.heard
 
     @property
+    def slots(self) -> list[Slot]:
+        return [self.own, self.serving, *self.heard.values()]
+
+    @property
     def used(self) -> list[int]:
-        return sorted({column for slot in (self.own, self.serving, *self.heard.values()) for column in slot.values()})
+        return sorted({column for slot in self.slots for column in slot.values()})
 
     def lack(self) -> str | None:
         """Why the header will not do, if it will not."""
@@ -110,12 +115,9 @@ class Layout:
             return _no_column("serving", "rsrp") if self.heard else _no_column(None, "cell` and no `rsrp")
         return None
 
-    def known_columns(self) -> int:
-        return len(self.used)
-
     def described(self) -> str:
         shape = f"a row per report, with {len(self.heard)} neighbours" if self.wide else "a row per cell heard"
-        used = set(self.used)
+        used = self.used
         ignored = [name.strip() for column, name in enumerate(self.names) if column not in used and name.strip()]
         return shape + (f", ignoring {', '.join(ignored)}" if ignored else "")
 
@@ -132,66 +134,67 @@ def check_columns(given: Mapping[str, str]) -> None:
 def layout_of(line: str, given: Mapping[str, str]) -> Layout:
     """The reading of a line as a header that knows the most columns."""
     layouts = (layout_of_names(names, given, separator) for separator, names in splittings(line))
-    return max(layouts, key=Layout.known_columns, default=Layout(",", []))
+    return max(layouts, key=lambda layout: len(layout.used))
 
 
 def layout_of_names(names: list[str], given: Mapping[str, str], separator: str = ",") -> Layout:
     """`given` has the table's own header for some of our column names."""
-    layout = Layout(separator, names)
     plain = list(map(plain_name, names))
-    claims, missing = _claims(names, plain, given)
-    _drop_strays(claims, plain, bool(given))
+    claims = _claims(names, plain, given)
+    best = {meaning: min(found)[0] for meaning, found in claims.items()}
+    _drop_strays(claims, best, plain, bool(given))
+    slots: dict[Owner, Slot] = defaultdict(dict)
+    fault = None
     for (owner, role), found in sorted(claims.items(), key=lambda claim: min(claim[1])[1]):
-        (how, column), *others = sorted(found)
-        if others and others[0][0] == how:
-            both = f"{names[column].strip()!r} and {names[others[0][1]].strip()!r}"
-            layout.fault = f"two columns that mean `{_our_name(owner, role)}`, {both}: choose one in [columns]"
-        slot = getattr(layout, owner) if isinstance(owner, str) else layout.heard.setdefault(owner, {})
-        slot[role] = column
-    if missing:
-        layout.fault = f"no column {given[missing[0]]!r}, which [columns] gives for `{missing[0]}`"
-    if "ts" not in layout.own and "date" in layout.own:
-        layout.own["ts"] = layout.own.pop("date")
-    if (sensor := layout.own.pop("sensor", None)) is not None and not layout.serving:
-        layout.serving = {"cell": sensor}
-        layout.of_scans = True
+        columns = [column for how, column in found if how == best[owner, role]]
+        slots[owner][role] = columns[0]
+        if len(columns) > 1:
+            both = " and ".join(repr(names[column].strip()) for column in columns[:2])
+            fault = f"two columns that mean `{_our_name(owner, role)}`, {both}: choose one in [columns]"
+    # A file in our own layout may lie beside those that `given` describes.
+    if missing := [ours for ours in given if best.get(_given_meaning(ours), _ALIAS) == _ALIAS]:
+        fault = f"no column {given[missing[0]]!r}, which [columns] gives for `{missing[0]}`"
+    own = slots.pop("own", {})
+    serving = slots.pop("serving", {})
+    if "ts" not in own and "date" in own:
+        own["ts"] = own.pop("date")
+    sensor = own.pop("sensor", None)
+    if of_scans := sensor is not None and not serving:
+        serving = {"cell": sensor}
     # Beside numbered neighbours, a plain `cell` or `rsrp` is the serving cell's.
-    if len(layout.heard) > 1:
-        layout.serving = layout.heard.pop(None, {}) | layout.serving
-    return layout
+    if len(slots) > 1:
+        serving = slots.pop(None, {}) | serving
+    return Layout(separator, names, own, serving, slots, fault, of_scans)
 
 
-def _claims(names: list[str], plain: list[str], given: Mapping[str, str]) -> tuple[Claims, list[str]]:
-    """What each column may mean, and the names in `given` that have no column."""
+def _claims(names: list[str], plain: list[str], given: Mapping[str, str]) -> Claims:
+    """What each column may mean."""
     claims: Claims = defaultdict(list)
     app, app_names_cells = _app_columns(plain)
     app = {ours: header for ours, header in app.items() if header not in map(plain_name, given.values())}
-    wanted = {_given_meaning(ours): header for ours, header in (app | dict(given)).items()}
+    wanted = {_given_meaning(ours): header for ours, header in {**app, **given}.items()}
+    taken = set()
     for meaning, header in wanted.items():
         same = [at for at, name in enumerate(names) if name.strip().casefold() == header.strip().casefold()]
         for column in same or [at for at, name in enumerate(plain) if name and name == plain_name(header)]:
-            if meaning:
-                claims[meaning].append((_GIVEN, column))
-    taken = {column for found in claims.values() for _, column in found}
+            claims[meaning].append((_GIVEN, column))
+            taken.add(column)
     for column, name in enumerate(plain):
         if column not in taken and (meaning := _meaning(name)) and (meaning[0] == "own" or not app_names_cells):
             claims[meaning].append((_EXACT if name == plain_name(_our_name(*meaning)) else _ALIAS, column))
-    # A file in our own layout may lie beside those that `given` describes.
-    found_well = {meaning for meaning, found in claims.items() if min(found)[0] < _ALIAS}
-    return claims, [ours for ours in given if _given_meaning(ours) not in found_well]
+    return claims
 
 
-def _drop_strays(claims: Claims, plain: list[str], any_given: bool) -> None:
+def _drop_strays(claims: Claims, best: dict[Meaning, int], plain: list[str], any_given: bool) -> None:
     """An export has many columns, and some only look like ours."""
-    how = {meaning: min(found)[0] for meaning, found in claims.items()}
     for owner in {owner for owner, _ in claims} - {"own"}:
         roles = {role: found[0][1] for (other, role), found in claims.items() if other == owner}
-        if how.get((owner, "pci")) == _GIVEN and how.get((owner, "cell")) == _ALIAS:
+        if best.get((owner, "pci")) == _GIVEN and best.get((owner, "cell")) == _ALIAS:
             del claims[owner, "cell"]
-        if owner == "serving" or _is_whole(roles) or any(how[owner, role] != _ALIAS for role in roles):
+        if owner == "serving" or _is_whole(roles) or any(best[owner, role] != _ALIAS for role in roles):
             continue
         # Beside the serving cell's level, a `CellID` or `PCI` with no level of its own says nothing of a neighbour.
-        bare = owner is None and all(plain[column].startswith(_PHYSICAL_OR_CELL) for column in roles.values())
+        bare = owner is None and all(plain[column].startswith(("cell", "pci", "earfcn")) for column in roles.values())
         if any_given or (bare and ("serving", "rsrp") in claims):
             for role in roles:
                 del claims[owner, role]
@@ -229,13 +232,13 @@ def _meaning(name: str) -> Meaning | None:
     return None
 
 
-def _our_name(owner: str | int | None, role: str) -> str:
+def _our_name(owner: Owner, role: str) -> str:
     if owner == "serving":
         return "serving" if role == "cell" else f"serving_{role}"
     return f"n{owner}_{role}" if isinstance(owner, int) else role
 
 
-def _no_column(owner: str | int | None, role: str) -> str:
+def _no_column(owner: Owner, role: str) -> str:
     return f"no column `{_our_name(owner, role)}`: if it has another name, give that in [columns]"
 
 

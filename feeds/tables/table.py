@@ -1,198 +1,189 @@
 """A table's columns to reports: a row per cell heard, or a row per report with numbered neighbours."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Unreadable
-from femtowatch.feeds.tables.columns import CELLS_PER_ENB, NONE, Column, Field, Indices, Rows, as_column
-from femtowatch.feeds.tables.header import Layout, Slot
-from femtowatch.feeds.values import YEAR_LAST, looks_like_day_number, year_first
+from femtowatch.feeds.tables import arrow
+from femtowatch.feeds.tables.columns import (
+    CELLS_PER_ENB,
+    NONE,
+    Column,
+    Field,
+    Fields,
+    Rows,
+    as_column,
+    as_slice,
+    changes,
+    is_among,
+)
+from femtowatch.feeds.tables.header import Layout
+from femtowatch.feeds.values import YEAR_LAST, is_day_first, looks_like_day_number, year_first
+from femtowatch.topics import values
+from femtowatch.topics.batch import ANONYMOUS
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:")
-_MONTHS = 12
 _FEW_TIMES = 4  # the first may be an empty row
 _ENBS = 1 << 20
-_TRUE = frozenset({"true", "yes", "y", "t", "1", "1.0", "wahr", "vrai"})
-_FALSE = frozenset({"false", "no", "n", "f", "0", "0.0", "falsch", "faux"})
-_TRUTH_VALUES = frozenset({"true", "false", "wahr", "falsch", "vrai", "faux"})
-_OLDER_TECHNOLOGIES = frozenset({"2g", "3g", "gsm", "umts", "wcdma", "cdma", "tdscdma"})  # their levels are no RSRP
+_TRUE = {"true", "yes", "y", "t", "1", "1.0", "wahr", "vrai"}
+_FALSE = {"false", "no", "n", "f", "0", "0.0", "falsch", "faux"}
+_TRUTH_VALUES = {"true", "false", "wahr", "falsch", "vrai", "faux"}
 
-Numbers = NDArray[np.int64]
-Columns = Mapping[int, Field]  # at least those that the layout uses
+# Each row's line; Arrow's columns that the layout uses, in their order; and the refused lines, with the reason.
+Block = tuple[NDArray[np.int64], Any, list[tuple[int, str]]]
 
 
-class Table:
-    """Reads one table, a block of rows at a time."""
+def pieces(blocks: Iterable[Block], layout: Layout, decoder: ReportDecoder, settings: FeedSettings) -> Iterator[Piece]:
+    """A block's last report may go on in the next, so its rows are held back and read again."""
+    table = _Table(layout, decoder, plain_times=not settings.time_format)
+    lines = np.arange(0)
+    held: list[Any] = []
+    for more_lines, block, refused in blocks:
+        lines = np.append(lines, more_lines)
+        block = pa.concat_tables([*held, block])
+        rows, report = table.read(lines, block)
+        end = report.searchsorted(report.max(initial=0))
+        if layout.wide or len(report) - end > 4 * MAX_CELLS_PER_REPORT:
+            end = len(report)
+        piece = rows.reports(report[:end], layout.of_scans)
+        lines = lines[end:]
+        held = [block[end:]]
+        yield replace(piece, refused=sorted([*refused, *piece.refused]))
+    if len(lines):
+        rows, report = table.read(lines, *held)
+        yield rows.reports(report, layout.of_scans)
 
-    def __init__(self, layout: Layout, decoder: ReportDecoder, settings: FeedSettings) -> None:
-        self.layout = layout
+
+class _Table:
+    def __init__(self, layout: Layout, decoder: ReportDecoder, plain_times: bool) -> None:
+        self._layout = layout
         self._decoder = decoder
-        self._plain_times = not settings.time_format
-        self._begun = False
+        self._plain_times = plain_times
+        self._is_first_time_due = plain_times
         self._day_first: bool | None = None  # once a date has shown it
 
-    def read(self, numbers: Numbers, columns: Columns, more: bool) -> tuple[Piece, NDArray[np.intp]]:
-        """If `more` rows follow, the last report may go on in them. Its rows are returned, to be given again."""
-        if not self._begun:
-            self._notice_flags(columns)
-        rows, report = self._rows(numbers, columns)
-        good = rows.good(report)
-        self._forget_fillers(rows, columns)
-        if len(good) and not self._begun:
-            self._begun = True
-            if self._plain_times and looks_like_day_number(rows.ts[good[0]]):
-                reason = "is this time a spreadsheet's day number? Say --time-format spreadsheet, or else unix"
-                raise Unreadable(reason, int(rows.line[good[0]]))
-        if report is not None:
-            first = np.diff(report[good], prepend=-1) != 0
-            held = np.flatnonzero(report == report[-1:])
-        else:
-            first = np.ones(len(good), np.bool_) if self.layout.wide else _firsts(rows, good)
-            held = good[len(good) - 1 - int(np.argmax(first[::-1])) :] if len(good) else good
-        if not more or self.layout.wide or not 0 < len(held) <= 4 * MAX_CELLS_PER_REPORT:
-            return rows.reports(good, first, self.layout.of_scans), held[:0]
-        for row in held.tolist():
-            rows.faults.pop(row, None)
-        rows.unmeasured_rows = np.setdiff1d(rows.unmeasured_rows, held)
-        cut = int(np.searchsorted(good, held[0]))
-        return rows.reports(good[:cut], first[:cut], self.layout.of_scans), held
-
-    def _notice_flags(self, columns: Columns) -> None:
-        """A `serving` column of true and false says which of a report's rows is its serving cell's."""
-        layout = self.layout
-        if "cell" in layout.serving and not layout.wide:
-            texts = {text.strip().lower() for text in as_column(columns[layout.serving["cell"]]).texts} - {""}
+    def read(self, lines: NDArray[np.int64], block: Any) -> tuple[Rows, NDArray[np.intp]]:
+        """With the number of each row's report."""
+        layout = self._layout
+        columns = dict(zip(layout.used, block.columns, strict=True))
+        slots: list[Fields] = [
+            {role: arrow.field(columns[at].combine_chunks(), role in ("ts", "rsrp")) for role, at in slot.items()}
+            for slot in layout.slots
+        ]
+        own, serving, *heard = slots
+        # A `serving` column of true and false says which of a report's rows is its serving cell's.
+        if "cell" in serving and not layout.wide:
+            texts = {text.strip().lower() for text in serving["cell"].distinct} - {""}
             if texts and texts <= _TRUTH_VALUES:
                 layout.own["is_serving"] = layout.serving.pop("cell")
-
-    def _forget_fillers(self, rows: Rows, columns: Columns) -> None:
-        """An empty row, or the header again where files were joined, is no fault."""
+                own["is_serving"] = serving.pop("cell")
+        rows = Rows(lines, own | {"ts": self._times(own)}, self._decoder, self._plain_times)
         if rows.faults:
-            texts = {at: as_column(column) for at, column in columns.items()}
-            ts = self.layout.own["ts"]
-            for row in list(rows.faults):
-                is_header = texts[ts].text(row).strip("\ufeff ") == self.layout.names[ts].strip()
-                if is_header or not any(column.text(row).strip() for column in texts.values()):
-                    del rows.faults[row]
-
-    def _rows(self, numbers: Numbers, columns: Columns) -> tuple[Rows, NDArray[np.intp] | None]:
-        """With the number of each row's report, where the rows do not name their serving cell."""
-        layout = self.layout
-        rows = Rows(numbers, self._decoder)
-        rows.ts = rows.times(self._times(columns), self._plain_times)
-        own = {role: as_column(columns[column]) for role, column in layout.own.items() if role != "ts"}
-        rows.phone = rows.labels(own["ue"]) if "ue" in own else rows.phone
-        rows.area = rows.labels(own["area"]) if "area" in own else rows.area
+            _excuse_fillers(rows, slots, layout.names[layout.own["ts"]])
         # One cell must have one name, whether it serves or is a neighbour.
-        by_pci = "pci" in layout.serving and any("cell" not in slot for slot in layout.heard.values())
-        if (eci := layout.own.get("eci", layout.serving.get("cell") if by_pci else None)) is not None:
-            rows.eci = rows.ecis(as_column(columns[eci]))
-            if "enb" in own:
-                enb = rows.ecis(own["enb"])
-                within = np.where((enb > 0) & (enb < _ENBS), enb * CELLS_PER_ENB + rows.eci, 0)
-                rows.eci = np.where(rows.eci < CELLS_PER_ENB, within, rows.eci)
-        if "cell" not in layout.serving and "pci" not in layout.serving:
+        if "pci" in serving and any("cell" not in cell for cell in heard):
+            own.setdefault("eci", serving.get("cell"))
+            for cell in slots:
+                if "pci" in cell:
+                    cell.pop("cell", None)
+        if own.get("eci"):
+            rows.eci = _ecis(rows, own)
+        if "cell" in serving or "pci" in serving:
+            report = _by_serving_cell(rows, serving, heard, layout.wide)
+        else:
             # A column that is named for neighbours says the opposite.
             words = _FALSE if "neighbo" in layout.names[layout.own["is_serving"]].lower() else _TRUE
-            report, lead = _leads(rows, _is_among(own["is_serving"], words), own.get("report"))
-            carrier = _carriers(rows, columns, layout.heard[None])[lead]
-            rows.heard = [_heard(rows, columns, layout.heard[None], by_pci, carrier)]
-            rows.serving = np.where(lead == NONE, NONE, rows.heard[0][0][lead])
-            rows.eci = rows.eci[lead]
-            rows.ts = rows.ts[lead]
-            return rows, report
-        carrier = _carriers(rows, columns, layout.serving)
-        rows.heard = [_heard(rows, columns, slot, by_pci, carrier) for slot in layout.heard.values()]
-        if "rsrp" in layout.serving:
-            rows.serving, rows.serving_level = _heard(rows, columns, layout.serving, by_pci, carrier)
-        else:
-            rows.serving = _cells(rows, columns, layout.serving, by_pci, carrier)
-        return rows, None
+            report = _by_flags(rows, is_among(own["is_serving"], words), own.get("report"), *heard)
+        if self._is_first_time_due and len(sound := rows.sound()):
+            self._is_first_time_due = False
+            if looks_like_day_number(rows.ts[sound[0]]):
+                reason = "is this time a spreadsheet's day number? Say --time-format spreadsheet, or else unix"
+                raise Unreadable(reason, int(lines[sound[0]]))
+        return rows, report
 
-    def _times(self, columns: Columns) -> Field:
-        own = self.layout.own
-        if not isinstance(times := columns[own["ts"]], Column):
+    def _times(self, own: Fields) -> Field:
+        times: Field = own["ts"]
+        if not isinstance(times, Column):
             return times
         if "date" in own:
-            pairs = zip(as_column(columns[own["date"]]).tolist(), times.tolist(), strict=True)
+            pairs = zip(own["date"].array(), times.array(), strict=True)
             times = Column.of(
                 [f"{day.removesuffix(' 00:00:00')} {ts}" if _TIME_OF_DAY.match(ts) else ts for day, ts in pairs]
             )
-        if self._plain_times and self._day_first is None and any(map(YEAR_LAST.match, times.texts[:_FEW_TIMES])):
-            dates = [(int(date[1]), int(date[3])) for date in map(YEAR_LAST.match, times.texts) if date]
-            if len(orders := {first > _MONTHS for first, second in dates if max(first, second) > _MONTHS}) == 1:
-                self._day_first = orders.pop()
+        if self._plain_times and self._day_first is None and any(map(YEAR_LAST.match, times.distinct[:_FEW_TIMES])):
+            self._day_first = is_day_first(times.distinct)
         if self._day_first is None:
             return times
-        return Column([year_first(text, self._day_first) for text in times.texts], times.rows)
+        return Column([year_first(text, self._day_first) for text in times.distinct], times.rows)
 
 
-def _heard(
-    rows: Rows, columns: Columns, slot: Slot, by_pci: bool, carrier: Numbers
-) -> tuple[Indices, NDArray[np.float64]]:
-    cells = _cells(rows, columns, slot, by_pci, carrier)
-    levels = rows.levels(columns[slot["rsrp"]])
-    if "technology" not in slot:
-        return cells, levels
-    older = _is_among(as_column(columns[slot["technology"]]), _OLDER_TECHNOLOGIES)
-    return np.where(older, NONE, cells), np.where(older, np.nan, levels)
+def _excuse_fillers(rows: Rows, slots: list[Fields], time_header: str) -> None:
+    """An empty row, or the header again where files were joined, is no fault."""
+    faulty = list(rows.faults)
+    texts = (as_column(column).array()[faulty] for column in (slots[0]["ts"], *chain(*map(dict.values, slots))))
+    for row, ts, *fields in zip(faulty, *texts, strict=True):
+        if ts.strip("\ufeff ") == time_header.strip() or not "".join(fields).strip():
+            rows.faults[row] = ""
 
 
-def _cells(rows: Rows, columns: Columns, slot: Slot, by_pci: bool, carrier: Numbers) -> Indices:
-    """`carrier` is the serving cell's."""
-    if "cell" in slot and not (by_pci and "pci" in slot):
-        return rows.cells(as_column(columns[slot["cell"]]))
-    pci = rows.whole_numbers(as_column(columns[slot["pci"]]))
-    return rows.physical_cells(_carriers(rows, columns, slot), pci, carrier)
+def _ecis(rows: Rows, own: Fields) -> np.ndarray:
+    eci = rows.parsed(own["eci"], values.eci).array(int)
+    if "enb" not in own:
+        return eci
+    enb = rows.parsed(own["enb"], values.eci).array(int)
+    within = np.where((enb > 0) & (enb < _ENBS), enb * CELLS_PER_ENB + eci, 0)
+    return np.where(eci < CELLS_PER_ENB, within, eci)
 
 
-def _carriers(rows: Rows, columns: Columns, slot: Slot) -> Numbers:
-    if "earfcn" not in slot:
-        return np.zeros_like(rows.line)
-    return rows.whole_numbers(as_column(columns[slot["earfcn"]]))
+def _by_serving_cell(rows: Rows, serving: Fields, heard: list[Fields], wide: bool) -> NDArray[np.intp]:
+    """Reads rows that name their serving cell. A report begins where the time, the phone or that cell changes."""
+    carrier = rows.numbers(serving, "earfcn")
+    for cell in heard:
+        rows.hear(cell, carrier)
+    if "rsrp" in serving:
+        rows.hear(serving, carrier, serves=True)
+    else:
+        rows.serving = rows.cells(serving, carrier)
+    if wide:
+        return np.arange(len(rows.line))
+    sound = rows.sound()
+    served = sound[rows.serving[as_slice(sound)] != NONE]
+    chosen = as_slice(served)
+    first = changes(rows.ts[chosen], rows.phone[chosen], rows.serving[chosen])
+    if (is_anonymous := rows.phone[chosen] == ANONYMOUS).any():
+        # With no `ue`, two reports may share all three. If the first opened with its serving cell, so will the next.
+        is_own = (rows.heard[-1][0] == rows.serving)[chosen]
+        first |= is_own & is_own[first][first.cumsum() - 1] & is_anonymous
+    return _numbered(rows, served[first])
 
 
-def _is_among(column: Column, words: frozenset[str]) -> NDArray[np.bool_]:
-    return np.array([text.strip().lower() in words for text in column.texts], np.bool_)[column.rows]
-
-
-def _changes(*columns: np.ndarray) -> NDArray[np.bool_]:
-    """Which rows differ from the one above in any column."""
-    changed = np.zeros(len(columns[0]), np.bool_)
-    changed[:1] = True
-    for column in columns:
-        changed[1:] |= column[1:] != column[:-1]
-    return changed
-
-
-def _leads(
-    rows: Rows, is_serving: NDArray[np.bool_], group: Column | None
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Each row's report, and that report's first row that `is_serving`, or NONE."""
-    sound = np.delete(np.arange(len(rows.line)), list(rows.faults))  # so that an empty row divides no report
-    first = np.zeros(len(rows.line), np.bool_)
-    first[sound] = _changes(rows.phone[sound], (rows.ts if group is None else group.rows)[sound])
-    report = np.cumsum(first, dtype=np.intp)
+def _by_flags(rows: Rows, is_serving: NDArray[np.bool_], group: Column | None, cell: Fields) -> NDArray[np.intp]:
+    """Reads rows of which each report's first that `is_serving` gives its serving cell, time and ECI."""
+    sound = rows.sound()
+    report = _numbered(rows, sound[changes(rows.phone[sound], (group.rows if group else rows.ts)[sound])])
     flagged = sound[is_serving[sound]]
+    leads = flagged[changes(report[flagged])]
     lead = np.full(len(report) + 1, NONE)
-    served, place = np.unique(report[flagged], return_index=True)
-    lead[served] = flagged[place]
-    return report, lead[report]
+    lead[report[leads]] = leads
+    lead = lead[report]
+    rows.hear(cell, rows.numbers(cell, "earfcn")[lead])
+    rows.serving = np.where(lead == NONE, NONE, rows.heard[0][0][lead])
+    rows.eci = rows.eci[lead]
+    rows.ts = rows.ts[lead]
+    return report
 
 
-def _firsts(rows: Rows, good: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """Which rows begin a report: those that differ from the one above in time, phone or serving cell."""
-    chosen = slice(None) if len(good) == len(rows.line) else good
-    first = _changes(rows.ts[chosen], rows.phone[chosen], rows.serving[chosen])
-    if not (anonymous := rows.phone[chosen] == NONE).any():
-        return first
-    # With no `ue`, two reports may share all three. If the first opened with its serving cell, so will the next.
-    own = rows.heard[0][0][chosen] == rows.serving[chosen]
-    return first | (own & own[first][np.cumsum(first) - 1] & anonymous)
+def _numbered(rows: Rows, firsts: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Each row's report. A row with a fault goes with the one above, and so divides no report."""
+    return np.arange(len(firsts) + 1).repeat(np.diff(firsts, prepend=0, append=len(rows.line)))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, Final, NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.storage.byte_streams import Unreadable
-from femtowatch.feeds.tables.columns import CELLS_PER_ENB, Column, Rows
+from femtowatch.feeds.tables.columns import CELLS_PER_ENB, Column, Rows, levels_of
 from femtowatch.feeds.xml import elements
 from femtowatch.feeds.xml.elements import attributes, plain
 from femtowatch.topics import values
@@ -25,10 +25,7 @@ MRS = "MRS file (statistics)"
 MRE = "MRE file (event-triggered reports)"
 EVENT_TRIGGERED = "event-triggered report"
 
-# A connection's id is unique only within its MME or AMF, which the attributes before it name.
-_LTE_PHONE = ("MmeGroupId", "MmeCode", "MmeUeS1apId")
-_NR_PHONE = ("AMFRegionID", "AMFSetID", "AMFPointer", "AMFUENGAPID")
-_KIND_IN_NAME = re.compile(r"(?:^|[_-])(MR[SE])[_-][^/]*$")
+_KIND_IN_NAME = re.compile(r"(?:^|[_/-])(MR[SE])[_-][^/]*$")
 _EVENT = re.compile(r"\s*[ABab]\d")  # TS 36.331 names them A1 to A6, B1 and B2
 _REPORTS_BEGIN = re.compile(rb"LteNcRSRP|NRNcSSRSRP")
 _TIME = re.compile(rb'TimeStamp="([^"]*)"')
@@ -38,7 +35,7 @@ _BIN = re.compile(r"\.\d\d$")
 class _Technology(NamedTuple):
     cells: list[tuple[str, str, str]]  # the columns of the serving cell, of a neighbour, and of optional others
     unit: str
-    phone: tuple[str, ...]
+    phone: tuple[str, ...]  # a connection's id is unique only within its MME or AMF, which those before it name
     cells_per_site: int
 
 
@@ -46,11 +43,14 @@ _LTE = _Technology(
     # Some files of dual-mode networks list further neighbours in columns of their own.
     [(f"Lte{cell}Earfcn", f"Lte{cell}Pci", f"Lte{cell}RSRP") for cell in ("Sc", "Nc", "FddNc", "TddNc")],
     "lte-index",
-    _LTE_PHONE,
+    ("MmeGroupId", "MmeCode", "MmeUeS1apId"),
     CELLS_PER_ENB,
 )
 _NR = _Technology(
-    [(f"NR{cell}Arfcn", f"NR{cell}Pci", f"NR{cell}SSRSRP") for cell in ("Sc", "Nc")], "nr-index", _NR_PHONE, 4096
+    [(f"NR{cell}Arfcn", f"NR{cell}Pci", f"NR{cell}SSRSRP") for cell in ("Sc", "Nc")],
+    "nr-index",
+    ("AMFRegionID", "AMFSetID", "AMFPointer", "AMFUENGAPID"),
+    4096,
 )
 
 
@@ -63,19 +63,36 @@ class _Block(NamedTuple):
 
     technology: _Technology
     width: int
-    wanted: list[int]  # carrier, PCI and level of each cell
+    cells: list[dict[str, int]]  # the places of each one's carrier, PCI and level; the serving cell is first
 
 
 def pieces(blocks: Iterable[bytes], decoder: ReportDecoder, file_name: str = "") -> Iterator[Piece]:
     """`decoder` takes UNIT. An object that the file breaks off in is left out."""
-    if named := _KIND_IN_NAME.search(file_name.rpartition("/")[2]):
+    if named := _KIND_IN_NAME.search(file_name):
         raise NotPeriodic(MRS if named[1] == "MRS" else MRE)
-    reader = _Reader(decoder)
+    measurement: Any = None
+    block = None  # what its `smr` line says
+    has_bins = has_periodic = False
+    events = 0
     for parent, children in elements.read(blocks, ROOT, whole=("object", "smr")):
-        yield from reader.read(parent, children)
-    if not reader.periodic and (reader.events or reader.has_bins):
-        raise NotPeriodic(MRE if reader.events else MRS)
-    decoder.skipped[EVENT_TRIGGERED] += reader.events
+        if plain(children[0].tag) == "smr":
+            columns = tuple(map(plain, (children[-1].text or "").split()))
+            has_bins |= bool(columns) and all(map(_BIN.search, columns))
+            measurement = parent
+            try:
+                block = _block(columns)
+            except KeyError as missing:
+                raise Unreadable(f"its `smr` line lacks MR.{missing.args[0]}", children[-1].sourceline) from None
+        elif block and parent is measurement:
+            sites = [one for one in parent.iterancestors() if plain(one.tag) in ("enb", "gnb")]
+            site = "".join(next(attributes(sites[:1], ("id", "eNBId", "gNBId"))))
+            piece, triggered = _piece(block, site, children, decoder)
+            events += triggered
+            has_periodic |= triggered < len(children)
+            yield piece
+    if not has_periodic and (events or has_bins):
+        raise NotPeriodic(MRE if events else MRS)
+    decoder.skipped[EVENT_TRIGGERED] += events
 
 
 def first_times(head: bytes, decoder: ReportDecoder, count: int) -> list[float]:
@@ -86,69 +103,39 @@ def first_times(head: bytes, decoder: ReportDecoder, count: int) -> list[float]:
     return [ts for ts in times if ts] if len(times) == count and set(map(type, times)) == {float} else []
 
 
-class _Reader:
-    def __init__(self, decoder: ReportDecoder) -> None:
-        self._decoder = decoder
-        self._measurement: Any = None  # the element that `_block` describes
-        self._block: _Block | None = None
-        self.periodic = self.events = 0
-        self.has_bins = False
+def _piece(block: _Block, site: str, objects: list[Any], decoder: ReportDecoder) -> tuple[Piece, int]:
+    """With the number of event-triggered objects, which are left out."""
+    from femtowatch.feeds.tables import arrow  # a feed of JSON has no use for its memory
 
-    def read(self, parent: Any, children: list[Any]) -> Iterator[Piece]:
-        """Some more of one element's children, all of one name."""
-        if plain(children[0].tag) == "smr":
-            columns = list(map(plain, (children[-1].text or "").split()))
-            self.has_bins |= bool(columns) and all(map(_BIN.search, columns))
-            self._measurement = parent
-            try:
-                self._block = _block(tuple(columns))
-            except KeyError as missing:
-                raise Unreadable(f"its `smr` line lacks MR.{missing.args[0]}", children[-1].sourceline) from None
-        elif self._block and parent is self._measurement:
-            sites = [one for one in parent.iterancestors() if plain(one.tag) in ("enb", "gnb")]
-            site = "".join(next(attributes(sites[:1], ("id", "eNBId", "gNBId"))))
-            yield self._piece(self._block, site, children)
-
-    def _piece(self, block: _Block, site: str, objects: list[Any]) -> Piece:
-        from femtowatch.feeds.tables import arrow  # a feed of JSON has no use for its memory
-
-        names = ("id", "objectId"), ("TimeStamp",), ("EventType",), *zip(block.technology.phone)
-        cell, time, event, *phone = attributes(objects, *names)
-        line = np.array([one.sourceline for one in objects])
-        is_event = np.array([bool(kind and _EVENT.match(kind)) for kind in event])
-        self.events += int(is_event.sum())
-        self.periodic += int((~is_event).sum())
-        children = list(chain.from_iterable(objects))
-        owner = np.repeat(np.arange(len(objects)), list(map(len, objects)))
-        words = arrow.words([child.text or "" for child in children])
-        fits = words.value_lengths().to_numpy() == block.width
-        # A list that is short of a neighbour would count against that cell, so the whole report goes.
-        misfits = [at for at in np.flatnonzero(~fits).tolist() if plain(children[at].tag) == "v"]
-        broken = np.isin(np.arange(len(objects)), owner[misfits]) & ~is_event
-        used = fits & ~(broken | is_event)[owner]
-        owner = owner[used]
-        columns = arrow.columns_of(words.filter(used), block.wanted)
-        rows = Rows(line[owner], self._decoder)
-        rows.ts = rows.times(Column.of(time).take(owner), plain_numbers=False)
-        phones = [
-            "/".join(parts) if parts[-1].isdecimal() or not values.is_blank(parts[-1]) else ""
-            for parts in zip(*phone, strict=True)
-        ]
-        rows.phone = rows.labels(Column.of(phones).take(owner))
-        ids = Column.of(cell)
-        rows.eci = np.array([_eci(site, text, block.technology) for text in ids.texts], np.int64)[ids.rows[owner]]
-        carrier = rows.whole_numbers(columns[0])
-        (rows.serving, rows.serving_level), *rows.heard = (
-            (
-                rows.physical_cells(rows.whole_numbers(earfcn), rows.whole_numbers(pci), carrier),
-                _as_nr_index(rows.levels(rsrp), block.technology.unit),
-            )
-            for earfcn, pci, rsrp in zip(columns[::3], columns[1::3], columns[2::3], strict=True)
-        )
-        good = rows.good(report=owner)
-        piece = rows.reports(good, np.diff(owner[good], prepend=-1) != 0)
-        refused = dict.fromkeys(line[broken].tolist(), "a `v` line has not as many values as `smr` has columns")
-        return replace(piece, refused=sorted((dict(piece.refused) | refused).items()))
+    technology = block.technology
+    cell, time, event, *phone = attributes(
+        objects, ("id", "objectId"), ("TimeStamp",), ("EventType",), *zip(technology.phone)
+    )
+    line = np.array([one.sourceline for one in objects])
+    is_event = np.array([bool(kind and _EVENT.match(kind)) for kind in event])
+    children = list(chain.from_iterable(objects))
+    owner = np.arange(len(objects)).repeat(list(map(len, objects)))
+    words = arrow.words([child.text or "" for child in children])
+    used = (words.value_lengths().to_numpy() == block.width) & ~is_event[owner]
+    # A list that is short of a neighbour would count against that cell, so the whole report goes.
+    broken = owner[[at for at in np.flatnonzero(~used & ~is_event[owner]) if plain(children[at].tag) == "v"]]
+    used &= ~np.isin(owner, broken)
+    owner = owner[used]
+    words = words.filter(used)
+    phones = [
+        "/".join(parts) if parts[-1].isdecimal() or not values.is_blank(parts[-1]) else ""
+        for parts in zip(*phone, strict=True)
+    ]
+    own = {"ts": Column.of(time).take(owner), "ue": Column.of(phones).take(owner)}
+    rows = Rows(line[owner], own, decoder, plain_numbers=False)
+    rows.eci = rows.parsed(Column.of(cell).take(owner), partial(_eci, site, technology)).array(int)
+    cells = [{role: arrow.column_at(words, at) for role, at in places.items()} for places in block.cells]
+    carrier = rows.numbers(cells[0], "earfcn")
+    for one in cells:
+        rows.hear(one | {"rsrp": _as_nr_index(levels_of(one["rsrp"]), technology.unit)}, carrier, one is cells[0])
+    piece = rows.reports(owner)
+    refused = dict.fromkeys(line[broken].tolist(), "a `v` line has not as many values as `smr` has columns")
+    return replace(piece, refused=sorted((dict(piece.refused) | refused).items())), int(is_event.sum())
 
 
 @lru_cache(maxsize=16)
@@ -163,8 +150,12 @@ def _block(columns: tuple[str, ...]) -> _Block | None:
         return None
     if missing := [name for name in (*serving, *neighbour) if plain(name) not in columns]:
         raise KeyError(missing[0])
-    cells = [cell for cell in technology.cells if set(map(plain, cell)) <= set(columns)]
-    return _Block(technology, len(columns), [columns.index(plain(name)) for cell in cells for name in cell])
+    cells = [
+        {role: columns.index(plain(name)) for role, name in zip(("earfcn", "pci", "rsrp"), cell, strict=True)}
+        for cell in technology.cells
+        if set(map(plain, cell)) <= set(columns)
+    ]
+    return _Block(technology, len(columns), cells)
 
 
 def _as_nr_index(index: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
@@ -172,7 +163,7 @@ def _as_nr_index(index: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
     return np.where((index >= lowest) & (index <= highest), index + offset_db - UNITS[UNIT][2], np.nan)
 
 
-def _eci(site: str, written: str, technology: _Technology) -> int:
+def _eci(site: str, technology: _Technology, written: str) -> int:
     """From an ECI or NCI, a cell's number within its site, or `[MCC-MNC-]site-cell`. Other ids get a number too."""
     parts = written.partition(":")[0].split("-")
     per_site = technology.cells_per_site

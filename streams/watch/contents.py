@@ -12,7 +12,8 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import orjson
 import xxhash
 
-from femtowatch.feeds import files
+from femtowatch.feeds.order import starts
+from femtowatch.feeds.reader import Reader
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Source, Stream, Unreadable
 from femtowatch.feeds.tables import frames
@@ -20,7 +21,6 @@ from femtowatch.feeds.tables.header import MAX_TITLE_LINES
 from femtowatch.feeds.xml import mro
 from femtowatch.streams.watch.ledger import Used
 
-_BLOCK_BYTES = 1 << 20
 _END_BYTES = 64 << 10  # looked at, at each end
 _XML_PROLOGUE_BYTES = 256
 _ROOT = mro.ROOT.encode()
@@ -49,7 +49,7 @@ def measure(source: Source) -> Extent:
     head = b""
     tail = b""
     try:
-        for block in _blocks(source):
+        for block in Stream(source).blocks():
             digest.update(block)
             size = size + len(block)
             head = head or block[:_END_BYTES]
@@ -89,8 +89,8 @@ class Content:
 
     @classmethod
     def of(cls, source: Source, extent: Extent, settings: FeedSettings) -> "Content":
-        start = files.start_of(source, settings)
-        lines = _up_to_first_report(extent.head, settings) if start and not extent.is_mro else []
+        start = starts.of_one(source, reader := Reader(settings)).ts
+        lines = _up_to_first_report(extent.head, reader) if start and not extent.is_mro else []
         if lines:  # what is appended from now on is for a later reading
             source = part(source, 0, extent.size)
         key = xxhash.xxh3_64_intdigest(b"".join(lines)) if lines else extent.digest
@@ -113,7 +113,7 @@ def part(source: Source, first: int, end: int, header: bytes = b"") -> Source:
 
     def blocks() -> Iterator[bytes]:
         at = 0
-        for block in _blocks(source):
+        for block in Stream(source).blocks():
             yield block[max(first - at, 0) : end - at]
             if (at := at + len(block)) >= end:
                 return
@@ -140,14 +140,10 @@ class _Joined(io.RawIOBase):
         return count
 
 
-def _blocks(source: Source) -> Iterator[bytes]:
-    return iter(partial(Stream(source).block, _BLOCK_BYTES), b"")
-
-
-def _up_to_first_report(head: bytes, settings: FeedSettings) -> list[bytes]:
+def _up_to_first_report(head: bytes, reader: Reader) -> list[bytes]:
     """Empty if the content is not text."""
     lines = head.splitlines(keepends=True)[: MAX_TITLE_LINES + 2]
     for count, text in enumerate(accumulate(lines), 1):
-        if files.start_of(Source("", partial(io.BytesIO, text), len(text)), settings):
+        if starts.of_one(Source("", partial(io.BytesIO, text)), reader).ts:
             return [*lines[: count - 1], lines[count - 1].rstrip()]
     return []

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from femtowatch.feeds import files
+from femtowatch.feeds.reader import FileRefusal
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
 from femtowatch.processors.event_time.stalls import Pauses
@@ -166,8 +167,8 @@ class Watch:
             self._logged_lines = 0
             feed = files.Feed(sources, self._feed, self._state.key, lenient=True, after=self._own.after)
             count = self._sink.read(feed, came_unix_s, self._progress, self._resumable)
-            formats = ", ".join(f"{number:,} × {name}" for name, number in feed.formats.items())
-            for refusal in feed.unusable:
+            formats = ", ".join(f"{number:,} × {name}" for name, number in feed.reader.formats.items())
+            for refusal in feed.reader.unusable:
                 arrival, content = new[refusal.file]
                 if not refusal.line:  # other settings may mend it
                     used.pop(content.key, None)
@@ -208,7 +209,7 @@ class Watch:
                 self._faults[arrival.name] = arrival.fault, now + refused.LASTS_S
         self.ledger.trim(min((at.changed_ns for at in self._folder.waiting()), default=math.inf))
 
-    def _progress(self, events: list[Event], refusals: list[files.FileRefusal]) -> None:
+    def _progress(self, events: list[Event], refusals: list[FileRefusal]) -> None:
         self._emit(events)
         self._sink.stages[0].refused("malformed", len(refusals))
         for refusal in refusals[: max(0, _MOST_LOGGED_LINES - self._logged_lines)]:

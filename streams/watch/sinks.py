@@ -6,6 +6,7 @@ from typing import Protocol
 
 from femtowatch.feeds import files
 from femtowatch.feeds.outgoing import Message
+from femtowatch.feeds.reader import FileRefusal
 from femtowatch.processors.state.protocol import State, Stateful, nest, unnest
 from femtowatch.streams.local import OBSERVATIONS, REPORTS, Pipeline
 from femtowatch.streams.metered import MeteredPipeline
@@ -16,7 +17,7 @@ from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
 
 # Called as a reading goes on, with the events and refusals since the last call.
-Progress = Callable[[list[Event], list[files.FileRefusal]], None]
+Progress = Callable[[list[Event], list[FileRefusal]], None]
 # Leaves out the chunks that an earlier run took, and saves the state now and then between the others.
 Resumable = Callable[[Iterator[files.Chunk]], Iterator[files.Chunk]]
 

@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 
 from femtowatch import areas
 from femtowatch.cli import cli
-from femtowatch.feeds import files
-from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
 from femtowatch.processors.areas import AREA_CELLS
 from femtowatch.streams.kafka.keys import area_names, partition_of
@@ -18,7 +16,7 @@ from femtowatch.topics import wire
 from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Report
-from tests.feeds.reading import T
+from tests.feeds.reading import T, published
 from tests.support.writers import json_lines
 
 
@@ -51,7 +49,7 @@ def run(tmp_path, monkeypatch):
 
 def test_each_village_gets_a_partition_from_our_producers(run):
     inventory = Inventory(run(villages(3, 8)))
-    sent = [message for chunk in files.messages(["feed.jsonl"], FeedSettings(), inventory) for message in chunk]
+    sent = published("feed.jsonl", inventory)
     homes = np.reshape([partition_of(key, 3) for _, _, key, _ in sent], (3, 8))
     assert sorted(map(set, homes.tolist()), key=min) == [{0}, {1}, {2}]
 

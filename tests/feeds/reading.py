@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+import pytest
 from click.testing import CliRunner
 
 from femtowatch.cli import cli
@@ -39,6 +40,11 @@ def whole(*paths, **settings):
         sum(sum(chunk.dropped.values()) for chunk in chunks),
         sum((Counter(chunk.skipped) for chunk in chunks), Counter()),
     )
+
+
+def published(path, inventory, **settings):
+    parts = files.Feed([path], FeedSettings(**settings)).messages(inventory, pytest.fail)
+    return [message for part in parts for message in part]
 
 
 def saved(folder, content, name="feed"):

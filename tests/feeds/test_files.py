@@ -12,11 +12,10 @@ import orjson
 import pytest
 
 from femtowatch.feeds import files
-from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage import byte_streams
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import CellInfo, Inventory
-from tests.feeds.reading import T, plain, run, sample, saved, whole
+from tests.feeds.reading import T, plain, published, run, sample, saved, whole
 from tests.support import operator_towns, writers
 
 OBSERVATION = {"ts": T + 1.5, "sensor": "a", "band": "2500", "power": 1.9, "gains": {"b": 0.4}}
@@ -192,7 +191,7 @@ def test_messages_are_ours_and_keyed_by_area(tmp_path, write):
     saved(tmp_path, write(sample(3)), "a")
     saved(tmp_path, writers.json_lines([OBSERVATION, sample(1, T + 9)[0] | {"area": "own"}]), "b")
     inventory = Inventory({"fap": CellInfo("fap", area="north", earfcn=38400, pci=1)})
-    sent = [message for part in files.messages([tmp_path], FeedSettings(), inventory) for message in part]
+    sent = published(tmp_path, inventory)
     assert [(topic, key) for _, topic, key, _ in sent] == [
         *[("reports", b"north")] * 2,
         ("observations", b"2500"),

@@ -1,9 +1,11 @@
+import orjson
 import pytest
 
 from femtowatch.feeds import files
 from femtowatch.feeds.tables import columns
 from femtowatch.topics.errors import InputError
-from tests.feeds.reading import T, saved, whole
+from femtowatch.topics.inventory import Inventory
+from tests.feeds.reading import T, published, saved, whole
 
 ONE = [(T, "a", {"a": -80, "b": -95})]
 SURVEY = """# Created by Network Survey version=2.0
@@ -75,6 +77,7 @@ def test_a_header_in_doubt_is_refused_with_the_columns_named(tmp_path, header, g
 def test_a_table_of_scans(tmp_path):
     found = whole(saved(tmp_path, f"ts,sensor,cell,rsrp\n{T + 1},b,,\n{T},a,b,-90\n{T},a,c,-99\n"))
     assert [(scan.sensor, scan.rsrp) for scan in found.observations] == [("a", {"b": -90, "c": -99}), ("b", {})]
+    assert [orjson.loads(value)["sensor"] for *_, value in published(tmp_path, Inventory())] == ["a", "b"]
 
 
 @pytest.mark.parametrize("given", [{}, {"is_serving": "neighboring", "pci": "psc", "ts": "measured_at"}])

@@ -159,6 +159,8 @@ DUMPS = list(map(parameters, SCANS))
 OTHERS = {f"Device.Bridging.Bridge.1.Port.{number}.Enable": "true" for number in range(400)}
 GENIEACS = {
     "one device": "".join(one_device(dump | OTHERS) for dump in DUMPS),
+    "one device, with its columns reversed": "Export\n"
+    + "".join(",".join(line.split(",")[::-1]) + "\n" for dump in DUMPS for line in one_device(dump).splitlines()),
     "devices": "".join(
         ",".join(f'"{row.get(name, "")}"' for name in ["ID", *DUMPS[0]]) + "\r\n"
         for row in [{name: name for name in ["ID", *DUMPS[0]]}, *DUMPS]

@@ -1,4 +1,5 @@
 import io
+import pickle
 import random
 
 import numpy as np
@@ -61,3 +62,11 @@ def test_unsorted_files_merge_by_time(tmp_path, small_runs):
 def test_json_lines_keep_their_order_of_arrival(tmp_path):
     reports = random.Random(1).sample(REPORTS, 100)
     assert whole(saved(tmp_path, writers.json_lines(reports))).reports == plain(reports)
+
+
+def test_a_long_table_comes_in_parts_with_no_phone_ids_in_the_temporary_file(tmp_path, small_runs, monkeypatch):
+    written = []
+    monkeypatch.setattr(pickle, "dumps", lambda piece, dumps=pickle.dumps: written.append(dumps(piece)) or written[-1])
+    reports = [report | {"ue": "secret"} for report in REPORTS]
+    assert whole(saved(tmp_path, writers.long_csv(reports))).reports == plain(reports)
+    assert len(written) > 10 and b"secret" not in b"".join(written)

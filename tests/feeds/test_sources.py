@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from femtowatch.feeds import files
+from femtowatch.feeds import reader
 from femtowatch.feeds.storage import byte_streams, spool
 from femtowatch.feeds.xml import mro
 from femtowatch.topics.errors import InputError
@@ -65,7 +65,7 @@ def test_files_that_yield_nothing_are_counted_by_kind(tmp_path):
     others = {"a": MRS, "b": MRE, "LTE_MRE_7_0.xml": FILES["MRO_7_0.xml"], "c": writers.mro([]), "d": b""}
     found = whole(saved(tmp_path, tarred(FILES | others)))
     assert (found.reports, found.refusals) == (ALL, [])
-    assert found.skipped == {mro.MRS: 1, mro.MRE: 2, files.NO_REPORT: 2}
+    assert found.skipped == {mro.MRS: 1, mro.MRE: 2, reader.NO_REPORT: 2}
     with pytest.raises(InputError, match=r"no periodic reports.*MRS"):
         whole(saved(tmp_path, MRS))
 

@@ -35,3 +35,11 @@ def test_an_id_in_two_unicode_forms_is_one_cell(read):
 def test_placeholders_are_no_cells(read):
     found = read({"a": -80} | dict.fromkeys(["65535", "268435455", "4294967295", "Not available"], -99))
     assert (found.reports, found.dropped) == ([(T, "a", {"a": -80})], 4)
+
+
+@pytest.mark.parametrize("date", ["13/01/2026", "1/13/2026", "13-01-2026"])
+def test_a_date_that_shows_its_order_is_read_in_json_too(tmp_path, date):
+    dates = date, "01/02/2026", "26/01/13"
+    lines = writers.json_lines({"ts": f"{each} 13:00", "serving": "a", "rsrp": {"a": -80}} for each in dates)
+    found = whole(saved(tmp_path, lines))
+    assert (found.batch.ts.tolist(), found.refused_lines) == ([T + 12 * 86_400], [2, 3])

@@ -5,11 +5,10 @@ from zoneinfo import ZoneInfo
 import orjson
 import pytest
 
-from femtowatch.feeds import files
 from femtowatch.feeds.json import mapping
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.topics.inventory import Inventory
-from tests.feeds.reading import saved, whole
+from tests.feeds.reading import published, saved, whole
 from tests.support import writers
 
 BERLIN = "Europe/Berlin"
@@ -64,8 +63,8 @@ def test_so_do_other_spellings(tmp_path, spelling, named):
 
 def test_so_do_foreign_messages_and_replay(tmp_path):
     path = saved(tmp_path, writers.json_lines(map(writers.oran, local(feed()))))
-    parts = files.messages([path], FeedSettings(zone=BERLIN, preset="oran"), Inventory())
-    assert [orjson.loads(value)["ts"] for part in parts for *_, value in part] == times(feed())
+    sent = published(path, Inventory(), zone=BERLIN, preset="oran")
+    assert [orjson.loads(value)["ts"] for *_, value in sent] == times(feed())
 
 
 def test_so_do_observations(tmp_path):

@@ -18,6 +18,7 @@ from femtowatch.api import cell_status
 from femtowatch.commands import output
 from femtowatch.commands.detect.summary import Tally, summarise
 from femtowatch.feeds import files
+from femtowatch.feeds.reader import FileRefusal
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
 from femtowatch.processors.notices import feed_problems
@@ -211,5 +212,5 @@ def _title(paths: Sequence[str]) -> str:
     return first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
 
 
-def _refusal_line(refusal: files.FileRefusal) -> bytes:
+def _refusal_line(refusal: FileRefusal) -> bytes:
     return orjson.dumps(refusal._asdict() | {"file": printable(refusal.file)}, option=orjson.OPT_APPEND_NEWLINE)

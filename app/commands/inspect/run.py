@@ -11,6 +11,7 @@ import numpy as np
 from femtowatch.api.cell_status import CellStatus, statuses
 from femtowatch.commands import output
 from femtowatch.feeds import files
+from femtowatch.feeds.reader import FileRefusal
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
 from femtowatch.processors.identity.names import CellIdentity
@@ -135,7 +136,7 @@ def examine(
     pipeline.finish()
     by_cell = {status.cell: status for status in statuses(pipeline.cells())}
     found.states = dict(Counter(status.state for status in by_cell.values()))
-    found.formats = dict(feed.formats)
+    found.formats = dict(feed.reader.formats)
     found.sensors = len(sensors)
     found.refused = sorted(refused.values(), key=lambda refusal: -refusal.count)
     found.dropped = dict(dropped + Counter({name: pipeline.counts().get(name, 0) for name in _DROPS}))
@@ -158,7 +159,7 @@ def _count(found: Findings, chunk: files.Chunk) -> None:
         found.last_ts = float(times.max())
 
 
-def _note_refusals(refused: dict[str, Refused], refusals: list[files.FileRefusal]) -> None:
+def _note_refusals(refused: dict[str, Refused], refusals: list[FileRefusal]) -> None:
     for refusal in refusals:
         reason = refusal.reason.partition(" (byte ")[0]
         reason = reason if reason in refused or len(refused) < _MOST_REASONS else "other"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from femtowatch.commands.inspect.run import MOST_PHONES_COUNTED, Cell, Findings
 from femtowatch.commands.output import DROP_REASONS, Table, counted
-from femtowatch.feeds.files import NO_MEASUREMENT
+from femtowatch.feeds.reader import NO_MEASUREMENT
 from femtowatch.report.model import duration, printable, utc
 
 _MOST_CELLS = 20
