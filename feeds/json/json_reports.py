@@ -25,7 +25,7 @@ from femtowatch.topics.time_columns import Times
 
 MIN_SCANNED = 24  # fewer payloads are read faster by the library
 _MAX_WORDS = 1 << 19
-_MIN_REPORT_BYTES = 8  # and a fourth of it for a cell heard: the arrays have room for no more
+_CELLS_PER_ROW = 16  # on average
 _LARGEST_EXACT = 2**53
 
 _OUR_FIELDS: Wanted = [
@@ -48,6 +48,7 @@ class ScanningDecoder(ReportDecoder):
     _has_serving_rsrp = False
     _too_large = staticmethod(size_fault)
     _plain_bytes = 2 * MAX_CONTAINERS  # no shorter message is too large
+    _room = 1 << 11  # for reports. It grows as needed: room for the most that a text could hold is slow to clear
 
     def __init__(self, *arguments: Any, wanted: Wanted = _OUR_FIELDS) -> None:
         """With nothing `wanted`, only the library reads."""
@@ -80,15 +81,12 @@ class ScanningDecoder(ReportDecoder):
         try:
             text, reports, spans, level = self._scan(payloads)
             ts, repeat_s = self._times(text, reports)
-        except (TypeError, ValueError, RecursionError):
-            return None
-        try:
             words = cells.look_up(text, np.append(reports[SERVING], spans))
             phone = phones.look_up(text, reports[UE])
             area = areas.look_up(text, reports[AREA])
             eci = ecis.look_up(text, reports[ECI])
-        except ValueError:
-            self._forget_words()
+        except (TypeError, ValueError, RecursionError):
+            self._forget_words()  # one may be a bad text
             return None
         serving = words[: len(ts)]
         cell = words[len(ts) :]
@@ -118,7 +116,7 @@ class ScanningDecoder(ReportDecoder):
         return each_cell_once(batch), self._sifted(rows)[1]
 
     def _scan(self, payloads: Sequence[bytes]) -> tuple[np.ndarray, ...]:
-        """The text, the columns of `reports`, and the cells heard with their levels. It raises if there are none."""
+        """The text, the columns of `reports`, and the cells heard with their levels."""
         data, sizes = _joined(payloads)
         if any(self._too_large(payloads[at]) for at in np.flatnonzero(sizes > self._plain_bytes).tolist()):
             raise ValueError
@@ -128,21 +126,21 @@ class ScanningDecoder(ReportDecoder):
         layout = np.array([sizes] * 3, np.int64)
         layout[1], layout[2] = framing or (0, self._json_root)
         text = np.frombuffer(data, np.uint8)
-        reports = np.empty((len(data) // _MIN_REPORT_BYTES, PAYLOAD + 1))
-        cell, level = np.empty((2, 4 * len(reports)))
-        [last] = scratch(found.Last)
         stack = np.empty(walk.MAX_DEPTH, walk.Container.dtype)
-        arrays = reports, cell, level, last, self._columns
-        walk.scan(text, layout, self._plan.places.copy(), stack, arrays, not self._is_mapped)
-        report_end = last["report"] + 1
-        heard_end = last["heard"] + 1
-        if not 1 < report_end < len(reports) or heard_end == len(cell):
-            raise ValueError
-        return text, reports[1:report_end].T.copy(), cell[1:heard_end], level[1:heard_end]
+        while True:
+            reports = np.empty((self._room, PAYLOAD + 1))
+            cell, level = np.empty((2, self._room * _CELLS_PER_ROW))
+            [last] = scratch(found.Last)
+            arrays = reports, cell, level, last, self._columns
+            walk.scan(text, layout, self._plan.places.copy(), stack, arrays, not self._is_mapped)
+            report_end, heard_end = (row + 1 for row in last.item())
+            if report_end < len(reports) and heard_end < len(cell):
+                return text, reports[1:report_end].T.copy(), cell[1:heard_end], level[1:heard_end]
+            self._room *= 2
 
     def _times(self, text: np.ndarray, reports: np.ndarray) -> Times:
-        """Raises ValueError if any is no time, or if only some are text."""
-        numbers = reports[TS].copy()
+        """Raises ValueError if there is none, if any is no time, or if only some are text."""
+        numbers = reports[TS]
         if numbers.max() < _LARGEST_EXACT:
             unix = time_columns.from_unix(numbers)
             is_unix = unix and unix[0][0] == self.parse_time(numbers[0])  # `time_format` may say otherwise

@@ -73,10 +73,7 @@ class MappedDecoder(ScanningDecoder):
                 (heard + steps["rsrp"], found.RSRP),
             ]
         elif "neighbours" in steps:
-            heard = report + steps["neighbours"]
-            if any(path[: len(steps["neighbours"])] == steps["neighbours"] for f, path in steps.items() if f in _ROLES):
-                return []  # a key would be both a cell and another field
-            wanted.append(([*heard, ANY_VALUE], found.RSRP))
+            wanted.append(([*report, *steps["neighbours"], ANY_VALUE], found.RSRP))
         return wanted + [
             (steps[field], role + found.OF_MESSAGE) if field in self._from_message else (report + steps[field], role)
             for field, role in _ROLES.items()

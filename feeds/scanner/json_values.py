@@ -65,16 +65,17 @@ def token(text: np.ndarray, at: int) -> tuple[int, int, float]:
 def _string(text: np.ndarray, at: int) -> int:
     """Looks at eight bytes at once for the first quote, backslash or control character."""
     at += 1
-    while _ends_of_text(eight_bytes(text, at)) == 0:
+    while not _ends_of_text(text, at):
         at += 8
-    marks = _ends_of_text(eight_bytes(text, at))
+    marks = _ends_of_text(text, at)
     end = at + as_int64((((marks & -marks) >> np.uint64(7)) * _PLACES) >> np.uint64(56))
     return end + 1 if byte(text, end) == _QUOTE else DECLINED
 
 
 @step
-def _ends_of_text(eight: np.uint64) -> np.uint64:
+def _ends_of_text(text: np.ndarray, at: int) -> np.uint64:
     """Its lowest bit is the high bit of the first such byte: subtracting sets that in a byte that is too low."""
+    eight = eight_bytes(text, at)
     return (((eight ^ _QUOTES) - _ONES) | ((eight ^ _BACKSLASHES) - _ONES) | (eight - _BLANKS)) & ~eight & _HIGH_BITS
 
 

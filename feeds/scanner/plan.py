@@ -16,6 +16,7 @@ from femtowatch.processors.kernels.records import I64, Fields
 NAMED, ANY_ITEM, ANY_VALUE = range(-3, 0)
 # How a value is written. All but the first are Avro's, and those from LONG on begin with a whole number.
 JSON, RECORD, FIXED, FLOAT, DOUBLE, LONG, BYTES, UNION, ARRAY, MAP = range(10)
+_CELL_ROLES = NEIGHBOUR | CELL << ROLE_BITS
 _MAX_PLACES = 10_000
 _MAX_KEY_BYTES = 64
 
@@ -30,7 +31,7 @@ class Place(Fields):
     kind: I64
     size: I64  # in bytes
     roles: I64
-    key_roles: I64
+    key_roles: I64  # of each key in it
     step: I64  # from the parent
     key_size: I64
     key: Annotated[np.ndarray, "u1", _MAX_KEY_BYTES]
@@ -85,11 +86,11 @@ class Plan:
                 child = grow(inner, wanted if written.type == UNION else below, inner_schema, child, after)
                 if written.type == RECORD:
                     following = child
-            roles = [role for path, role in wanted if not path and written.type != UNION]
-            key_roles = [NEIGHBOUR, CELL] if step == ANY_VALUE and wanted else []
+            own = [role for path, role in wanted if not path and written.type != UNION]
+            roles = sum(role << ROLE_BITS * at for at, role in enumerate(own)), _CELL_ROLES if ANY_VALUE in steps else 0
             key = step.encode() if isinstance(step, str) else b""
             way = NAMED if isinstance(step, str) else step, len(key), list(key.ljust(_MAX_KEY_BYTES))
-            places[place] = *written[:-1], _packed(roles), _packed(key_roles), *way, child, sibling, following, 0, 0, 0
+            places[place] = *written[:-1], *roles, *way, child, sibling, following, 0, 0, 0
             return place
 
         try:
@@ -98,7 +99,3 @@ class Plan:
         except (ValueError, RecursionError, OverflowError):
             return 0
         return root
-
-
-def _packed(roles: list[int]) -> int:
-    return sum(role << ROLE_BITS * at for at, role in enumerate(roles))

@@ -48,7 +48,7 @@ Places = Records[Place]
 class Container(Fields):
     """A JSON object or list that is open."""
 
-    child: I64  # the first of its place
+    place: I64
     closer: I64
     items: I64
     began: I64
@@ -105,7 +105,7 @@ def _json(text: np.ndarray, at: int, index: int, places: Places, stack: Records[
             if depth == MAX_DEPTH:
                 return DECLINED
             opened = stack[depth]
-            opened.child = places[index].child
+            opened.place = index
             opened.closer = _CLOSE if kind == OBJECT else _CLOSE_LIST
             opened.items = 0
             opened.began = at
@@ -121,12 +121,13 @@ def _json(text: np.ndarray, at: int, index: int, places: Places, stack: Records[
                 return DECLINED
             at += 1
         container = stack[depth]
+        parent = places[container.place]
         if container.closer == _CLOSE_LIST:
-            index = _item(places, container.child, container.items)
+            index = _item(places, parent, container.items)
             container.items += 1
             continue
         at, begin, size = json_values.key(text, at)
-        index = _member(places, container.child, text, begin, size, found)
+        index = _member(places, parent, text, begin, size, found)
         place = places[index]
         if place.step == NAMED and place.met_in == container.began:
             return DECLINED  # the same key twice
@@ -153,13 +154,13 @@ def _avro(text: np.ndarray, at: int, end: int, index: int, places: Places, found
         put(found, 0 if place.items_read else place.roles, place.kind, value, first if place.type == LONG else at, size)
         at += size
         if place.type == UNION:
-            index = _item(places, place.child, whole)
+            index = _item(places, place, whole)
             if not index:
                 return DECLINED
         elif place.type >= ARRAY and whole:
             if whole < 0:  # the block's size in bytes follows
                 at, _ = long(text, at)
-            index = _item(places, place.child, place.items_read)
+            index = _item(places, place, place.items_read)
             place.items_left = abs(whole) - 1
             place.items_read += 1
             if place.type == MAP and at <= end:
@@ -167,7 +168,7 @@ def _avro(text: np.ndarray, at: int, end: int, index: int, places: Places, found
                 at = begin + size
                 if not begin <= at <= end:
                     return DECLINED
-                index = _member(places, place.child, text, begin, size, found)
+                index = _member(places, place, text, begin, size, found)
         else:
             place.items_read = 0
             index = place.following
@@ -175,21 +176,21 @@ def _avro(text: np.ndarray, at: int, end: int, index: int, places: Places, found
 
 
 @step
-def _item(places: Places, child: int, number: int) -> int:
-    """The place of a list's item or a union's branch, among `child` and its siblings."""
+def _item(places: Places, parent: Place, number: int) -> int:
+    """The place of a list's item, or of a union's branch."""
+    child = parent.child
     while child and places[child].step not in (number, ANY_ITEM):
         child = places[child].sibling
     return child
 
 
 @step
-def _member(places: Places, child: int, text: np.ndarray, begin: int, size: int, found: Found) -> int:
-    """As `_item`, for the value under a key. A key that is a cell's id is stored."""
-    while child:
+def _member(places: Places, parent: Place, text: np.ndarray, begin: int, size: int, found: Found) -> int:
+    """The place of the value under a key. A key that is a cell's id is stored."""
+    put(found, parent.key_roles, TEXT, 0.0, begin, size)
+    child = parent.child
+    while child and places[child].step != ANY_VALUE:
         place = places[child]
-        if place.step == ANY_VALUE:
-            put(found, place.key_roles, TEXT, 0.0, begin, size)
-            break
         if place.step == NAMED and place.key_size == size and is_same(place.key, 0, text, begin, size):
             break
         child = place.sibling

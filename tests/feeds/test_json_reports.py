@@ -81,6 +81,11 @@ def test_times_are_the_nearest_float(times):
     check([line(ts=ts) for ts in times])
 
 
+def test_the_arrays_grow_for_more_reports_and_more_cells_than_they_hold(monkeypatch):
+    monkeypatch.setattr(ScanningDecoder, "_room", 2)
+    assert check([line(rsrp={f"c{n}": -90 for n in range(250)})] * 10 + [line(rsrp=1)])
+
+
 def test_full_tables_start_again(monkeypatch):
     monkeypatch.setattr(json_reports, "_MAX_WORDS", 2048)
     scanning = ScanningDecoder()
