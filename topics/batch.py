@@ -39,6 +39,7 @@ class ReportBatch:
     cell: NDArray[np.int32]
     rsrp_dbm: NDArray[np.float32]
     eci: NDArray[np.int64] | None = None  # the serving cell's network-wide number, or 0; None if no report has one
+    homes: NDArray[np.int64] | None = None  # the partition that each goes to, until it is re-keyed
     # These are set for the detector alone, so the methods below do not carry them over.
     measured: Measured | None = None
     is_visit: NDArray[np.bool_] | None = None  # whether each is its phone's first report from that serving cell
@@ -60,7 +61,7 @@ class ReportBatch:
             start,
             self.cell[entries],
             self.rsrp_dbm[entries],
-            None if self.eci is None else self.eci[rows],
+            *(None if column is None else column[rows] for column in (self.eci, self.homes)),
         )
 
     @staticmethod
@@ -92,10 +93,11 @@ class ReportBatch:
             np.concatenate([index[batch.cell] for batch, index in renumbered]),
             np.concatenate([batch.rsrp_dbm for batch in batches]),
             np.concatenate(list(map(_eci, batches))) if any(batch.eci is not None for batch in batches) else None,
+            None if batches[0].homes is None else np.concatenate([batch.homes for batch in batches]),
         )
 
     def plain(self) -> "ReportBatch":
-        """Another batch with the same columns, and nothing set for the detector."""
+        """Another batch with the same reports, and nothing set for re-keying or the detector."""
         return ReportBatch(
             self.names, self.ts, self.phone, self.serving, self.start, self.cell, self.rsrp_dbm, self.eci
         )

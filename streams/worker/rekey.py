@@ -5,8 +5,8 @@ merges what the intake partitions sent by event time, and drops repeats, just as
 Plain re-publishing would do neither: after a backlog, reports would come minutes out of order, and some twice.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from femtowatch.feeds.json import mapping
 from femtowatch.feeds.outgoing import report_keys
 from femtowatch.feeds.piece import Piece
 from femtowatch.processors.event_time.buffer import run_of
-from femtowatch.processors.event_time.kinds import Origins, Reports, Rows
+from femtowatch.processors.event_time.kinds import Reports
 from femtowatch.processors.event_time.merge import QUIET_S, Merge
 from femtowatch.processors.event_time.releases import Release
 from femtowatch.processors.event_time.watermark import Watermark
@@ -34,38 +34,13 @@ _MS = 0.001  # the merge's resolution
 _REPORTS = Reports()
 
 
-class Routed(NamedTuple):
-    reports: ReportBatch
-    homes: NDArray[np.int64]  # the partition that each goes to
-
-
-class _RoutedReports:
-    noun = _REPORTS.noun
-
-    def origins(self, batch: Routed) -> Origins:
-        return _REPORTS.origins(batch.reports)
-
-    def take(self, batch: Routed, rows: Rows) -> Routed:
-        return Routed(_REPORTS.take(batch.reports, rows), batch.homes[rows])
-
-    def concatenate(self, batches: Sequence[Routed]) -> Routed:
-        homes = np.concatenate([np.empty(0, np.int64), *(batch.homes for batch in batches)])
-        return Routed(_REPORTS.concatenate([batch.reports for batch in batches]), homes)
-
-    def pack(self, batch: Routed) -> State:
-        return _REPORTS.pack(batch.reports) | {"homes": batch.homes}
-
-    def unpack(self, state: State) -> Routed:
-        return Routed(_REPORTS.unpack(state), state["homes"])
-
-
 class IntakeRunner(FeedRunner):
     stage = "intake"
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
         self._decoder = mapping.StreamDecoder(context.settings.feed, context.key, context.schemas)
-        self.watermark = Watermark(_RoutedReports(), context.settings.detector.max_cells)
+        self.watermark = Watermark(_REPORTS, context.settings.detector.max_cells)
         self._sent = np.zeros(context.layout.count("fap"), np.int64)
         self.parts = Parts(watermark=self.watermark, decoder=self._decoder)
 
@@ -74,7 +49,8 @@ class IntakeRunner(FeedRunner):
         decoded, refusals = self._decoder.decode(payloads, records[0].timestamp / 1000)
         self.refuse(records, refusals)
         arrivals = self.arrivals(records, ())[self._decoder.origins]
-        self._deal(self.watermark.admit(Routed(decoded, self._homes(decoded)), arrivals))
+        decoded.homes = self._homes(decoded)
+        self._deal(self.watermark.admit(decoded, arrivals))
         self.metrics.consumed(len(decoded), refusals, self.clock)
         self.metrics.ignored(self.watermark.dropped())
 
@@ -94,11 +70,11 @@ class IntakeRunner(FeedRunner):
         super().restore(state)
         self._sent = state["sent"]
 
-    def _deal(self, releases: list[Release[Routed]]) -> None:
-        for (batch, homes), stamps, _ in releases:
+    def _deal(self, releases: list[Release[ReportBatch]]) -> None:
+        for batch, stamps, _ in releases:
             for home in range(len(self._sent)):
-                own = np.flatnonzero(homes == home)
-                self.send(catalog.REKEYED, self._parcels(home, batch.take(own), stamps[own], float(stamps[-1])))
+                own = np.flatnonzero(batch.homes == home)
+                self.send(catalog.REKEYED, self._parcels(home, batch.plain().take(own), stamps[own], float(stamps[-1])))
         self.clock = self.watermark.clock
         self.notify(self.watermark.problems.news())
 
@@ -107,8 +83,7 @@ class IntakeRunner(FeedRunner):
         if (count := len(self._sent)) == 1:
             return np.zeros(len(batch), np.int64)
         keys = report_keys(Piece(batch, areas=self._decoder.areas), self.context.inventory)
-        home = {key: wire.shard_of(key.decode(), count) for key in set(keys)}
-        return np.fromiter(map(home.__getitem__, keys), np.int64, len(keys))
+        return np.fromiter(map(cache(lambda key: wire.shard_of(key.decode(), count)), keys), np.int64)
 
     def _parcels(
         self, home: int, batch: ReportBatch, stamps: NDArray[np.float64], clock: float | None
