@@ -19,10 +19,10 @@ from femtowatch.feeds.storage import sources
 from femtowatch.feeds.storage.byte_streams import BLOCK_BYTES, Source
 from femtowatch.feeds.storage.spool import Spool
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.decode import UNSTORED_KEY
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import SensorMessage
+from femtowatch.topics.pseudonyms import UNSTORED_KEY
 
 _BLOCK_BYTES = BLOCK_BYTES
 # With many files open at once, each is read in smaller blocks.

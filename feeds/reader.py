@@ -16,8 +16,9 @@ from femtowatch.feeds.storage.text import UTF_8, check_encoding
 from femtowatch.feeds.tables.header import check_columns
 from femtowatch.feeds.units import UnitCheck, UnitInDoubt
 from femtowatch.feeds.xml import mro
-from femtowatch.topics.decode import UNSTORED_KEY, BadFeedGuard
 from femtowatch.topics.errors import InputError
+from femtowatch.topics.pseudonyms import UNSTORED_KEY
+from femtowatch.topics.refusals import BadFeedGuard
 from femtowatch.topics.repeated_hour import RepeatedHour
 
 NO_MEASUREMENT = "no measurement"

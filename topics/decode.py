@@ -22,12 +22,10 @@ from femtowatch.topics.checks import (
     parse_message,
 )
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT, MAX_RSRP_DBM, MIN_RSRP_DBM, Report
-from femtowatch.topics.pseudonyms import UNSTORED_KEY, Pseudonyms, key_fingerprint, new_key
-from femtowatch.topics.refusals import REFUSAL_CODES, BadFeedGuard, Refusal
+from femtowatch.topics.pseudonyms import UNSTORED_KEY, Pseudonyms
+from femtowatch.topics.refusals import Refusal
 from femtowatch.topics.repeated_hour import RepeatedHour, sources_of
 from femtowatch.topics.repeats import without_entries, without_repeats
-
-__all__ = ["REFUSAL_CODES", "UNSTORED_KEY", "BadFeedGuard", "Refusal", "ReportDecoder", "key_fingerprint", "new_key"]
 
 # For each unit of RSRP: the lowest and highest measurement, and what to add for dBm.
 UNITS = {"dbm": (MIN_RSRP_DBM, MAX_RSRP_DBM, 0), "lte-index": (0, 97, -141), "nr-index": (0, 126, -157)}
@@ -50,8 +48,7 @@ class ReportDecoder:
     def __init__(
         self, key: bytes = UNSTORED_KEY, parse_time: TimeParser = times.seconds, unit: str | None = None
     ) -> None:
-        *bounds, self._offset_db = UNITS[unit or "dbm"]
-        self._lowest, self._highest = (np.array(float(bound)) for bound in bounds)  # numpy compares with these faster
+        self._lowest, self._highest, self._offset_db = np.array(UNITS[unit or "dbm"], np.float64)
         self.parse_time = parse_time
         self.repeated_hour = RepeatedHour()
         self.levels = 0
@@ -114,8 +111,7 @@ class ReportDecoder:
 
     def _rows(self, payloads: Sequence[bytes | None]) -> Iterator[tuple[int, Row | Fault]]:
         """It counts nothing."""
-        for index, payload in enumerate(payloads):
-            yield index, self._own_row(parse_message(payload, _parse_report))
+        return enumerate(self._own_row(parse_message(payload, _parse_report)) for payload in payloads)
 
     def _own_row(self, report: Report | Fault) -> Row | Fault:
         if isinstance(report, tuple):

@@ -19,9 +19,8 @@ Times = tuple[Seconds, Seconds | None]  # Unix seconds, and `times.repeats` of t
 
 def from_unix(numbers: NDArray) -> Times | None:
     """None unless all are Unix seconds or milliseconds."""
-    if not len(numbers) or (numbers.min() >= 0 and numbers.max() < MAX_SECONDS):
-        return numbers.astype(np.float64, copy=False), None
-    if not (numbers.min() >= 0 and numbers.max() < _MAX_MILLISECONDS):
+    numbers = numbers.astype(np.float64)
+    if not ((numbers >= 0) & (numbers < _MAX_MILLISECONDS)).all():
         return None
     return np.where(numbers < MAX_SECONDS, numbers, numbers / 1000), None
 
@@ -43,8 +42,6 @@ def from_iso(texts: list[str], parse_time: Callable[[str], float]) -> Times | No
 
 def from_wall_clock(wall: NDArray[np.datetime64], parse_time: Callable[[str], float]) -> Times | None:
     """None unless all are times since 1970. `parse_time` sees each minute once, and so applies the zone."""
-    if np.isnat(wall).any():
-        return None
     minute, within_us = np.divmod(wall.astype("datetime64[us]").view(np.int64), _MINUTE_US)
     minutes, which = np.unique(minute, return_inverse=True)
     try:

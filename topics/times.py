@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
-from typing import cast
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -18,7 +18,7 @@ MAX_SECONDS = 1e11
 
 _EPOCH = datetime(1970, 1, 1)
 _NEAR_HOURS = 3  # long enough before clocks go back to see how a feed of hourly batches arrives
-_PACKED = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{3})?")
+_PACKED = re.compile(r"((?:19|20)\d{6})(\d{6})(\d{3})?")
 _CLOCK = r"(?:,? +|[T_])(\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,](\d+))?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)(?:{_CLOCK})?")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}})(?:{_CLOCK})?")
@@ -57,25 +57,25 @@ def seconds(value: float | str, zone: tzinfo = UTC) -> float:
     return moment.timestamp() if moment.tzinfo else from_local(moment, zone)
 
 
-def from_local(moment: datetime, zone: tzinfo) -> float:
+def from_local(moment: datetime, zone: Any) -> float:
     """Unix seconds of a time on the wall clock. One in the hour that spring skips is from a clock not yet changed."""
     # Several times as fast as replace(tzinfo=zone).timestamp(), and every report of some feeds passes here.
-    offset = cast(timedelta, zone.utcoffset(moment))
+    offset = zone.utcoffset(moment)
     wall = moment - _EPOCH
     ts = (wall - offset).total_seconds()
     if zone is UTC or not _goes_back_near(zone, wall.days, moment.hour):
         return ts
     near = NearRepeat(ts)
-    near.repeat_s = max((offset - cast(timedelta, zone.utcoffset(moment.replace(fold=1)))).total_seconds(), 0.0)
+    near.repeat_s = max((offset - zone.utcoffset(moment.replace(fold=1))).total_seconds(), 0.0)
     return near
 
 
 @lru_cache(maxsize=1024)
-def _goes_back_near(zone: tzinfo, days: int, hour: int) -> bool:
+def _goes_back_near(zone: Any, days: int, hour: int) -> bool:
     if not 0 < days < MAX_SECONDS / 86_400:
         return False
     before, after = (_EPOCH + timedelta(days, hours=hour + step) for step in (-_NEAR_HOURS, _NEAR_HOURS + 1))
-    return cast(timedelta, zone.utcoffset(before)) > cast(timedelta, zone.utcoffset(after))
+    return zone.utcoffset(before) > zone.utcoffset(after)
 
 
 def repeats(parsed: Sequence[float]) -> NDArray[np.float64] | None:
@@ -92,11 +92,7 @@ def _from_number(number: float, zone: tzinfo) -> float:
         return float(number)
     # As Unix milliseconds or microseconds, these digits would be centuries away.
     if packed := _PACKED.fullmatch(str(int(number))):
-        year, month, day, hour, minute, second, millis = (int(part or 0) for part in packed.groups())
-        try:
-            return from_local(datetime(year, month, day, hour, minute, second, millis * 1000), zone)
-        except ValueError:
-            raise ValueError("not a time") from None
+        return from_local(datetime.fromisoformat("{}T{}.{}".format(*packed.groups("0"))), zone)
     return next(number / unit for unit in (10**3, 10**6, 10**9) if number / unit < MAX_SECONDS)
 
 

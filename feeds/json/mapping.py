@@ -14,8 +14,10 @@ from femtowatch.feeds.settings import OUR_SHAPE, FeedSettings
 from femtowatch.feeds.units import UnitCheck
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.batch import ReportBatch
-from femtowatch.topics.decode import UNSTORED_KEY, Refusal, ReportDecoder
+from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.messages import SensorMessage
+from femtowatch.topics.pseudonyms import UNSTORED_KEY
+from femtowatch.topics.refusals import Refusal
 from femtowatch.topics.repeated_hour import RepeatedHour
 
 
@@ -48,8 +50,16 @@ class StreamDecoder(_TopicDecoder):
         self._decoder = plain_decoder(settings, key, schemas)
         self._has_registry = schemas is not None
         self._check = UnitCheck(self._decoder, settings.unit)
-        self.areas: Sequence[str | None] = ()  # of the last batch's reports
-        self.origins = np.empty(0, np.intp)  # the message of each: one may hold several, and be refused for some
+
+    @property
+    def areas(self) -> Sequence[str | None]:
+        """Of the last batch's reports."""
+        return self._decoder.areas
+
+    @property
+    def origins(self) -> np.ndarray:
+        """The message of each: one may hold several, and be refused for some."""
+        return self._decoder.origins
 
     def decode(self, payloads: Sequence[bytes | None], arrived: float = 0.0) -> tuple[ReportBatch, list[Refusal]]:
         """`arrived` is the first record's timestamp, in Unix seconds."""
@@ -57,8 +67,6 @@ class StreamDecoder(_TopicDecoder):
         self._decoder.repeated_hour = self._repeated_hour
         self._check.begin()
         batch, refusals = self._decoder.decode(payloads)
-        self.areas = self._decoder.areas
-        self.origins = self._decoder.origins
         self._check.end()
         if refusals and not self._has_registry:
             refusals = [r._replace(reason=NEEDS_REGISTRY) if header_of(payloads[r.index]) else r for r in refusals]

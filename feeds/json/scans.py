@@ -11,10 +11,11 @@ from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings, Mapping, ScanMapping
 from femtowatch.topics import values
 from femtowatch.topics.checks import UNMEASURED_SCAN, Fault, TimeParser
-from femtowatch.topics.decode import UNSTORED_KEY, Row
+from femtowatch.topics.decode import Row
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import SensorMessage
 from femtowatch.topics.observations import decode_observations, is_from_sensor
+from femtowatch.topics.pseudonyms import UNSTORED_KEY
 from femtowatch.topics.refusals import Refusal
 from femtowatch.topics.repeated_hour import RepeatedHour
 from femtowatch.topics.scans import scans_of
@@ -43,14 +44,14 @@ class SensorDecoder:
             return messages, refusals
         self._mapped.repeated_hour = hour
         batch, unmapped = self._mapped.decode([payloads[refusal.index] for refusal in refusals])
-        left = {}
+        for scans_before, (at, scan) in enumerate(zip(self._mapped.origins, scans_of(batch), strict=True)):
+            messages.insert(refusals[at].index - at + scans_before, scan)
+        left = []
         for at, code, reason in unmapped:
-            index = refusals[at].index
+            own = refusals[at]
             reason = reason.replace("mapping's `serving`", "mapping's `sensor` or `neighbours`")
-            left[index] = refusals[at] if is_from_sensor(payloads[index] or b"") else Refusal(index, code, reason)
-        foreign = {refusal.index for refusal in refusals}
-        kinds = (iter(messages), iter(scans_of(batch)))
-        return [next(kinds[at in foreign]) for at in range(len(payloads)) if at not in left], list(left.values())
+            left.append(own if is_from_sensor(payloads[own.index] or b"") else Refusal(own.index, code, reason))
+        return messages, left
 
 
 class _MappedScans(MappedDecoder):

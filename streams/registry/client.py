@@ -2,7 +2,6 @@
 
 import base64
 import ssl
-from typing import TypeVar
 from urllib.parse import quote, urlsplit
 from uuid import UUID
 
@@ -14,8 +13,6 @@ from femtowatch.streams.kafka import security
 from femtowatch.streams.registry.settings import PASSWORD_VARIABLE, TOKEN_VARIABLE, RegistrySettings
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics.errors import InputError
-
-T = TypeVar("T")
 
 TIMEOUT_S = 10.0
 MAX_ANSWER_BYTES = 8 << 20
@@ -39,14 +36,13 @@ class _Reference(msgspec.Struct):
     version: int
 
 
-class _Answer(msgspec.Struct, rename="camel"):
-    schema: str
-    schema_type: str | None = None
+class _Answer(msgspec.Struct):
+    """A schema, or an error."""
+
+    schema: str = ""
+    kind: str | None = msgspec.field(name="schemaType", default=None)
     references: list[_Reference] | None = None
-
-
-class _Error(msgspec.Struct):
-    error_code: int
+    error_code: int | None = None
 
 
 class Client:
@@ -74,47 +70,48 @@ class Client:
         try:
             headers = self._login() | self._cloud
             async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as http:
-                answer = await self._get(http, path, {})
+                answer = await self._get(http, path, "the registry has no such schema")
                 references: dict[str, str] = {}
-                await self._follow(http, answer, references, set())
+                await self._follow(http, answer, references)
         except (aiohttp.ClientError, OSError, InputError) as error:
             raise Unavailable(str(error) or f"no answer in {TIMEOUT_S:.0f} s") from None
-        return Schema(answer.schema_type or "AVRO", answer.schema, references)
+        return Schema(answer.kind or "AVRO", answer.schema, references)
 
-    async def _follow(
-        self, http: aiohttp.ClientSession, answer: _Answer, texts: dict[str, str], seen: set[str]
-    ) -> None:
+    async def _follow(self, http: aiohttp.ClientSession, answer: _Answer, texts: dict[str, str]) -> None:
+        """Adds what the schema refers to, each after its own references."""
         for reference in answer.references or ():
-            if reference.name in seen:
+            if reference.name in texts:
                 continue
-            seen.add(reference.name)
-            if len(seen) > MAX_REFERENCES:
+            texts[reference.name] = ""  # so that a circle of references ends
+            if len(texts) > MAX_REFERENCES:
                 raise Undecodable(f"it refers to more than {MAX_REFERENCES} others")
-            path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
-            try:
-                other = await self._get(http, path, {"deleted": "true"})
-            except NotFound:
-                raise NotFound(f"the registry lacks {reference.subject}, to which it refers") from None
-            await self._follow(http, other, texts, seen)
+            path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}?deleted=true"
+            other = await self._get(http, path, f"the registry lacks {reference.subject}, to which it refers")
+            await self._follow(http, other, texts)
+            del texts[reference.name]
             texts[reference.name] = other.schema
 
-    async def _get(self, http: aiohttp.ClientSession, path: str, query: dict[str, str]) -> _Answer:
+    async def _get(self, http: aiohttp.ClientSession, path: str, if_missing: str) -> _Answer:
         body = bytearray()
-        async with http.get(f"{self.url}/{path}", params=query, ssl=self._tls or True, allow_redirects=False) as answer:
-            async for block in answer.content.iter_any():
+        async with http.get(f"{self.url}/{path}", ssl=self._tls or True, allow_redirects=False) as response:
+            async for block in response.content.iter_any():
                 body += block
                 if len(body) > MAX_ANSWER_BYTES:
                     raise Unavailable(f"its answer is larger than {MAX_ANSWER_BYTES:,} bytes")
-        if answer.status == 200 and (schema := _parsed(body, _Answer)):
-            return schema
-        if answer.status == 404 and (error := _parsed(body, _Error)) and error.error_code in _NOT_FOUND:
-            raise NotFound("the registry has no such schema")
-        raise Unavailable(f"HTTP status {answer.status} and no schema; {_ADVICE.get(answer.status, 'see its log')}")
+        try:
+            answer = msgspec.json.decode(body, type=_Answer)
+        except (ValueError, RecursionError):
+            answer = _Answer()
+        if (status := response.status) == 200 and answer.schema:
+            return answer
+        if status == 404 and answer.error_code in _NOT_FOUND:
+            raise NotFound(if_missing)
+        raise Unavailable(f"HTTP status {status} and no schema; {_ADVICE.get(status, 'see its log')}")
 
     def _login(self) -> dict[str, str]:
         """Read for each look-up, so that a secret's file may be renewed."""
         settings = self._settings
-        user = self._settings.schema_registry_username
+        user = settings.schema_registry_username
         token = security.secret(TOKEN_VARIABLE, settings.schema_registry_token_file, "schema_registry_token_file")
         file = settings.schema_registry_password_file
         password = security.secret(PASSWORD_VARIABLE, file, "schema_registry_password_file")
@@ -159,10 +156,3 @@ def _tls_context(settings: RegistrySettings, url: str) -> ssl.SSLContext | None:
         return security.tls_context(tls)
     except InputError as error:
         raise InputError(f"for the schema registry, {error}") from None
-
-
-def _parsed(body: bytearray, kind: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None

@@ -10,10 +10,11 @@ from femtowatch.simulator.town import PRESETS, simulate
 from femtowatch.streams.kafka.publish import inventory_messages
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics import catalog, messages
-from femtowatch.topics.decode import REFUSAL_CODES, ReportDecoder
+from femtowatch.topics.decode import ReportDecoder
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import CellInfo, Inventory
 from femtowatch.topics.observations import decode_observations
+from femtowatch.topics.refusals import REFUSAL_CODES
 from tests.support.schemas import load, validator
 
 MESSAGES = [topic.message for topic in catalog.TOPICS if topic.message]
