@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from femtowatch.processors.cod import gnmf
 from femtowatch.processors.cod.settings import CodSettings
 from femtowatch.processors.kernels.compiler import entry
+from femtowatch.processors.kernels.index import grown
 from femtowatch.topics.triggers import NO_CELL
 
 NEPERS_PER_DB = math.log(10) / 10
@@ -25,17 +26,20 @@ class Benchmarks(NamedTuple):
     taken: NDArray[np.int64]  # reports ever added
 
     @classmethod
-    def empty(cls, count: int, settings: CodSettings) -> "Benchmarks":
+    def empty(cls, settings: CodSettings) -> "Benchmarks":
         rows = settings.cod_benchmark_rows
         columns = settings.cod_neighbours
         rank = settings.cod_rank
         return cls(
-            np.full((count, columns), NO_CELL, np.int32),
-            np.zeros((count, rows, columns), np.float32),
-            np.zeros((count, rows, rank)),
-            np.zeros((count, columns, rank)),
-            np.zeros(count, np.int64),
+            np.zeros((0, columns), np.int32),
+            np.zeros((0, rows, columns), np.float32),
+            np.zeros((0, rows, rank)),
+            np.zeros((0, columns, rank)),
+            np.zeros(0, np.int64),
         )
+
+    def grown(self, count: int) -> "Benchmarks":
+        return Benchmarks(grown(self.columns, count, NO_CELL), *(grown(array, count) for array in self[1:]))
 
 
 @entry
@@ -80,9 +84,8 @@ def _admit_cells(benchmarks: Benchmarks, fap: int, cells: NDArray[np.int32], lev
     columns = benchmarks.columns[fap]
     levels = benchmarks.levels[fap]
     held = np.zeros(len(columns))
-    for i in range(len(levels)):
-        for j in range(len(columns)):
-            held[j] += levels[i, j]
+    for row in levels:
+        held += row
     for at, cell in enumerate(cells):
         least = held.argmin()
         if cell not in columns and levels_db[at] > held[least]:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from femtowatch.processors.cod.settings import CodSettings
 from femtowatch.processors.kernels.index import Index
-from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 
 _EARTH_RADIUS_M = 6_371_000
@@ -18,10 +17,7 @@ def number_cells(index: Index, limit: int, names: list[str], mentions: NDArray[n
 
     New cells are numbered in order of first mention, which does not depend on how the feed is cut into batches.
     """
-    first = np.full(len(names), len(mentions))
-    np.minimum.at(first, mentions, np.arange(len(mentions)))
-    mentioned = np.flatnonzero(first < len(mentions))
-    index.add((names[at] for at in mentioned[np.argsort(first[mentioned])].tolist()), limit)
+    index.add((names[at] for at in dict.fromkeys(mentions.tolist())), limit)
     return index.look_up(names).astype(np.int32)
 
 
@@ -38,9 +34,6 @@ def site_m(inventory: Inventory, cell: str) -> tuple[float, float, float]:
     return math.nan, math.nan, math.nan
 
 
-def require_locations(settings: CodSettings, inventory: Inventory) -> None:
-    if math.isfinite(settings.cod_range_m) and all(math.isnan(site_m(inventory, cell)[0]) for cell in inventory.cells):
-        raise InputError(
-            "--method cod needs the FAPs' locations: give --cells with x_m,y_m or lat,lon,"
-            " or --cod-range-m inf to let all FAPs cooperate"
-        )
+def lacks_locations(settings: CodSettings, inventory: Inventory) -> bool:
+    is_located = (info.x_m is not None or info.lat is not None for info in inventory.cells.values())
+    return math.isfinite(settings.cod_range_m) and not any(is_located)

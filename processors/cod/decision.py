@@ -93,15 +93,19 @@ class CodDecider:
             [CellState.FAULTY, CellState.UNOBSERVED, CellState.SUSPECT],
             CellState.HEALTHY,
         )
+        evidence = -cells["statistic"]
+        threshold = np.full(len(cells), -sprt.thresholds(self._settings)[0])
         return CellTable(
             list(self._numbers.names),
             state.astype(np.uint8),
             np.where(cells["last_heard"] > 0, cells["last_heard"], np.nan),
-            -cells["statistic"],
-            np.full(len(cells), -sprt.thresholds(self._settings)[0]),
+            evidence,
+            threshold,
             np.where(cells["testing"], cells["expected_dbm"], np.nan).astype(np.float64),
             np.where(cells["testing"], cells["observed_dbm"], np.nan).astype(np.float64),
             np.where(unobserved, np.inf, np.nan),
+            outage_evidence=evidence,
+            outage_threshold=threshold,
         )
 
     def open_alarms(self) -> list[Event]:

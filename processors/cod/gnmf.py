@@ -31,10 +31,7 @@ def neighbour_graph(faps: Matrix, nearest: int) -> Flags:
                 distance[j] += (faps[i, k] - faps[j, k]) ** 2
         distance[i] = np.inf
         for _ in range(min(nearest, count - 1)):
-            closest = 0
-            for j in range(count):
-                if distance[j] < distance[closest]:
-                    closest = j
+            closest = distance.argmin()
             joined[i, closest] = joined[closest, i] = True
             distance[closest] = np.inf
     return joined
@@ -50,11 +47,7 @@ def objective(levels: Matrix, mask: Flags, users: Matrix, faps: Matrix, graph: F
 @entry
 def sweep(levels: Matrix, mask: Flags, users: Matrix, faps: Matrix, graph: Flags, smoothing: float) -> None:
     """Update every column of both factors once, in place. The objective does not rise."""
-    residue = np.zeros(levels.shape)
-    for i in range(levels.shape[0]):
-        for j in range(levels.shape[1]):
-            if mask[i, j]:
-                residue[i, j] = levels[i, j]
+    residue = np.where(mask, levels, 0.0)
     for k in range(faps.shape[1]):
         _add_component(residue, mask, users, faps, k, -1.0)
     for k in range(faps.shape[1]):

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 
 class CodSettings(Struct, frozen=True, kw_only=True):
-    """The defaults suit phones' real reports. `simulator.paper_world` holds those of the paper's own model."""
+    """The defaults suit phones' real reports. `simulator.papers.cod.world` holds those of the paper's own model."""
 
     cod_range_m: Annotated[
         float, Meta(gt=0, description="COD: cooperation range R. With inf, all FAPs cooperate and need no location.")

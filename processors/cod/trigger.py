@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from femtowatch.processors.cod import rounds
 from femtowatch.processors.cod.benchmark import Benchmarks
-from femtowatch.processors.cod.cells import number_cells, require_locations, site_m
+from femtowatch.processors.cod.cells import lacks_locations, number_cells, site_m
 from femtowatch.processors.kernels.index import Index, grown
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, conformed, nest, pack, unnest, unpack
@@ -20,7 +20,11 @@ _SHAPE_THE_STATE = ("cod_benchmark_rows", "cod_neighbours", "cod_rank", "cod_rou
 
 class CodTrigger:
     def __init__(self, settings: DetectorSettings, inventory: Inventory) -> None:
-        require_locations(settings, inventory)
+        if lacks_locations(settings, inventory):
+            raise InputError(
+                "--method cod needs the FAPs' locations: give --cells with x_m,y_m or lat,lon,"
+                " or --cod-range-m inf to let all FAPs cooperate"
+            )
         self._settings = settings
         self._inventory = inventory
         self._rules = rounds.Rules(
@@ -34,7 +38,7 @@ class CodTrigger:
         self._cells = Index()
         self._sites_m = np.empty((0, 3))
         self._sites_revision = inventory.revision
-        self._benchmarks = Benchmarks.empty(0, settings)
+        self._benchmarks = Benchmarks.empty(settings)
         self._tallies = np.zeros(0, rounds.TALLY)
         self._progress = np.zeros(1, rounds.PROGRESS)
 
@@ -89,9 +93,6 @@ class CodTrigger:
         if new := self._cells.names[len(self._sites_m) :]:
             self._sites_m = np.concatenate((self._sites_m, [site_m(self._inventory, name) for name in new]))
         if len(self._tallies) < len(self._cells.names):
-            self._tallies = grown(self._tallies, len(self._cells.names) * 5 // 4)
-            spare: tuple[np.ndarray, ...] = Benchmarks.empty(
-                len(self._tallies) - len(self._benchmarks.taken), self._settings
-            )
-            held: tuple[np.ndarray, ...] = self._benchmarks
-            self._benchmarks = Benchmarks._make(np.concatenate(both) for both in zip(held, spare, strict=True))
+            count = len(self._cells.names) * 5 // 4
+            self._tallies = grown(self._tallies, count)
+            self._benchmarks = self._benchmarks.grown(count)
