@@ -51,6 +51,6 @@ def command(out: Path, topologies: int, runs: int, seed: int, design_snr_db: flo
     )
     table = f"Measured by `{how}`.\n\n{claims.table(results)}"
     (out / "claims.md").write_text(table, "utf-8")
-    written = list(figures.draw(results, out))
+    figures.draw(results, out)
     click.echo(table)
-    output.note(f"Wrote claims.md and {len(written)} figures to {out}")
+    output.note(f"Wrote claims.md and six figures to {out}")

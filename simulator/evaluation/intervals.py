@@ -27,7 +27,7 @@ def mean(samples: ArrayLike) -> Interval:
     """Student's interval, from two samples or more."""
     samples = np.asarray(samples, float)
     centre = float(samples.mean())
-    half = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(samples) - 1) * samples.std(ddof=1) / np.sqrt(len(samples)))
+    half = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(samples) - 1) * stats.sem(samples))
     return Interval(centre, centre - half, centre + half)
 
 

@@ -1,6 +1,7 @@
 """Scores alarms against the faults that really happened."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -75,7 +76,7 @@ class Score:
             for outcome in self.outcomes
             if outcome.promise_s <= outcome.fault.end - outcome.fault.start
         ]
-        return {"promises": len(kept), "promises_kept": round(float(np.mean(kept)), 3) if kept else None}
+        return {"promises": len(kept), "promises_kept": _share(kept)}
 
     def limit(self, kind: FaultKind = "outage") -> dict[str, Any]:
         """The same for a method that alarms on the first report that could show the fault."""
@@ -111,14 +112,16 @@ def score(truth: Truth, events: Iterable[Event]) -> Score:
 
 def summarise(delays_s: Sequence[float]) -> dict[str, Any]:
     """Shares of all faults. A fault never found counts in the median as endless, which is None if most were."""
-    if not delays_s:
-        return {"faults": 0, "within_60s": None, "within_300s": None, "found": None, "median_s": None}
     delays = np.array(delays_s)
-    median_s = sorted(delays_s)[len(delays_s) // 2]
+    median_s = statistics.median_high(delays_s or [math.inf])
     return {
         "faults": len(delays),
-        "within_60s": round(float(np.mean(delays <= 60)), 3),
-        "within_300s": round(float(np.mean(delays <= 300)), 3),
-        "found": round(float(np.mean(delays < math.inf)), 3),
+        "within_60s": _share(delays <= 60),
+        "within_300s": _share(delays <= 300),
+        "found": _share(delays < math.inf),
         "median_s": round(median_s, 3) if median_s < math.inf else None,
     }
+
+
+def _share(holds: Sequence[bool] | np.ndarray) -> float | None:
+    return round(float(np.mean(holds)), 3) if len(holds) else None

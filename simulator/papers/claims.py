@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -36,20 +37,17 @@ class Claim(NamedTuple):
         return "no" if high < self.least or low > self.most else "unclear"
 
 
-def claims(results: Results) -> dict[str, list[Claim]]:
-    return {
-        "COD": [*_accuracy(results), *_delay(results), *_overhead(results)],
-        "Distributed RLS": list(_sensing(results)),
-        "femtowatch's defaults, in the papers' worlds": list(_defaults(results)),
-    }
-
-
 def table(results: Results) -> str:
     """All the claims, as Markdown."""
+    groups = {
+        "COD": chain(_accuracy(results), _delay(results), _overhead(results)),
+        "Distributed RLS": _sensing(results),
+        "femtowatch's defaults, in the papers' worlds": _defaults(results),
+    }
     lines = [_REASONS_NOTE, ""]
-    for title, group in claims(results).items():
+    for title, claims in groups.items():
         lines += [f"### {title}", "", "| Claim | Measure | Needs | Measured (95% interval) | Holds |", "|---" * 5 + "|"]
-        for claim in group:
+        for claim in claims:
             measured = "{:.3g} ({:.3g} to {:.3g})".format(*claim.measured)
             why = f". Likely reason: {claim.likely_reason}" if claim.verdict != "yes" and claim.likely_reason else ""
             lines.append(
@@ -85,8 +83,8 @@ def _false_alarms(results: Results, scheme: str) -> Interval:
     return _most(intervals.share(at["false_alarms"], at["tests"]) for at in results.tallies[scheme])
 
 
-def _slowest(results: Results, scheme: str) -> Interval:
-    return _most(intervals.ratio(at["rounds"], at["found"]) for at in results.tallies[scheme])
+def _over_maj(results: Results, scheme: str) -> Interval:
+    return _most(map(intervals.mean, results.overhead[scheme] / results.overhead[cod.MAJ]))
 
 
 def _accuracy(results: Results) -> Iterator[Claim]:
@@ -116,7 +114,7 @@ def _accuracy(results: Results) -> Iterator[Claim]:
 
 
 def _delay(results: Results) -> Iterator[Claim]:
-    yield Claim("Detection within two rounds", "Mean rounds, worst power", _slowest(results, cod.COD), most=2)
+    yield Claim("Detection within two rounds", "Mean rounds, worst power", _most(results.delays(cod.COD)), most=2)
     weakest, *_, strongest = (at["rounds"] / np.maximum(at["found"], 1) for at in results.tallies[cod.NO_TRIGGER])
     change = intervals.ratio(strongest, weakest)
     yield Claim("Delay independent of power", "Without the trigger: at 20 dBm over at 0 dBm", change, 0.95, 1.05)
@@ -142,11 +140,10 @@ def _overhead(results: Results) -> Iterator[Claim]:
         (cod.PERFECT_TRIGGER, ", if only outages triggered", ""),
     ):
         sent = results.overhead[scheme]
-        worst = _most(map(intervals.mean, sent / results.overhead[cod.MAJ]))
         yield Claim(
             f"Less overhead than MAJ{condition}",
             "Over MAJ's, worst interval",
-            worst,
+            _over_maj(results, scheme),
             most=1,
             likely_reason=likely_reason,
         )
@@ -186,12 +183,11 @@ def _defaults(results: Results) -> Iterator[Claim]:
     yield Claim(
         "Accuracy near COD's, given 5 s", "Lag in share found, at 0 dBm", behind, most=_NEAR, likely_reason=cautious
     )
-    rounds = _slowest(results, cod.DEFAULT)
+    rounds = _most(results.delays(cod.DEFAULT))
     yield Claim("Detection within two rounds", "Mean rounds, worst power", rounds, most=2, likely_reason=cautious)
     false = _false_alarms(results, cod.DEFAULT)
     yield Claim("False alarms under 0.001", "Per round of a healthy cell, worst power", false, most=0.001)
-    sent = _most(map(intervals.mean, results.overhead[cod.DEFAULT] / results.overhead[cod.MAJ]))
-    yield Claim("Less overhead than MAJ", "Over MAJ's, worst interval", sent, most=1)
+    yield Claim("Less overhead than MAJ", "Over MAJ's, worst interval", _over_maj(results, cod.DEFAULT), most=1)
     steps = results.steps_to_follow
     error = _beats(results, rls.DEFAULT, rls.GADMM)
     yield Claim("Sensing beats GADMM", "Ratio of mean squared errors, GADMM's better β", error, most=1)

@@ -1,6 +1,6 @@
 """Draws COD's Fig. 3a to 3c and the RLS paper's Figs. 1 to 3, with our defaults beside the published methods."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ _COLOURS = {
 }
 
 
-def draw(results: Results, folder: Path) -> Iterator[Path]:
+def draw(results: Results, folder: Path) -> None:
     """Write the six PNG files."""
     figures = {
         "cod-3a-overhead": _overhead(results),
@@ -47,8 +47,7 @@ def draw(results: Results, folder: Path) -> Iterator[Path]:
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
         for axes in figure.axes:
             axes.grid(alpha=0.25)
-        figure.savefig(path := folder / f"{name}.png", dpi=90, pil_kwargs={"optimize": True})
-        yield path
+        figure.savefig(folder / f"{name}.png", dpi=90, pil_kwargs={"optimize": True})
 
 
 def _figure(title: str) -> Figure:
@@ -93,7 +92,7 @@ def _accuracy(results: Results) -> Figure:
 
 def _delay(results: Results) -> Figure:
     rounds = {
-        scheme: [intervals.ratio(at["rounds"], at["found"]) for at in results.tallies[scheme]]
+        scheme: results.delays(scheme)
         for scheme in (cod.COD, cod.CENTRALISED, cod.NO_TRIGGER, cod.DISTRIBUTED, cod.DEFAULT)
     }
     return _cod_figure("3c: delay", "FAP power (dBm)", "Mean rounds of 0.1 s to the alarm", cod.POWERS_DBM, rounds)

@@ -3,15 +3,19 @@
 import math
 import multiprocessing
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 
 from femtowatch.processors.settings import DetectorSettings
+from femtowatch.simulator.evaluation import intervals
+from femtowatch.simulator.evaluation.intervals import Interval
 from femtowatch.simulator.papers.cod import world
 from femtowatch.simulator.papers.cod.experiments import INTERVALS_S, POWERS_DBM, Tally, compare, overhead, try_default
 from femtowatch.simulator.papers.rls import experiments as rls
@@ -32,6 +36,10 @@ class Results:
     squared_errors: Curves  # (runs, steps)
     steps_to_follow: Curves  # (runs,)
 
+    def delays(self, scheme: str) -> list[Interval]:
+        """The mean rounds to the alarm, at each power."""
+        return [intervals.ratio(at["rounds"], at["found"]) for at in self.tallies[scheme]]
+
 
 def measure(
     topologies: int, runs: int, seed: int, design_snr_db: float, jobs: int, progress: Callable[[float], None]
@@ -47,43 +55,39 @@ def measure(
         jobs, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
     )
 
+    cod_runs: list[Future[Any]] = []  # they take nearly all of the time
+
     def grid(experiment: Callable[..., Any], levels: Sequence[float], seeds: range) -> list[list[Future[Any]]]:
-        return [[pool.submit(experiment, seed, level, settings) for seed in seeds] for level in levels]
+        rows = [[pool.submit(experiment, seed, level, settings) for seed in seeds] for level in levels]
+        cod_runs.extend(chain(*rows))
+        return rows
 
     try:
+        tracks = pool.map(partial(rls.tracks, seed=first), (FIG_1, FIG_2))
+        errors = pool.map(rls.squared_errors, rls_seeds)
+        lags = pool.map(rls.steps_to_follow, rls_seeds)
         compared = grid(compare, POWERS_DBM, seeds)
         ours = grid(try_default, POWERS_DBM, fewer)
         longer = grid(partial(try_default, longer=True), POWERS_DBM[:1], fewer)
         sent = grid(overhead, INTERVALS_S, fewer)
-        tracks = [pool.submit(rls.tracks, published, first) for published in (FIG_1, FIG_2)]
-        errors = [pool.submit(rls.squared_errors, seed) for seed in rls_seeds]
-        lags = [pool.submit(rls.steps_to_follow, seed) for seed in rls_seeds]
-        _wait([(1, compared), (2, ours), (3, longer), (3, sent), (0.3, [tracks, errors, lags])], progress)
+        for done, run in enumerate(as_completed(cod_runs), 1):
+            run.result()  # a failure ends the run now
+            progress(done / len(cod_runs))
     finally:
         pool.shutdown(cancel_futures=True)
-    tallies: dict[str, np.ndarray] = {
-        scheme: np.rec.fromarrays(np.moveaxis(counts, -1, 0), [(field, float) for field in Tally._fields])
-        for scheme, counts in (_stack_grid(compared) | _stack_grid(ours) | _stack_grid(longer)).items()
+    tallies = {
+        scheme: unstructured_to_structured(counts, names=Tally._fields)
+        for rows in (compared, ours, longer)
+        for scheme, counts in _stack_grid(rows).items()
     }
-    return Results(
-        seed, settings, tallies, _stack_grid(sent), tracks[0].result(), tracks[1].result(), _stack(errors), _stack(lags)
-    )
+    fig_1, fig_2 = tracks
+    return Results(seed, settings, tallies, _stack_grid(sent), fig_1, fig_2, _stack(errors), _stack(lags))
 
 
-def _wait(costs: list[tuple[float, list[list[Future[Any]]]]], progress: Callable[[float], None]) -> None:
-    cost_of = {future: cost for cost, rows in costs for row in rows for future in row}
-    done = 0.0
-    total = sum(cost_of.values())
-    for future in as_completed(cost_of):
-        future.result()  # a failure ends the run now
-        done += cost_of[future]
-        progress(done / total)
-
-
-def _stack(runs: list[Future[Any]]) -> dict[Any, np.ndarray]:
-    return {key: np.array([run.result()[key] for run in runs]) for key in runs[0].result()}
+def _stack(runs: Iterable[dict[Any, Any]]) -> dict[Any, np.ndarray]:
+    runs = list(runs)
+    return {key: np.array([run[key] for run in runs]) for key in runs[0]}
 
 
 def _stack_grid(rows: list[list[Future[Any]]]) -> dict[str, np.ndarray]:
-    stacked = [_stack(row) for row in rows]
-    return {key: np.array([row[key] for row in stacked]) for key in stacked[0]}
+    return _stack(_stack(map(Future.result, row)) for row in rows)

@@ -1,5 +1,6 @@
 """The runs behind the COD paper's Fig. 3, one random topology at a time."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -101,19 +102,21 @@ def overhead(seed: int, interval_s: float, settings: DetectorSettings) -> dict[s
 
 def _waves(seed: int, learning_rounds: int, lasting: int) -> tuple[NDArray[np.bool_], list[tuple[int, int]]]:
     """Which FAPs are dead in each round, and each outage's first round and FAP."""
-    dead = np.zeros((learning_rounds + _WAVES * lasting, FAPS), np.bool_)
     struck = np.random.default_rng([seed, 1]).choice(FAPS, _WAVES * _STRUCK_AT_ONCE, replace=False)
     outages = [(learning_rounds + lasting * (n % _WAVES), fap) for n, fap in enumerate(struck.tolist())]
-    for first, fap in outages:
-        dead[first : first + lasting, fap] = True
-    return dead, outages
+    return _dead(learning_rounds + _WAVES * lasting, outages, lasting), outages
 
 
 def _outage_every(seed: int, interval_s: float, learning_rounds: int) -> NDArray[np.bool_]:
-    dead = np.zeros((learning_rounds + _OVERHEAD_ROUNDS, FAPS), np.bool_)
-    firsts = range(learning_rounds, len(dead), round(interval_s / ROUND_S))
-    for first, fap in zip(firsts, np.random.default_rng([seed, 1]).permutation(FAPS), strict=False):
-        dead[first : first + OUTAGE_ROUNDS, fap] = True
+    rounds = learning_rounds + _OVERHEAD_ROUNDS
+    firsts = range(learning_rounds, rounds, round(interval_s / ROUND_S))
+    return _dead(rounds, zip(firsts, np.random.default_rng([seed, 1]).permutation(FAPS), strict=False), OUTAGE_ROUNDS)
+
+
+def _dead(rounds: int, outages: Iterable[tuple[int, int]], lasting: int) -> NDArray[np.bool_]:
+    dead = np.zeros((rounds, FAPS), np.bool_)
+    for first, fap in outages:
+        dead[first : first + lasting, fap] = True
     return dead
 
 

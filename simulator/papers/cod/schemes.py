@@ -1,6 +1,6 @@
 """COD and the schemes that the paper compares it with, all run on one recording of its world."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from femtowatch.processors.cod import sprt
 from femtowatch.processors.cod.trigger import CodTrigger
 from femtowatch.processors.settings import DetectorSettings
-from femtowatch.simulator.papers.cod.world import ROUND_S, World
+from femtowatch.simulator.papers.cod.world import ROUND_S, START, World
 from femtowatch.topics.triggers import NO_CELL, Kind
 
 Pool = Literal["range", "own", "all"]
@@ -37,8 +37,6 @@ class Outcome:
 def record(world: World, settings: DetectorSettings, dead: NDArray[np.bool_]) -> Recording:
     """Run a new `world` and COD's trigger stage for a round per row of `dead`."""
     stage = CodTrigger(settings, world.inventory)
-    start = world.now
-    number = {name: index for index, name in enumerate(world.names)}
     triggered_by = np.full(dead.shape, NO_CELL, np.int32)
     serving = []
     excess = []
@@ -48,8 +46,8 @@ def record(world: World, settings: DetectorSettings, dead: NDArray[np.bool_]) ->
         excess.append(drawn.excess)
         sent = stage.process(drawn.reports, drawn.reports.ts)
         rows = sent.rows[sent.rows["kind"] == Kind.COD_TRIGGER]
-        ours = np.array([number[name] for name in sent.names])
-        triggered_by[np.rint((rows["stamp"] - start) / ROUND_S).astype(int) - 1, ours[rows["cell"]]] = ours[rows["fap"]]
+        ours = np.array(list(map(world.names.index, sent.names)))
+        triggered_by[np.rint((rows["stamp"] - START) / ROUND_S).astype(int) - 1, ours[rows["cell"]]] = ours[rows["fap"]]
     apart_m = cdist(world.sites_m, world.sites_m)
     return Recording(dead, np.array(serving[:-1]), np.array(excess[:-1]), triggered_by, apart_m)
 
@@ -82,13 +80,12 @@ def run_tests(
 
 
 def majority_says_outage(
-    recording: Recording, settings: DetectorSettings, fap: int, rounds: Iterable[int], own_levels: bool = False
+    recording: Recording, settings: DetectorSettings, fap: int, rounds: Sequence[int], own_levels: bool = False
 ) -> bool:
     """MAJ: each phone that `fap` served before `rounds` votes by maximum likelihood on its readings in them.
 
     A phone takes a healthy cell to be at COD's design level or, with `own_levels`, where it last heard it.
     """
-    rounds = list(rounds)
     voters = np.flatnonzero(recording.serving[rounds[0] - 1] == fap)
     healthy = recording.excess[rounds[0] - 1, voters, fap] if own_levels else sprt.design_snr(settings)
     votes = recording.excess[rounds, :, fap][:, voters].mean(axis=0) < healthy / 2

@@ -1,5 +1,8 @@
 """The runs behind the RLS paper's Figs. 1 to 3."""
 
+from collections.abc import Callable, Collection
+from typing import Any
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -29,10 +32,8 @@ def tracks(published: SensingSettings, seed: int) -> Curves:
     truth[:45, 0] = truth[113:, 0] = 1.5
     truth[67:134, 1] = 1.0
     truth[:, 2] = 1.2
-    curves = {key: follow(settings, truth, seed, sensors).estimate for key, (settings, sensors) in _schemes(published)}
-    return _with_default(curves, follow(SensingSettings(), truth, seed).estimate) | {
-        (TRUTH, f): truth for f in FORGETTING
-    }
+    curves = _each(published, lambda settings, sensors: follow(settings, truth, seed, sensors).estimate)
+    return curves | {(TRUTH, forgetting): truth for forgetting in FORGETTING}
 
 
 def squared_errors(seed: int) -> Curves:
@@ -41,7 +42,7 @@ def squared_errors(seed: int) -> Curves:
     def error(settings: SensingSettings, sensors: int) -> Floats:
         return track(settings, seed, sensors=sensors, steps=_FIXED_STEPS, switch_every=None).squared_error
 
-    return _with_default({key: error(*run) for key, run in _schemes(FIG_1)}, error(SensingSettings(), SENSORS))
+    return _each(FIG_1, error)
 
 
 def steps_to_follow(seed: int) -> dict[tuple[str, float], float]:
@@ -50,26 +51,30 @@ def steps_to_follow(seed: int) -> dict[tuple[str, float], float]:
     truth = np.tile([1.5, 0.0, 1.2, 0.0], (switch + FIG_2.block_steps + 1, 1))
     truth[switch:, 0] = 0
 
-    def steps(settings: SensingSettings) -> float:
-        behind = follow(settings, truth, seed).estimate[switch:, 0] > 0.15
+    def steps(settings: SensingSettings, sensors: int) -> float:
+        behind = follow(settings, truth, seed, sensors).estimate[switch:, 0] > 0.15
         return 1.0 + np.append(behind, False).argmin().item()
 
-    published = {key: steps(settings) for key, (settings, _) in _schemes(FIG_2) if key[0] == GADMM}
-    return published | dict.fromkeys(((DEFAULT, f) for f in FORGETTING), steps(SensingSettings()))
+    return _each(FIG_2, steps, left_out=(ALONE, LADMM))
 
 
-def _schemes(published: SensingSettings) -> list[tuple[tuple[str, float], tuple[SensingSettings, int]]]:
-    """A lone sensor gets its share of μ: the whole of it would set all its estimates to zero."""
-    lasso = replace(published, estimator="ladmm")
+def _each(
+    published: SensingSettings, run: Callable[[SensingSettings, int], Any], left_out: Collection[str] = ()
+) -> dict[tuple[str, float], Any]:
+    """`run` each scheme's settings and number of sensors, at each forgetting factor. The default ignores that factor.
+
+    A lone sensor gets its share of μ: the whole of it would set all its estimates to zero.
+    """
     garotte = replace(published, estimator="gadmm")
-    alone = replace(garotte, sparsity=published.sparsity / SENSORS)
-    return [
-        ((scheme, forgetting), (replace(settings, forgetting=forgetting), sensors))
-        for scheme, settings, sensors in ((ALONE, alone, 1), (LADMM, lasso, SENSORS), (GADMM, garotte, SENSORS))
+    schemes = {
+        ALONE: replace(garotte, sparsity=published.sparsity / SENSORS),
+        LADMM: replace(published, estimator="ladmm"),
+        GADMM: garotte,
+        DEFAULT: SensingSettings(),
+    }
+    return {
+        (scheme, forgetting): run(replace(settings, forgetting=forgetting), 1 if scheme == ALONE else SENSORS)
+        for scheme, settings in schemes.items()
+        if scheme not in left_out
         for forgetting in FORGETTING
-    ]
-
-
-def _with_default(curves: Curves, default: Floats) -> Curves:
-    """The default has no forgetting factor to set, so one run stands beside both."""
-    return curves | {(DEFAULT, forgetting): default for forgetting in FORGETTING}
+    }
