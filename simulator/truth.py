@@ -31,6 +31,11 @@ class Fault(msgspec.Struct):
         if not -math.inf < self.start < self.end < math.inf:
             raise ValueError("a fault must end after it starts")
 
+    @property
+    def loss_db(self) -> float:
+        """How much weaker the cell is heard."""
+        return math.inf if self.kind == "outage" else self.drop_db
+
 
 class Truth(msgspec.Struct):
     """The faults of a feed, and how much watching the feed holds."""
@@ -57,6 +62,8 @@ class Stretch:
     reports: ReportBatch
     observations: list[SensorMessage] = field(default_factory=list)
     until: float = -math.inf  # the Unix time at which it ends, where that is known
+    progress: float = 0.0  # the share of the feed that has come with it; 0 if that is unknown
+    uncut: ReportBatch | None = None  # in the COD paper's world: the reports with their entries at noise level
 
 
 class Scenario(Protocol):

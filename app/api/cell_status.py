@@ -1,6 +1,5 @@
 """Each cell's state in plain Python values, for people and their programs."""
 
-import csv
 import math
 from collections.abc import Callable
 from operator import attrgetter
@@ -10,11 +9,11 @@ from typing import Any, Literal
 import msgspec
 
 from femtowatch.processors.pipeline.method import CellState, CellTable
+from femtowatch.spreadsheet import csv_text
 from femtowatch.streams.present import WATCHERS, WatchedBy, column
 
 StateName = Literal["learning", "healthy", "suspect", "faulty", "unobserved", "silent", "planned"]
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # How the columns that are no figures are shown. One that the method does not fill in is NaN.
 _SHOWN: dict[str, Callable[[Any], Any]] = {
     "state": {state: state.name.lower() for state in CellState}.get,
@@ -55,17 +54,8 @@ def statuses(table: CellTable) -> list[CellStatus]:
 
 
 def write_csv(path: Path, cells: list[CellStatus]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(CellStatus.__struct_fields__)
-        for status in cells:
-            texts = {"cell": as_text(status.cell), "neighbours": as_text("; ".join(status.neighbours))}
-            writer.writerow((msgspec.structs.asdict(status) | texts).values())
-
-
-def as_text(text: str) -> str:
-    """For a CSV file: a spreadsheet would run some texts as formulas."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+    rows = ((msgspec.structs.asdict(at) | {"neighbours": "; ".join(at.neighbours)}).values() for at in cells)
+    path.write_bytes(csv_text(CellStatus.__struct_fields__, rows, "\r\n").encode())
 
 
 def _known(number: float) -> float | None:

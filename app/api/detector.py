@@ -186,7 +186,7 @@ class Detector:
         before = Counter(self._pipeline.counts())
         for chunk in files.Feed(paths, self._feed, self._key, after=self._pipeline.clock).chunks():
             for refusal in chunk.refusals:
-                refused = refused + 1
+                refused += 1
                 first_refusal = first_refusal or str(refusal)
                 if self._on_refusal:
                     self._on_refusal(Refusal(refusal.line, "malformed", str(refusal)))

@@ -19,7 +19,8 @@ def follow(mbs: MbsStage, cell: str, since: float, until: float) -> Evidence:
     rows = Evidence()
 
     def sample(ts: float, following: float) -> None:
-        if ts >= since and (status := cell_lists.named([mbs.cells()], cell)):
+        # The first step follows no input, and has no time.
+        if math.isfinite(ts) and ts >= since and (status := cell_lists.named([mbs.cells()], cell)):
             silent_s = ts - status.last_heard if status.last_heard else math.nan
             rows.append({"ts": ts, "silent_s": round(silent_s, 3)} | msgspec.structs.asdict(status))
 

@@ -1,6 +1,5 @@
 """What the Python API returns: lists that can also become pandas or Polars frames."""
 
-import importlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
@@ -24,13 +23,15 @@ class _Rows(list[T]):
 
     def to_pandas(self) -> Any:
         """A row for each item. Times are in UTC, and a nested field is a column such as `evidence.phones`."""
-        pandas = importlib.import_module("pandas")
+        import pandas
+
         types = dict.fromkeys(_TIMES, "datetime64[us, UTC]") | dict.fromkeys(_TEXTS, "string")
         return pandas.DataFrame({name: pandas.Series(of, dtype=types.get(name)) for name, of in self._columns()})
 
     def to_polars(self) -> Any:
         """As `to_pandas`."""
-        polars = importlib.import_module("polars")
+        import polars
+
         types = dict.fromkeys(_TIMES, polars.Datetime("us", "UTC")) | dict.fromkeys(_TEXTS, polars.String)
         return polars.DataFrame(
             [polars.Series(name, of, types.get(name), strict=False) for name, of in self._columns()]

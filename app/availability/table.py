@@ -8,8 +8,6 @@ up            the cell was watched; `degraded_s` is the part of this with such a
 unobserved    all the rest
 """
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -19,7 +17,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from femtowatch.api.cell_status import as_text
+from femtowatch.spreadsheet import csv_text
 from femtowatch.streams.history import SPAN, Past
 from femtowatch.topics.plans import Span
 
@@ -109,11 +107,7 @@ def records(rows: Iterable[Row], by: str) -> list[dict[str, Any]]:
 
 
 def as_csv(rows: Iterable[Row], by: str) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_columns(by))
-    writer.writerows([as_text(v) if isinstance(v, str) else v for v in row.values()] for row in records(rows, by))
-    return text.getvalue()
+    return csv_text(_columns(by), map(attrgetter(*_columns(by)), rows))
 
 
 def ranked(rows: Iterable[Row]) -> list[Row]:

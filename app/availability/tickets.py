@@ -31,7 +31,7 @@ def score(tickets: list[Ticket], past: Past, heard: Iterable[str]) -> dict[str, 
     found = list[dict[str, Any]]()
     missed = list[dict[str, Any]]()
     answering = set[str]()
-    for ticket, cell, faults in zip(tickets, cells, _answers(tickets, cells, past), strict=True):
+    for ticket, cell, faults in zip(tickets, cells, _answers(tickets, cells, alarms, past.until), strict=True):
         entry = {"line": ticket.line, "cell": cell or ticket.cell, "opened": ticket.opened, "closed": ticket.closed}
         if faults:
             answering.update(fault.id for fault in faults)
@@ -82,17 +82,18 @@ def _apart_s(fault: Episode, ts: float) -> float:
     return max(fault.since - ts, ts - fault.ended_at, 0.0)
 
 
-def _answers(tickets: list[Ticket], cells: list[str | None], past: Past) -> list[list[Episode]]:
+def _answers(
+    tickets: list[Ticket], cells: list[str | None], alarms: list[Episode], feed_end: float
+) -> list[list[Episode]]:
     """The faults that each ticket overlaps; or else those that had just ended, and belong to no other ticket."""
     faults = defaultdict[str | None, list[Episode]](list)
-    for fault in past.episodes:
-        if fault.cell:
-            faults[fault.cell].append(fault)
+    for fault in alarms:
+        faults[fault.cell].append(fault)
 
     def within(ticket: Ticket, cell: str | None, before_s: float) -> list[Episode]:
         # An alarm that is open when the feed ends says nothing of later times.
         since = ticket.opened - before_s
-        return [one for one in faults[cell] if one.since <= _end(ticket) and min(one.ended_at, past.until) >= since]
+        return [one for one in faults[cell] if one.since <= _end(ticket) and min(one.ended_at, feed_end) >= since]
 
     overlapping = [within(ticket, cell, 0.0) for ticket, cell in zip(tickets, cells, strict=True)]
     taken = {fault.id for of_ticket in overlapping for fault in of_ticket}

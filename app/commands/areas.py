@@ -4,14 +4,15 @@ from pathlib import Path
 
 import click
 
-from femtowatch.commands import options
+from femtowatch.commands import options, parameters
+from femtowatch.commands.parameters import OUTPUT_FILE
 from femtowatch.feeds.settings import FeedSettings
 
 
 @click.command("areas")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@parameters.paths
 @click.option("--partitions", type=click.IntRange(1, 255), required=True, help="The worker's report_partitions.")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The inventory to write.")
+@click.option("--out", type=OUTPUT_FILE, required=True, help="The inventory to write.")
 @click.option("--keep", is_flag=True, help="Keep the inventory's areas, and only add the other cells to them.")
 @options.settings(feed=FeedSettings)
 def command(paths: tuple[str, ...], partitions: int, out: Path, keep: bool, feed: FeedSettings) -> None:
@@ -23,10 +24,9 @@ def command(paths: tuple[str, ...], partitions: int, out: Path, keep: bool, feed
     """
     from femtowatch import areas
     from femtowatch.commands import output
-    from femtowatch.feeds import files
+    from femtowatch.commands.feed.reading import Reading
     from femtowatch.feeds.sheets import area_column, cells
     from femtowatch.feeds.storage.byte_streams import INVENTORY_NAME
-    from femtowatch.topics.batch import ReportBatch
 
     output.check_writable(out)
     in_folders = [file for path in paths if (file := Path(path, INVENTORY_NAME)).is_file()]
@@ -34,21 +34,13 @@ def command(paths: tuple[str, ...], partitions: int, out: Path, keep: bool, feed
     if len(own) > 1:
         raise click.UsageError("several folders have an inventory: join them, and give the result as --cells")
     inventory = cells.load(feed, paths)
-    refusals = output.Refusals()
     if out.exists() and not (own and out.samefile(own[0])):
         raise click.UsageError(f"{out} exists: choose another name, or give it as --cells to update it")
-    with output.progress("Reading") as show:
-
-        def reports(chunk: files.Chunk) -> ReportBatch:
-            refusals.add(chunk.refusals)
-            show(chunk.progress, "")
-            return chunk.reports
-
-        found = areas.find(map(reports, files.read(paths, feed)), inventory, partitions, keep)
-    refusals.summarise()
-    area_column.write(
-        out, area_column.with_areas(own[0] if own else None, inventory.cells, found.by_cell, feed.encoding)
-    )
+    reading = Reading(paths, feed)
+    found = areas.find((chunk.reports for chunk in reading), inventory, partitions, keep)
+    reading.refusals.summarise()
+    table = area_column.with_areas(own[0] if own else None, inventory.cells, found.by_cell, feed.encoding)
+    area_column.write(out, table)
     output.note(
         f"Wrote {out}: {len(found.by_cell):,} cells in {len(set(found.by_cell.values())):,} areas. "
         f"Of what is heard together, {found.kept:.0%} stays on one partition. "

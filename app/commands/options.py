@@ -18,7 +18,12 @@ from femtowatch.topics.errors import InputError
 
 Command = Callable[..., None]
 
-_PLAIN_TYPES = {inspect.BoolType: click.BOOL, inspect.FloatType: click.FLOAT, inspect.IntType: click.INT}
+_PLAIN_TYPES: dict[type, click.ParamType] = {
+    inspect.BoolType: click.BOOL,
+    inspect.FloatType: click.FLOAT,
+    inspect.IntType: click.INT,
+    inspect.StrType: click.STRING,
+}
 # One file serves every command, so a key is unknown only if no command has it.
 _known_keys: set[str] = set()
 _PREFIX = "FEMTOWATCH_"
@@ -109,11 +114,10 @@ def _option(field: inspect.Field, section: str) -> Callable[[Any], Any] | None:
         if isinstance(kind, inspect.Metadata):
             description = (kind.extra_json_schema or {}).get("description", description)
         kind = kind.type if isinstance(kind, inspect.Metadata) else kind.types[0]
+    click_type = _PLAIN_TYPES.get(type(kind))
     if isinstance(kind, inspect.LiteralType):
-        click_type: click.ParamType = click.Choice(kind.values, case_sensitive=False)
-    elif isinstance(kind, (inspect.StrType, *_PLAIN_TYPES)):
-        click_type = _PLAIN_TYPES.get(type(kind), click.STRING)
-    else:
+        click_type = click.Choice(kind.values, case_sensitive=False)
+    if not click_type:
         return None
     flag = field.name.replace("_", "-")
     return click.option(

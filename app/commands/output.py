@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
 from pathlib import Path
@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
-from femtowatch.report.model import counted as counted
-from femtowatch.report.model import duration, local, printable
+from femtowatch.report.model import duration, local, printable, some, tallied
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from femtowatch.topics.inventory import Inventory
 
 MOST_REFUSALS_SHOWN = 20
-_MOST_REASONS = 100
+_MOST_REASONS = 50
 _EVENT_COLOURS = {"raised": "red", "cleared": "green"}
 DROP_REASONS = {
     "ahead": "report whose time is ahead of the rest of the feed",
@@ -43,16 +42,7 @@ def write_lines(objects: Iterable[Any]) -> None:
         sys.stdout.buffer.flush()
 
 
-layout_option = click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["json", "table", "ves", "ts28532"], case_sensitive=False),
-    help="How alarms are printed. [default: table on a terminal, else json]",
-)
-
-
-def printer(layout: str | None, inventory: "Inventory") -> Callable[[list[Event]], None]:
-    layout = layout or ("table" if sys.stdout.isatty() else "json")
+def printer(layout: str, inventory: "Inventory") -> Callable[[list[Event]], None]:
     if layout == "table":
         return EventTable(inventory.zone).write
     if layout == "json":
@@ -65,9 +55,14 @@ def printer(layout: str | None, inventory: "Inventory") -> Callable[[list[Event]
 
 def check_writable(*paths: Path | None, inputs: Iterable[str] = ()) -> None:
     """Find out before a long run, not after it."""
+    from femtowatch.feeds.storage.byte_streams import INVENTORY_NAME
+    from femtowatch.feeds.storage.sources import may_be_feed
+
     read = {Path(name).resolve() for name in inputs}
     for path in filter(None, paths):
-        if path.resolve() in read:
+        real = path.resolve()
+        as_read = map(real.relative_to, read & {real, *real.parents})  # from a folder, or as itself
+        if path.is_file() and any(may_be_feed(name) or str(name) == INVENTORY_NAME for name in as_read):
             raise InputError(f"cannot write {path}: it is an input")
         if not path.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no folder {path.parent}")
@@ -95,11 +90,24 @@ class Table:
         print(click.style(line, **style) if sys.stdout.isatty() and "NO_COLOR" not in os.environ else line, flush=True)
 
 
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], colours: Mapping[str, str] | None = None
+) -> None:
+    """Each column is as wide as it needs. None shows as a dash. A row with a text in `colours` gets that colour."""
+    texts = [list(map(_text, row)) for row in rows]
+    table = Table({column[0]: max(map(len, column)) for column in zip(headings, *texts, strict=True)})
+    for row in texts:
+        table.row(*row, colour=next(filter(None, map(colours.get, row)), None) if colours else None)
+
+
+def _text(value: object) -> str:
+    return "-" if value is None else printable(value) if isinstance(value, str) else f"{value:,}"
+
+
 class EventTable(Table):
     def __init__(self, zone: tzinfo = UTC) -> None:
         self._zone = zone
-        heading = f"TIME ({zone})"
-        super().__init__({heading: max(19, len(heading)), "EVENT": 13, "CELL": 14, "KIND": 11, "WHY": 0})
+        super().__init__(time_column(zone) | {"EVENT": 13, "CELL": 14, "KIND": 11, "WHY": 0})
 
     def write(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -107,6 +115,11 @@ class EventTable(Table):
             kind = event.get("kind") or event.get("code", "")
             cells = local(event["ts"], zone=self._zone), event["event"], subject, kind, _why(event, self._zone)
             self.row(*cells, colour=_EVENT_COLOURS.get(event["event"], "yellow"))
+
+
+def time_column(zone: tzinfo) -> dict[str, int]:
+    heading = f"TIME ({zone})"
+    return {heading: max(19, len(heading))}
 
 
 def _why(event: Event, zone: tzinfo) -> str:
@@ -120,7 +133,7 @@ def _why(event: Event, zone: tzinfo) -> str:
         ratio = f"Evidence {evidence['log_likelihood_ratio']:g}, threshold {evidence['threshold']:g}."
         return heard + evidence.get("summary", ratio)
     if "cells" in event:
-        return f"{len(event['cells'])} cells: {', '.join(event['cells'][:8])}"
+        return f"{len(event['cells'])} cells: {some(event['cells'])}"
     if event["event"] == "feed_problem_over":
         return f"After {duration(event['ts'] - event['since'])}."
     if "summary" in event:
@@ -131,29 +144,34 @@ def _why(event: Event, zone: tzinfo) -> str:
 class Refusals:
     """Names the first few refused lines, and counts them all by reason."""
 
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[str], object] = note) -> None:
+        self._tell = tell
         self.total = 0
-        self.files: Counter[str] = Counter()
-        self._reasons: Counter[str] = Counter()
+        self.files = Counter[str]()
+        self.reasons = Counter[str]()
+        self.first_at: dict[str, str] = {}  # by reason
 
-    def add(self, refusals: Iterable[tuple[Any, int, str]]) -> None:
+    def add(self, *refusals: tuple[Any, int, str]) -> None:
         for file, line, reason in refusals:
             self.total += 1
             self.files[str(file)] += 1
+            place = f"{file}:{line}" if line else str(file)
             if self.total <= MOST_REFUSALS_SHOWN:
-                note(f"{file}{f':{line}' if line else ''}: refused: {reason}")
+                self._tell(f"{place}: refused: {reason}")
             elif self.total == MOST_REFUSALS_SHOWN + 1:
-                note("Further refusals are only counted.")
+                self._tell("Further refusals are only counted.")
             kind = reason.partition(" (byte ")[0]
-            self._reasons[kind if kind in self._reasons or len(self._reasons) < _MOST_REASONS else "other"] += 1
+            if kind not in self.reasons and len(self.reasons) >= _MOST_REASONS:
+                kind = "other"
+            self.reasons[kind] += 1
+            self.first_at.setdefault(kind, place)
 
-    def summary(self) -> str:
-        reasons = "; ".join(f"{count:,} × {reason}" for reason, count in self._reasons.most_common(5))
-        return f"Refused {self.total:,}: {reasons}"
+    def __str__(self) -> str:
+        return f"Refused {self.total:,}: {tallied(self.reasons, 5)}"
 
     def summarise(self) -> None:
         if self.total:
-            note(self.summary())
+            note(str(self))
 
 
 @contextmanager

@@ -1,19 +1,19 @@
 """`femtowatch replay`: files onto Kafka."""
 
 import itertools
-import signal
 from collections import Counter
 
 import click
 
-from femtowatch.commands import options
+from femtowatch.commands import options, parameters
+from femtowatch.commands.service import stop_on_sigterm
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.streams.settings import KafkaSettings, PaceSettings
 from femtowatch.topics.errors import InputError
 
 
 @click.command("replay")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@parameters.paths
 @click.option("--publish-cells", is_flag=True, help="First write the inventory to <prefix>.cells, for the workers.")
 @options.settings(pace=PaceSettings, kafka=KafkaSettings, feed=FeedSettings)
 def command(
@@ -46,9 +46,9 @@ def command(
             whole.append(source)
     if not whole:
         raise InputError(cut[0])
-    chunks = files.Feed(whole, feed).messages(inventory, lambda refusal: refusals.add([refusal]))
+    chunks = files.Feed(whole, feed).messages(inventory, refusals.add)
     first = [inventory_messages(inventory)] if publish_cells else []
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_on_sigterm()
     try:
         with output.progress("Publishing") as show:
 

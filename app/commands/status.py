@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from femtowatch.commands import options, output
-from femtowatch.report.model import KIND_LABELS, STALL_ADVICE, duration, local, printable
+from femtowatch.report.model import KIND_LABELS, STALL_ADVICE, cells_by_state, duration, local, printable
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.messages import Event
@@ -59,8 +59,8 @@ def command(cell: str | None, urls: tuple[str, ...], as_json: bool, metrics: Met
 
 def _overview_lines(overview: "Overview", zone: tzinfo) -> list[str]:
     lines = [f"{overview.headline()}{_as_of(overview, zone)}.", *overview.cautions]
-    if states := ", ".join(f"{count:,} {state}" for state, count in overview.cells.items() if count):
-        lines.append(f"Cells: {sum(overview.cells.values()):,} ({states}).")
+    if any(overview.cells.values()):
+        lines.append(cells_by_state(overview.cells))
     for incident in overview.incidents:
         lines += ["", f"Failed together: {', '.join(incident['cells'])}"]
     for alarm in overview.alarms:

@@ -1,6 +1,5 @@
 """What `simulate`, `demo` and `evaluate` share."""
 
-import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -33,13 +32,8 @@ def open_town(preset: str, changed: dict[str, Any], seed: int, live: bool = Fals
         return (live_town if live else simulate)(PRESETS[preset].but(**changed), seed)
     if changed or live:
         raise InputError("the paper's world is fixed: it takes no town setting, and cannot be live")
-    return world.simulate(seed)
+    return world.PaperRun(seed)
 
 
 def announce(fault: "Fault") -> None:
     output.note(f"{utc(fault.start)}  injected      {fault.cell}: {fault.kind} for {duration(fault.end - fault.start)}")
-
-
-def stop_on_sigterm() -> None:
-    """A container's first process has no default action for the signal."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,13 +1,13 @@
 """`femtowatch watch`: `detect` as a service."""
 
-import logging
-import signal
 from pathlib import Path
 
 import click
 import msgspec
 
-from femtowatch.commands import options, output
+from femtowatch.commands import options, output, parameters
+from femtowatch.commands.parameters import OUTPUT_FILE
+from femtowatch.commands.service import log_to_stderr, stop_on_sigterm
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
@@ -21,11 +21,11 @@ from femtowatch.streams.watch.settings import WatchSettings
 @click.option(
     "--state",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=OUTPUT_FILE,
     help="Keeps what was learned, and which files were read.",
 )
 @click.option("--publish", is_flag=True, help="Publish the reports to Kafka, for workers to process.")
-@output.layout_option
+@parameters.alarm_layout
 @options.settings(
     watch=WatchSettings,
     feed=FeedSettings,
@@ -38,7 +38,7 @@ def command(
     folder: Path,
     state: Path,
     publish: bool,
-    layout: str | None,
+    layout: str,
     watch: WatchSettings,
     feed: FeedSettings,
     detector: DetectorSettings,
@@ -62,9 +62,8 @@ def command(
     from femtowatch.streams.watch import service, sinks
     from femtowatch.streams.worker.health import Health
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log_to_stderr(["aiokafka"])
+    stop_on_sigterm()
     output.check_writable(state)
     inventory = cells.load(feed, [folder])
     health = Health(service.STUCK_AFTER_S)

@@ -1,12 +1,12 @@
 """`femtowatch worker`."""
 
-import logging
 import os
 import sys
 
 import click
 
 from femtowatch.commands import options
+from femtowatch.commands.service import log_to_stderr
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
@@ -56,7 +56,7 @@ def command(
     from femtowatch.streams.worker import service
     from femtowatch.streams.worker.runner import Settings
 
-    _log_to_stderr(verbose)
+    log_to_stderr(() if verbose else _LIBRARIES)
     if reset and repartition:
         raise click.UsageError("--reset and --repartition do not go together")
     try:
@@ -76,10 +76,3 @@ def command(
     except service.Stuck as error:
         click.echo(f"femtowatch: stuck: {error}", err=True)
         sys.exit(1)
-
-
-def _log_to_stderr(verbose: bool) -> None:
-    """The libraries log every retry, ten times a second. The worker says once what they are retrying."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for name in _LIBRARIES:
-        logging.getLogger(name).setLevel(logging.INFO if verbose else logging.CRITICAL)

@@ -3,12 +3,15 @@
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import pairwise
+from operator import add
 from typing import Any, get_args
 
 import msgspec
 import numpy as np
 
+from femtowatch.processors.cod.cells import lacks_locations
 from femtowatch.processors.pipeline.method import CellState
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
@@ -36,7 +39,6 @@ class Trial:
     inventory: Inventory
     truth: Truth
     learned_at: float  # Unix time at which the baselines' training ends
-    cod_stretches: Sequence[Stretch] | None = None  # where COD is to get a fuller feed
     cod_settings: dict[str, Any] = field(default_factory=dict)
 
 
@@ -48,6 +50,9 @@ class Result:
     budget: float | None  # None for COD, which has its own settings
     score: Score
     tuning: tuple[str, ...] = ()  # a baseline's threshold in each run
+
+    def __add__(self, other: "Result") -> "Result":
+        return replace(self, score=self.score + other.score, tuning=self.tuning + other.tuning)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """The figures, for each kind of fault that the method can name. With no fault, they are for outages."""
@@ -122,16 +127,14 @@ def scored(
     return replace(found, cell_days=watched_s / DAY_S or truth.cell_days, outcomes=outcomes)
 
 
-def cannot_run(method: str, trial: Trial) -> str | None:
+def cannot_run(method: str, trial: Trial, detector: DetectorSettings) -> str | None:
     """Why not, if a method cannot run on this feed or this install."""
     if method != DEFAULT and not any(stretch.reports for stretch in trial.stretches):
         return "it needs phones' reports"
     if method == "lof" and not importlib.util.find_spec("sklearn"):
         return "it needs scikit-learn, which the extra `lof` installs"
-    if method == COD and not any(
-        info.x_m is not None or info.lat is not None for info in trial.inventory.cells.values()
-    ):
-        return "it needs the cells' locations, from --cells"
+    if method == COD and lacks_locations(detector, trial.inventory):
+        return "it needs the cells' locations from --cells, or --cod-range-m inf"
     if method == PHONES_ONLY and not any(stretch.observations for stretch in trial.stretches):
         return "the feed has no observations, so it would be the same as `calibrated`"
     return None
@@ -149,10 +152,9 @@ class Contest:
     budgets: Sequence[float]
     detector: DetectorSettings = field(default_factory=DetectorSettings)
     sensing: SensingSettings = field(default_factory=SensingSettings)
-    on_start: Callable[[str], None] = lambda method: None
 
-    def run(self, trial: Trial) -> list[Result]:
-        results = list(self._pipelines(trial))
+    def run(self, trial: Trial, on_start: Callable[[str], None] = lambda method: None) -> list[Result]:
+        results = list(self._pipelines(trial, on_start))
         if results:  # every method's false alarms are over the same cell-days
             cell_days = results[0].score.cell_days
             results = [replace(result, score=replace(result.score, cell_days=cell_days)) for result in results]
@@ -163,23 +165,23 @@ class Contest:
             batch = ReportBatch.concatenate([stretch.reports for stretch in trial.stretches])
             recording = baselines.Recording(batch, trial.learned_at)
         for method in tuned_methods:
-            self.on_start(method)
+            on_start(method)
             best = baselines.tune(_baseline(method), recording, trial.truth, allowed.values())
             for budget, count in allowed.items():
                 tuning = f"{best[count].threshold:,.1f} {best[count].variant}"
                 results.append(Result(method, budget, best[count].score, (tuning,)))
         return sorted(results, key=lambda result: -(result.budget or 0))
 
-    def _pipelines(self, trial: Trial) -> Iterator[Result]:
+    def _pipelines(self, trial: Trial, on_start: Callable[[str], None]) -> Iterator[Result]:
         feeds = {DEFAULT: trial.stretches, PHONES_ONLY: [Stretch(stretch.reports) for stretch in trial.stretches]}
         for method in self.methods:
             for budget in self.budgets if method in feeds else ():
-                self.on_start(f"{method} at {budget:g}")
+                on_start(f"{method} at {budget:g}")
                 found = self._score(trial, feeds[method], method=DEFAULT, false_alarms_per_cell_day=budget)
                 yield Result(method, budget, found)
         if COD in self.methods:
-            self.on_start(COD)
-            stretches = trial.cod_stretches or feeds[PHONES_ONLY]
+            on_start(COD)
+            stretches = [Stretch(stretch.uncut or stretch.reports) for stretch in trial.stretches]
             yield Result(COD, None, self._score(trial, stretches, method=COD, **trial.cod_settings))
 
     def _score(self, trial: Trial, stretches: Sequence[Stretch], **changes: Any) -> Score:
@@ -189,12 +191,7 @@ class Contest:
 
 def pooled(runs: Iterable[Sequence[Result]]) -> list[Result]:
     """Several runs of one contest, as if they were one."""
-    total: dict[tuple[str, float | None], Result] = {}
-    for result in (result for results in runs for result in results):
-        if before := total.get((result.method, result.budget)):
-            result = replace(result, score=before.score + result.score, tuning=before.tuning + result.tuning)
-        total[result.method, result.budget] = result
-    return list(total.values())
+    return [reduce(add, alike) for alike in zip(*runs, strict=True)]
 
 
 def _baseline(method: str) -> baselines.Baseline:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -44,9 +44,11 @@ def plot(results: Sequence[Result], path: Path, title: str) -> None:
     budgets = sorted({result.budget for result in results if result.budget})
     promise.plot(budgets, budgets, label="Promised ceiling", color=COLOURS["muted"], linestyle="--")
 
-    one_alarm = 1 / any_score.cell_days
+    # Rates are logarithmic down to about one alarm, and linear below, so that there is a place for none.
+    rate_scale: dict[str, Any] = {"linthresh": 10.0 ** math.floor(-math.log10(any_score.cell_days)), "linscale": 0.5}
     for axes in delay, found:
-        _rate_axis(axes, one_alarm)
+        axes.set_xscale("symlog", **rate_scale)
+        axes.set(xlim=(0, None), xlabel="Measured false alarms per cell-day")
     delay.set(yscale="log", ylabel="Median delay of outages (s)")
     delay.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     delay.yaxis.set_major_formatter("{x:,g}")
@@ -54,7 +56,7 @@ def plot(results: Sequence[Result], path: Path, title: str) -> None:
     found.yaxis.set_major_formatter("{x:.0%}")
     found.set(ylim=(0, 1.02), ylabel="Share of outages found in 60 s")
     promise.set(xscale="log", xlabel="Budget per cell-day", ylabel="Measured false alarms per cell-day")
-    promise.set_yscale("symlog", linthresh=_decade_below(one_alarm), linscale=0.5)
+    promise.set_yscale("symlog", **rate_scale)
     promise.set_ylim(bottom=0)
     promise.yaxis.set_major_formatter("{x:g}")
     for axes in delay, found, promise:
@@ -63,14 +65,3 @@ def plot(results: Sequence[Result], path: Path, title: str) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=8, frameon=False)
     figure.savefig(path, dpi=110)
-
-
-def _rate_axis(axes: Axes, one_alarm: float) -> None:
-    """Logarithmic, with a place for none."""
-    axes.set_xscale("symlog", linthresh=_decade_below(one_alarm), linscale=0.5)
-    axes.set_xlim(left=0)
-    axes.set_xlabel("Measured false alarms per cell-day")
-
-
-def _decade_below(value: float) -> float:
-    return 10.0 ** math.floor(math.log10(value))

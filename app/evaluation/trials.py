@@ -23,12 +23,8 @@ LEARNING_SHARE = 0.4  # of a feed, where neither a setting nor a first fault say
 
 
 def simulated(scenario: Scenario) -> Trial:
-    stretches = list(scenario)
-    if not isinstance(scenario, world.PaperRun):
-        return labelled(stretches, scenario.inventory, scenario.truth())
-    cut = [replace(stretch, reports=world.cut(stretch.reports)) for stretch in stretches]
-    trial = labelled(cut, scenario.inventory, scenario.truth())
-    return replace(trial, cod_stretches=stretches, cod_settings=world.SETTINGS)
+    trial = labelled(list(scenario), scenario.inventory, scenario.truth())
+    return replace(trial, cod_settings=world.SETTINGS) if isinstance(scenario, world.PaperRun) else trial
 
 
 def labelled(stretches: Sequence[Stretch], inventory: Inventory, truth: Truth) -> Trial:

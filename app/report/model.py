@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from femtowatch.topics.errors import InputError
 
-_SECONDS = "%Y-%m-%d %H:%M:%S"
+_MOST_NAMED = 8
 # Control characters, line breaks, marks of no width, changes of direction, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff]")
 
@@ -36,12 +38,12 @@ def urgency(severity: str | None) -> int:
     return SEVERITIES.index(severity or "major")
 
 
-def utc(ts: float, layout: str = _SECONDS) -> str:
-    return local(ts, layout, UTC)
-
-
-def local(ts: float, layout: str = _SECONDS, zone: tzinfo = UTC) -> str:
+def local(ts: float, layout: str = "%Y-%m-%d %H:%M:%S", zone: tzinfo = UTC) -> str:
     return datetime.fromtimestamp(ts, zone).strftime(layout)
+
+
+def utc(ts: float) -> str:
+    return local(ts)
 
 
 def moment(text: str | None, option: str, zone: tzinfo, default: float | None = None) -> Any:
@@ -56,6 +58,20 @@ def moment(text: str | None, option: str, zone: tzinfo, default: float | None = 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few."""
+    return ", ".join(names[:_MOST_NAMED]) + (", …" if names[_MOST_NAMED:] else "")
+
+
+def tallied(counts: Counter[str], most: int | None = None) -> str:
+    return "; ".join(f"{count:,} × {what}" for what, count in counts.most_common(most))
+
+
+def cells_by_state(counts: Mapping[str, int]) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+    return f"Cells: {sum(counts.values()):,} ({states})."
 
 
 def odds(nats: float) -> str:

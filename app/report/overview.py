@@ -11,9 +11,9 @@ from femtowatch.api.cell_status import CellStatus
 from femtowatch.processors.pipeline.method import CellState
 from femtowatch.report import cell_lists
 from femtowatch.report.model import counted, urgency
-from femtowatch.streams.present import Present
+from femtowatch.streams.present import Present, Stage
 
-_STAGE_WORDS = {
+_STAGE_WORDS: dict[Stage, str] = {
     "mbs": "the cells and alarms of {} trigger partitions",
     "fap": "the feed problems of {} report partitions",
     "sensing": "the feed problems of {} observation partitions",
@@ -24,8 +24,8 @@ class Overview(msgspec.Struct):
     status: str
     clock: float | None  # event time
     zone: str
-    partitions: dict[str, list[int]]  # by stage, those that are shown
-    totals: dict[str, int]  # and how many there are, with several workers
+    partitions: dict[Stage, list[int]]  # by stage, those that are shown
+    totals: dict[Stage, int]  # and how many there are, with several workers
     left_behind: int
     cells: dict[str, int]  # how many are in each state
     alarms: list[dict[str, Any]]  # the most severe first
@@ -35,17 +35,15 @@ class Overview(msgspec.Struct):
 
     @classmethod
     def of(cls, present: Present) -> "Overview":
-        counts = np.zeros(len(CellState), np.int64)
-        for table in present.tables:
-            counts += np.bincount(table.state, minlength=len(CellState))
+        states = np.concatenate([[], *(table.state for table in present.tables)])
         return cls(
             present.status,
             present.clock,
             str(present.past.inventory.zone),
-            {str(stage): numbers for stage, numbers in present.partitions.items()},
-            {str(stage): total for stage, total in present.totals.items()},
+            present.partitions,
+            present.totals,
             present.left_behind,
-            {state.name.lower(): int(counts[state]) for state in CellState},
+            {state.name.lower(): int(np.sum(states == state)) for state in CellState},
             sorted(present.alarms, key=_rank),
             present.incidents,
             present.problems,

@@ -31,18 +31,19 @@ def cell_map(places: Iterable[CellInfo]) -> Map | None:
     """By whichever kind of coordinates more cells have. None if no location is known."""
     grid = [at for at in places if at.x_m is not None]
     globe = [at for at in places if at.lat is not None]
-    if len(globe) > len(grid):
+    located = max(grid, globe, key=len)
+    if not located:
+        return None
+    if located is globe:
         east, north = METRES_PER_DEGREE * np.array([[at.lon for at in globe], [at.lat for at in globe]], float)
         east *= math.cos(math.radians(np.median(north) / METRES_PER_DEGREE))
-    elif grid:
-        east, north = np.array([[at.x_m for at in grid], [at.y_m for at in grid]], float)
     else:
-        return None
+        east, north = np.array([[at.x_m for at in grid], [at.y_m for at in grid]], float)
     metres = np.array([east, -north])
     per_m = np.min((MAP_SIZE - _MAP_MARGINS) / np.ptp(metres, axis=1).clip(10))
     points = (metres.T - (metres.min(axis=1) + metres.max(axis=1)) / 2) * per_m + MAP_SIZE / 2
     scale_m = 10.0 ** math.floor(math.log10(300 / per_m))
-    rows = {at.cell: row for row, at in enumerate(globe if len(globe) > len(grid) else grid)}
+    rows = {at.cell: row for row, at in enumerate(located)}
     return Map(rows, points.round().astype(int), scale_m, scale_m * per_m)
 
 

@@ -68,11 +68,10 @@ def inject(batch: ReportBatch, faults: Sequence[Fault], any_cell_serves: bool = 
         entries = np.flatnonzero(batch.cell == cell)
         entries = entries[during[report[entries]]]
         served = during & (batch.serving == cell)
-        witnesses = batch.ts[served]
-        if fault.kind != "not_serving":
-            witnesses = np.concatenate((witnesses, batch.ts[report[entries]]))
-        fault.first_witness = float(witnesses.min()) if len(witnesses) else None
-        rsrp_dbm[entries] -= math.inf if fault.kind == "outage" else round(fault.drop_db)
+        showing = served.copy()
+        showing[report[entries]] |= fault.kind != "not_serving"
+        fault.first_witness = min(batch.ts[showing].tolist(), default=None)
+        rsrp_dbm[entries] -= np.rint(fault.loss_db)
         refuses[entries] |= fault.kind != "degraded"
         (weakened if fault.kind == "degraded" else ousted)[served] = True
 
@@ -97,15 +96,14 @@ def inject_scans(batch: ReportBatch, faults: Sequence[Fault]) -> list[Scan]:
     for fault in faults:
         if fault.kind == "not_serving":
             continue
-        loss_db = math.inf if fault.kind == "outage" else fault.drop_db
         first, end = (bisect_left(scans, ts, key=attrgetter("ts")) for ts in (fault.start, fault.end))
         scans[first:end] = during = [
-            scan for scan in scans[first:end] if scan.sensor != fault.cell or loss_db < math.inf
+            scan for scan in scans[first:end] if scan.sensor != fault.cell or fault.kind != "outage"
         ]
         for scan in during:
             if fault.cell in scan.rsrp:
                 fault.first_witness = min(fault.first_witness or math.inf, scan.ts)
-                if (level_dbm := scan.rsrp.pop(fault.cell) - loss_db) >= floor_dbm:
+                if (level_dbm := scan.rsrp.pop(fault.cell) - fault.loss_db) >= floor_dbm:
                     scan.rsrp[fault.cell] = level_dbm
     return scans
 

@@ -31,49 +31,52 @@ def schedule(
             f"no room for faults of {town.fault_s:g} s between hours {town.learn_hours:g} and {town.hours:g}: "
             "raise --hours, or lower --learn-hours or --fault-s"
         )
-    calendar = Calendar()
+    booked: list[Fault] = []
+    of_cell = defaultdict[str, list[Fault]](list)
+
+    def book(fault: Fault) -> bool:
+        """Add the fault if its cell is free then."""
+        others = of_cell[fault.cell]
+        if any(fault.start < other.end + REST_S and other.start < fault.end + REST_S for other in others):
+            return False
+        others.append(fault)
+        booked.append(fault)
+        return True
+
     for fault in earlier:
-        calendar.book(fault)
+        book(fault)
     for _ in range(town.power_cuts):
         start = rng.uniform(first, last)
         centre = layout.sites_m[rng.integers(town.faps)]
         for index in np.flatnonzero(np.hypot(*(layout.sites_m[: town.faps] - centre).T) <= town.power_cut_m):
-            calendar.book(Fault(layout.names[index], "outage", start, start + town.fault_s + rng.uniform(0, BOOT_S)))
+            book(Fault(layout.names[index], "outage", start, start + town.fault_s + rng.uniform(0, BOOT_S)))
     # One fault in each equal part of the time, so that a live town is never quiet for long.
     for part, kind in enumerate(kinds[index] for index in rng.permutation(len(kinds))):
         start = first + (last - first) * (part + rng.random()) / len(kinds)
         drop_db = draw_drop_db(town, kind, rng)
-        names = (layout.names[index] for index in (rng.integers(town.faps) + np.arange(town.faps)) % town.faps)
-        if not any(calendar.book(Fault(name, kind, start, start + town.fault_s, None, drop_db)) for name in names):
+        names = (layout.names[index] for index in np.roll(np.arange(town.faps), -rng.integers(town.faps)))
+        if not any(book(Fault(name, kind, start, start + town.fault_s, None, drop_db)) for name in names):
             raise InputError(f"{len(kinds)} faults do not fit on {town.faps} small cells: lower --outages or --fault-s")
-    return sorted(calendar.faults, key=lambda fault: fault.start)
+    return sorted(booked, key=lambda fault: fault.start)
 
 
 def draw_drop_db(town: Town, kind: FaultKind, rng: np.random.Generator) -> float:
     return town.drop_db * rng.uniform(2 / 3, 4 / 3) if kind == "degraded" else 0.0
 
 
-class Calendar:
-    """Faults of which no two on one cell come close."""
-
-    def __init__(self) -> None:
-        self.faults: list[Fault] = []
-        self._of_cell: dict[str, list[Fault]] = defaultdict(list)
-
-    def book(self, fault: Fault) -> bool:
-        """Add the fault if its cell is free then."""
-        others = self._of_cell[fault.cell]
-        if any(fault.start < other.end + REST_S and other.start < fault.end + REST_S for other in others):
-            return False
-        others.append(fault)
-        self.faults.append(fault)
-        return True
+def losses_db(layout: Layout, faults: Sequence[Fault], ts: float) -> np.ndarray:
+    """How much weaker each cell is heard at `ts`."""
+    losses = np.zeros(len(layout.names))
+    for fault in faults:
+        if fault.start <= ts < fault.end:
+            losses[layout.index[fault.cell]] = fault.loss_db
+    return losses
 
 
 def apply(fault: Fault, cell: np.record, run_start: float) -> None:
     """Make `fault` the present one of `cell`."""
     cell.fault_start = fault.start - run_start
     cell.fault_end = fault.end - run_start
-    cell.drop_db = math.inf if fault.kind == "outage" else fault.drop_db
+    cell.drop_db = fault.loss_db
     cell.not_serving = fault.kind != "degraded"
     cell.first_witness = math.inf

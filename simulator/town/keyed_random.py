@@ -44,16 +44,17 @@ def normal(key: int, part: int) -> float:
 def wave(key: int, t: float) -> float:
     """Standard normal at every `t`, continuous, and independent of its value 2 away."""
     knot = math.floor(t)
-    fraction = t - knot
-    return ((1 - fraction) * normal(key, knot) + fraction * normal(key, knot + 1)) / math.sqrt(
-        (1 - fraction) ** 2 + fraction**2
-    )
+    return _blend(normal(key, knot), normal(key, knot + 1), t - knot)
 
 
 @entry
 def field(key: int, x: float, y: float) -> float:
     """The same as `wave`, over a plane."""
     knot = math.floor(y)
-    fraction = y - knot
-    blend = (1 - fraction) * wave(mix(key, knot), x) + fraction * wave(mix(key, knot + 1), x)
-    return blend / math.sqrt((1 - fraction) ** 2 + fraction**2)
+    return _blend(wave(mix(key, knot), x), wave(mix(key, knot + 1), x), y - knot)
+
+
+@kernel
+def _blend(one: float, other: float, fraction: float) -> float:
+    """Part of the way from one standard normal to another, scaled so that it is one too."""
+    return ((1 - fraction) * one + fraction * other) / math.sqrt((1 - fraction) ** 2 + fraction**2)

@@ -47,21 +47,22 @@ class Layout:
         fap_sites = rng.uniform(0, self.side_m, (town.faps, 2))
         macro_sites = _square_centres(self.side_m, max(1, round(self.side_m / town.macro_spacing_m)))
         self.names = [f"fap-{i:04}" for i in range(town.faps)] + [f"mbs-{i}" for i in range(len(macro_sites))]
+        self.index = {name: index for index, name in enumerate(self.names)}
         self.sites_m = np.concatenate((fap_sites, macro_sites))
         self.cells = self._cells(town, rng)
 
         squares = math.ceil(1.5 * math.sqrt(town.faps))
-        centres = _square_centres(self.side_m, squares)
-        nearby = (
-            nearest(fap_sites, centres, NEAREST_FAPS),
-            town.faps + nearest(macro_sites, centres, NEAREST_MACROS),
-        )
-        self.nearby = np.hstack(nearby).reshape(squares, squares, -1)
+        self.nearby = self.near(_square_centres(self.side_m, squares)).reshape(squares, squares, -1)
 
         areas = town.faps + nearest(macro_sites, self.sites_m, 1)[:, 0]
         rows = zip(self.names, areas, self.sites_m.tolist(), strict=True)
         self.inventory = Inventory({name: _cell_info(name, self.names[area], *site) for name, area, site in rows})
         self.constants = _as_record(msgspec.structs.asdict(town) | {"side_m": self.side_m})
+
+    def near(self, places_m: NDArray[np.float64]) -> NDArray[np.int32]:
+        """For each place, the cells that can be measured there."""
+        faps, macros = np.split(self.sites_m, [self.faps])
+        return np.hstack((nearest(faps, places_m, NEAREST_FAPS), self.faps + nearest(macros, places_m, NEAREST_MACROS)))
 
     def loss_db(self, senders: NDArray[np.integer], receivers: NDArray[np.integer]) -> NDArray[np.float64]:
         """The loss from each of `senders` to the site of its match in `receivers`. The two broadcast."""

@@ -54,7 +54,7 @@ class Reports(NamedTuple):
         return cls(np.empty(rows), np.empty(rows), np.empty(rows, np.int64), np.empty((rows, width), ENTRY))
 
     def take(self, rows: NDArray[np.intp]) -> "Reports":
-        return Reports(self.ts[rows], self.arrival[rows], self.phone[rows], self.entries.take(rows, axis=0))
+        return Reports._make(column.take(rows, axis=0) for column in self)
 
 
 @entry

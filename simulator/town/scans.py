@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from femtowatch.simulator.town.layout import NEAREST_FAPS, NEAREST_MACROS, Layout, nearest
+from femtowatch.simulator.town.faults import losses_db
+from femtowatch.simulator.town.layout import Layout
 from femtowatch.simulator.town.radio import SUBCARRIERS_DB
 from femtowatch.simulator.town.sensing import NOISE_FLOOR_DBM
 from femtowatch.simulator.town.settings import Town
@@ -27,15 +28,10 @@ IN_RANGE_SHARE = 0.25  # of some sensor's total power
 class Scanners:
     def __init__(self, layout: Layout, town: Town, seed: int) -> None:
         self._town = town
-        self._names = layout.names
+        self._layout = layout
         self._rng = np.random.default_rng([seed, 5])
-        self._index = {name: index for index, name in enumerate(layout.names)}
         self._sensors = np.flatnonzero(self._rng.random(layout.faps) < town.sensor_share)
-        faps, macros = np.split(layout.sites_m, [layout.faps])
-        sites = layout.sites_m[self._sensors]
-        self._near = np.hstack(
-            (nearest(faps, sites, NEAREST_FAPS), nearest(macros, sites, NEAREST_MACROS) + layout.faps)
-        )
+        self._near = layout.near(layout.sites_m[self._sensors])
         self._level_dbm = layout.cells.rs_dbm[self._near] - layout.loss_db(self._near, self._sensors[:, None])
         self._level_dbm[self._near == self._sensors[:, None]] = -np.inf
         self._fading = self._rng.standard_normal(self._near.shape)
@@ -45,29 +41,23 @@ class Scanners:
         self.in_range = {layout.names[cell] for cell in self._near[share > IN_RANGE_SHARE]}
         """The cells that make a quarter of the total power at some sensor."""
 
-    def observe(self, since: float, until: float, faults: Sequence[Fault]) -> list[Scan | TotalPower]:
+    def observe(self, since: float, until: float, faults: Sequence[Fault]) -> Iterator[Scan | TotalPower]:
         """Those with `since <= ts < until`, in order. Call it on consecutive windows."""
         town = self._town
-        messages = list[Scan | TotalPower]()
         due = [*self._due(0, town.scan_period_s, since, until), *self._due(1, town.total_power_period_s, since, until)]
-        start, end, loss_db = np.zeros((3, len(self._names)))
-        for fault in faults:
-            cell = self._index[fault.cell]
-            start[cell] = fault.start
-            end[cell] = fault.end
-            loss_db[cell] = math.inf if fault.kind == "outage" else fault.drop_db
         for ts, kind, row in sorted(due):
             sensor = self._sensors[row]
-            near = self._near[row]
-            if start[sensor] <= ts < end[sensor] and loss_db[sensor] == math.inf:
+            lost_db = losses_db(self._layout, faults, ts)
+            if lost_db[sensor] == math.inf:
                 continue
-            level_dbm = self._faded(row, ts) - np.where((start[near] <= ts) & (ts < end[near]), loss_db[near], 0)
+            name = self._layout.names[sensor]
+            near = self._near[row]
+            level_dbm = self._faded(row, ts) - lost_db[near]
             if kind:
                 power_dbm = float(_total_dbm(level_dbm)) + self._rng.normal(0, town.total_power_noise_db)
-                messages.append(TotalPower(ts, self._names[sensor], BAND, round(power_dbm, 2)))
+                yield TotalPower(ts, name, BAND, round(power_dbm, 2))
             else:
-                messages.append(Scan(ts, self._names[sensor], self._heard(near, level_dbm)))
-        return messages
+                yield Scan(ts, name, self._heard(near, level_dbm))
 
     def _due(self, kind: int, period_s: float, since: float, until: float) -> Iterator[tuple[float, int, int]]:
         for row, phase in enumerate(self._phase[kind].tolist() if period_s else ()):
@@ -84,7 +74,8 @@ class Scanners:
     def _heard(self, near: NDArray, level_dbm: NDArray) -> dict[str, float]:
         read_dbm = np.minimum((level_dbm + self._rng.normal(0, self._town.noise_db, len(near))).round(), MAX_RSRP_DBM)
         heard = (read_dbm > self._town.floor_dbm) & (self._rng.random(len(near)) >= self._town.miss_rate)
-        return dict(zip(map(self._names.__getitem__, near[heard].tolist()), read_dbm[heard].tolist(), strict=True))
+        names = self._layout.names
+        return {names[cell]: dbm for cell, dbm in zip(near[heard].tolist(), read_dbm[heard].tolist(), strict=True)}
 
 
 def _total_dbm(level_dbm: NDArray) -> NDArray:

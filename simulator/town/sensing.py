@@ -8,11 +8,12 @@ Left out: macrocells, leakage from other bands, and changes of power with load.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from femtowatch.simulator.town.faults import losses_db
 from femtowatch.simulator.town.layout import Layout, nearest
 from femtowatch.simulator.town.radio import SUBCARRIERS_DB
 from femtowatch.simulator.town.settings import Town
@@ -36,7 +37,7 @@ class Sensors:
     def __init__(self, layout: Layout, town: Town, seed: int) -> None:
         self._town = town
         self._rng = np.random.default_rng([seed, 4])
-        self._fap = {name: index for index, name in enumerate(layout.names[: layout.faps])}
+        self._layout = layout
         senses = self._rng.random(layout.faps) < town.sensor_share
         group = self._rng.integers(town.sensing_groups, size=layout.faps)
         self._bands = [
@@ -47,19 +48,14 @@ class Sensors:
         self.in_range = {name for band in self._bands for name in band.in_range}
         """The FAPs that some other FAP's sensor hears above its noise floor."""
 
-    def observe(self, since: float, until: float, faults: Sequence[Fault]) -> list[Observation]:
+    def observe(self, since: float, until: float, faults: Sequence[Fault]) -> Iterator[Observation]:
         """Those with `since <= ts < until`, in order. Call it on consecutive windows."""
         period_s = self._town.sensing_period_s
-        observations = []
         for tick in range(math.ceil(since / period_s), math.ceil(until / period_s)):
             ts = round(tick * period_s, 3)
-            share = np.ones(len(self._fap))
-            for fault in faults:
-                if fault.start <= ts < fault.end and fault.cell in self._fap:
-                    share[self._fap[fault.cell]] = 0 if fault.kind == "outage" else 10 ** (-fault.drop_db / 10)
+            share = np.array([10 ** (-loss_db / 10) for loss_db in losses_db(self._layout, faults, ts).tolist()])
             for band in self._bands:
-                observations += band.observe(ts, share, self._rng)
-        return observations
+                yield from band.observe(ts, share, self._rng)
 
 
 class _Band:
@@ -70,7 +66,7 @@ class _Band:
         self._faps = faps
         self._sensors = sensors
         self._sensor_names = [layout.names[sensor] for sensor in sensors]
-        loss_db = layout.loss_db(faps, sensors[:, None]).reshape(len(sensors), len(faps))
+        loss_db = layout.loss_db(faps, sensors[:, None])
         # Each other transmitter stands in a house next to a FAP's, so it is heard alike, but for its own shadowing.
         hosts = np.flatnonzero(rng.random(len(faps)) < OTHERS_PER_FAP)
         others_db = np.maximum(loss_db[:, hosts], 80) + rng.normal(0, town.shadowing_db, (len(sensors), len(hosts)))

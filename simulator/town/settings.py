@@ -12,7 +12,7 @@ def _within(low: float, high: float, description: str) -> Meta:
     return Meta(ge=low, le=high, description=description)
 
 
-class Town(Struct, frozen=True):
+class Town(Struct, frozen=True, forbid_unknown_fields=True):
     """Every quantity of the model. The defaults are the `busy` preset."""
 
     hours: Annotated[float, _within(0.001, 1e5, "Length of the run.")] = 12.0
@@ -80,8 +80,6 @@ class Town(Struct, frozen=True):
 
     def but(self, **changes: Any) -> "Town":
         """This town with some settings changed, and checked."""
-        if unknown := changes.keys() - set(self.__struct_fields__):
-            raise InputError(f"unknown town setting {', '.join(sorted(unknown))}")
         try:
             return msgspec.convert(msgspec.structs.asdict(self) | changes, Town)
         except msgspec.ValidationError as error:

@@ -10,7 +10,6 @@
 import itertools
 import math
 from bisect import insort
-from collections import deque
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -20,6 +19,8 @@ from femtowatch.simulator.town import faults
 from femtowatch.simulator.town.layout import Layout
 from femtowatch.simulator.town.phones import NONE, populate
 from femtowatch.simulator.town.reporting import ENTRY, LINK, Reports, report_until
+from femtowatch.simulator.town.scans import Scanners
+from femtowatch.simulator.town.sensing import Sensors
 from femtowatch.simulator.town.settings import Town
 from femtowatch.simulator.truth import DAY_S, Fault, Stretch, Truth
 from femtowatch.topics.batch import ReportBatch
@@ -45,39 +46,24 @@ class Simulation:
 
     def __init__(self, town: Town, seed: int, start: float, endless: bool) -> None:
         self.town = town
-        self.seed = seed
         self.start = start
         self.endless = endless
         layout_rng, phone_rng, self._fault_rng, self._drift_rng = np.random.default_rng(seed).spawn(4)
         self.layout = Layout(town, layout_rng)
         self.inventory = self.layout.inventory
         self.faults: list[Fault] = []
-        self._index = {name: index for index, name in enumerate(self.layout.names)}
+        self._index = self.layout.index
         self._phones = populate(town, self.layout, phone_rng)
         self._lists = np.zeros((len(self._phones) + 1, town.max_neighbours + 1), ENTRY)
         self._links = np.zeros(self.layout.nearby.shape[-1], LINK)
         self._late = Reports.empty(0, town.max_neighbours + 1)
-        self._coming: deque[Fault] = deque()
-        self._present: list[Fault] = []
         self._planned_until = 3600 * town.learn_hours
         self._now = 0.0
+        self._end = math.inf if endless else 3600 * town.hours
         self.layout.cells.drift_db = self._drift_rng.normal(0, town.drift_db, len(self._index))
         self._plan_faults()
-        self.sensors = None
-        if town.sensing_period_s:
-            from femtowatch.simulator.town.sensing import Sensors
-
-            self.sensors = Sensors(self.layout, town, seed)
-        self.scanners = None
-        if town.scan_period_s or town.total_power_period_s:
-            from femtowatch.simulator.town.scans import Scanners
-
-            self.scanners = Scanners(self.layout, town, seed)
-
-    @property
-    def progress(self) -> float | None:
-        """The share of the run that has been read."""
-        return None if self.endless else self._now / (3600 * self.town.hours)
+        self.sensors = Sensors(self.layout, town, seed) if town.sensing_period_s else None
+        self.scanners = Scanners(self.layout, town, seed) if town.scan_period_s or town.total_power_period_s else None
 
     def truth(self) -> Truth:
         """The truth of what has been read so far."""
@@ -88,16 +74,16 @@ class Simulation:
         senders = [each for each in (self.sensors, self.scanners) if each]
         for until in self._step_ends():
             since = self._now
-            self._begin_faults(until)
+            present = self._begin_faults(until)
             self._drift(until - since)
             reports = self._arrivals(self._reports(until), until)
             if not self.town.macros_report:
                 reports = reports.take(np.flatnonzero(reports.entries["cell"][:, 0] < self.town.faps))
-            sent = [each.observe(self.start + since, self.start + until, self._present) for each in senders]
+            sent = [each.observe(self.start + since, self.start + until, present) for each in senders]
             observations = sorted(itertools.chain[SensorMessage](*sent), key=attrgetter("ts"))
-            self._note_witnesses()
+            self._note_witnesses(present)
             self._now = until
-            yield Stretch(self._batch(reports), observations, self.start + until)
+            yield Stretch(self._batch(reports), observations, self.start + until, until / self._end)
 
     def _step_ends(self) -> Iterator[float]:
         """Steps are shorter than a cell's rest, so that each holds at most one fault of a cell."""
@@ -106,12 +92,11 @@ class Simulation:
         rate = len(self._phones) / town.period_s + sum(town.faps / period_s for period_s in periods_s if period_s)
         step_s = min(faults.REST_S / 2, _STEP_MESSAGES / max(rate, 1))
         learned = 3600 * town.learn_hours
-        end = math.inf if self.endless else 3600 * town.hours
         for step in itertools.count(1 - math.ceil(learned / step_s)):
-            if (until := learned + step * step_s) >= end:
+            if (until := learned + step * step_s) >= self._end:
                 break
             yield until
-        yield end
+        yield self._end
 
     def _plan_faults(self) -> None:
         """Schedule the next round of faults. A run with an end has one round."""
@@ -124,22 +109,20 @@ class Simulation:
             last_s = round_s - town.fault_s - faults.TAIL_S
         recent = [fault for fault in self.faults if fault.end + faults.REST_S > self.start + self._now]
         self.faults[:] = faults.schedule(town, self.layout, self._fault_rng, first, first + last_s, recent)
-        self._coming.extend(fault for fault in self.faults if fault.start >= first)
         self._planned_until += round_s
 
-    def _begin_faults(self, until: float) -> None:
+    def _begin_faults(self, until: float) -> list[Fault]:
+        """Gives all that are present at some time of this step."""
         now = self.start + self._now
-        self._present = [fault for fault in self._present if fault.end > now]
         if self.endless and self._now == 3600 * self.town.learn_hours and self.town.outages:
             self._open_with_an_outage(now + OPENING_OUTAGE_S)
         if self.endless and until > self._planned_until:
             self._plan_faults()
-        while self._coming and self._coming[0].start < self.start + until:
-            self._begin(self._coming.popleft())
-
-    def _begin(self, fault: Fault) -> None:
-        self._present.append(fault)
-        faults.apply(fault, self.layout.cells[self._index[fault.cell]], self.start)
+        present = [fault for fault in self.faults if now < fault.end and fault.start < self.start + until]
+        for fault in present:
+            if fault.start >= now:
+                faults.apply(fault, self.layout.cells[self._index[fault.cell]], self.start)
+        return present
 
     def _open_with_an_outage(self, start: float) -> None:
         """Strike the FAP that serves most phones, so that someone who watches a live town need not wait."""
@@ -150,10 +133,9 @@ class Simulation:
         if served.max() >= 0:
             fault = Fault(self.layout.names[served.argmax()], "outage", start, start + self.town.fault_s)
             insort(self.faults, fault, key=lambda each: each.start)
-            self._begin(fault)
 
-    def _note_witnesses(self) -> None:
-        for fault in self._present:
+    def _note_witnesses(self, present: list[Fault]) -> None:
+        for fault in present:
             if math.isfinite(witness := self.layout.cells.first_witness[self._index[fault.cell]]):
                 fault.first_witness = round(self.start + float(witness), 3)
 

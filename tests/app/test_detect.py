@@ -93,15 +93,30 @@ def test_input_that_cannot_be_used_exits_with_2_and_says_why(feed, tmp_path):
         assert (result.exit_code, alarms(events(result.stdout))) == (2, []) and words in result.stderr.splitlines()[-1]
 
 
+def test_no_output_replaces_a_file_that_is_read_from_a_folder(tmp_path):
+    write(tmp_path / "reports.jsonl", town()[0][:100])
+    write(tmp_path / "cells.csv", [b"cell", b"fap-0000"])
+    for option, file in ("--refused", tmp_path / "reports.jsonl"), ("--cell-states", tmp_path / "cells.csv"):
+        before = file.read_bytes()
+        assert "is an input" in detect(tmp_path, option, file).stderr and file.read_bytes() == before
+    assert [detect(tmp_path, "--report", tmp_path / "page.html").exit_code for _ in range(2)] == [0, 0]
+
+
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
     feed = tmp_path / "f.jsonl"
     config = tmp_path / "settings.toml"
-    feed.write_text('{"ts": "2026-01-01T12:00:00", "serving": "a", "rsrp": {"a": -80}}')
+    feed.write_text('{"ts": "2026-01-01T12:00:00Z", "serving": "a", "rsrp": {"a": -80}}')
     config.write_text('zone = "+01:00"')
     environment = {"FEMTOWATCH_ZONE": "+02:00"}
-    assert "11:00:00 UTC" in detect(feed, "--config", config).stderr
-    assert "10:00:00 UTC" in detect(feed, "--config", config, env=environment).stderr
-    assert "09:00:00 UTC" in detect(feed, "--config", config, "--zone", "+03:00", env=environment).stderr
+    assert "13:00:00 UTC+01:00" in detect(feed, "--config", config).stderr
+    assert "14:00:00 UTC+02:00" in detect(feed, "--config", config, env=environment).stderr
+    assert "15:00:00 UTC+03:00" in detect(feed, "--config", config, "--zone", "+03:00", env=environment).stderr
+
+
+def test_times_with_no_zone_are_read_and_summarised_in_the_zone_given(tmp_path):
+    feed = tmp_path / "f.jsonl"
+    feed.write_text('{"ts": "2026-01-01T12:00:00", "serving": "a", "rsrp": {"a": -80}}')
+    assert "1 report, up to 2026-01-01 12:00:00 Asia/Tokyo." in detect(feed, "--zone", "Asia/Tokyo").stderr
 
 
 def test_saved_state_goes_on_with_the_next_files_and_holds_no_phone_id(tmp_path):

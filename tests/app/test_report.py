@@ -10,7 +10,7 @@ import orjson
 import pytest
 
 from femtowatch import Detector
-from femtowatch.report.model import duration, utc
+from femtowatch.report.model import duration, local, utc
 from tests.feeds.reading import run, saved
 from tests.support import mro_folder
 from tests.support.broker import free_port
@@ -120,7 +120,8 @@ def test_a_service_shows_a_past_outage_after_a_restart(restarted, page):
     assert all(" of " in text for text in page.texts("#evidence dd"))
     page.click("Availability", "nav")
     page.wait_for(lambda: page.column(5)[:1], [outage()[2]])
-    page.browser.execute_script("period.to.value = arguments[0]; period.submit()", utc(start - 60, "%Y-%m-%dT%H:%M"))
+    before = local(start - 60, "%Y-%m-%dT%H:%M")
+    page.browser.execute_script("period.to.value = arguments[0]; period.submit()", before)
     page.wait_for(lambda: page.texts(".figures b")[:3], ["100.000%", "0", "0 s"])
 
 

@@ -40,6 +40,11 @@ def test_the_table(sense, lines):
     assert sense(lines, "--format", "table").stdout.splitlines()[-1].split()[2:] == ["2500", "1", "t0", "1.5"]
 
 
+def test_the_table_is_in_the_zone_given(sense, lines):
+    heading, first, *_ = sense(lines, "--format", "table", "--zone", "Asia/Tokyo").stdout.splitlines()
+    assert heading.startswith("TIME (Asia/Tokyo)") and first.startswith("2026-01-01 22:00:00")
+
+
 def test_a_published_estimator_on_a_graph_counts_its_messages(sense, lines):
     flags = "--estimator", "ladmm", "--sparsity", "0", "--penalty", "1"
     result = sense(lines, *flags, config='sensor_graph = [["s0", "s1"], ["s1", "s2"]]')

@@ -108,6 +108,23 @@ def test_what_cannot_be_done_is_refused(tiny, words, cause):
     assert not result.stdout
 
 
+def test_evaluate_runs_the_centralised_cod_with_no_locations(tiny):
+    words = "evaluate --methods cod --cod-range-m inf --truth"
+    cod, _ = lines(femtowatch(words, tiny / "truth.json", tiny / "reports.jsonl"))
+    assert (cod["method"], cod["faults"]) == ("cod", 3)
+
+
+def test_explain_needs_no_period_for_a_cell_of_the_inventory(tiny):
+    assert femtowatch("explain fap-0003", tiny).stdout.startswith("fap-0003 from 2026-01-01 14:00:")
+
+
+def test_explain_gives_cods_evidence_and_only_of_outages(tiny):
+    cell = Truth.read(tiny / "truth.json").faults[0].cell
+    told = femtowatch("explain --method cod --cod-samples 5000", cell, tiny).stdout
+    assert re.search("^Outage .*[▁-█]", told, re.MULTILINE) and "an alarm was raised" in told
+    assert not re.search("Degraded|Not serving|not watched|None", told)
+
+
 def test_a_pipe_gets_the_files_messages_merged_by_time(tmp_path):
     femtowatch(f"simulate {SHORT} --sensing-period-s 10 --out", tmp_path)
     piped = femtowatch(f"simulate {SHORT} --sensing-period-s 10")

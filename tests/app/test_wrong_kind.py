@@ -1,5 +1,5 @@
 from femtowatch.commands.demo.run import _print_outcomes
-from femtowatch.commands.evaluate.run import _print_table
+from femtowatch.commands.evaluate.contests import _print_table
 from femtowatch.evaluation import comparison as evaluation
 from femtowatch.processors.alerting import alarms
 from femtowatch.simulator.evaluation.scoring import score

@@ -84,9 +84,9 @@ def test_the_schemes_draw_on_the_phones_that_they_should():
 
 @pytest.mark.parametrize("method", ["cod", "calibrated"])
 def test_both_methods_find_the_presets_outages(method):
-    run = world.simulate(1, learn_s=3, outages=10, fault_s=2)
+    run = world.PaperRun(1, learn_s=3, outages=10, fault_s=2)
     pipeline = Pipeline(DetectorSettings(method=method, **world.SETTINGS), None, run.inventory)
-    batches = (stretch.reports if method == "cod" else world.cut(stretch.reports) for stretch in run)
+    batches = (stretch.uncut if method == "cod" else stretch.reports for stretch in run)
     events = [event for batch in batches for event in pipeline.push(batch)] + pipeline.finish()
     outcomes = score(run.truth(), events).outcomes
     assert len(outcomes) == 10 and all(0 < outcome.limit_s <= outcome.delay_s < 2 for outcome in outcomes)

@@ -1,37 +1,29 @@
 """`femtowatch availability`: downtime by cell or area."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from femtowatch.commands import options
-from femtowatch.feeds.settings import FeedSettings
-from femtowatch.processors.sensing.settings import SensingSettings
-from femtowatch.processors.settings import DetectorSettings
+from femtowatch.commands import parameters
+from femtowatch.commands.parameters import INPUT_FILE
 from femtowatch.streams.metrics_settings import MetricsSettings
 
 
 @click.command("availability")
-@click.argument("paths", metavar="[PATH...]", nargs=-1)
+@parameters.optional_paths
 @click.option("--url", "urls", multiple=True, help="Ask a running `watch` or `worker`; repeat it for each worker.")
 @click.option("--alarms", multiple=True, metavar="FILE", help="Use these stored alarms (JSON Lines, or -), not a feed.")
 @click.option(
     "--cell-states",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=INPUT_FILE,
     help="With --alarms: the file that `detect --cell-states` wrote, which says which cells were watched.",
 )
 @click.option("--all-watched", is_flag=True, help="With --alarms: take it that every listed cell was watched.")
-@click.option("--from", "since", metavar="TIME", help="Start of the period, in --zone. [default: that of the input]")
-@click.option("--to", "until", metavar="TIME", help="Its end; a date alone is that day's first moment.")
+@parameters.since
+@parameters.until
 @click.option("--by", type=click.Choice(["cell", "area"], case_sensitive=False), default="cell", help="What a row is.")
-@click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
-    help="How rows are printed. [default: table on a terminal, else csv]",
-)
-@options.settings(feed=FeedSettings, detector=DetectorSettings, sensing=SensingSettings, metrics=MetricsSettings)
+@parameters.layout("csv", "json")
+@parameters.pipeline_settings(metrics=MetricsSettings)
 def command(**given: Any) -> None:
     """Give each cell's time up, down, planned and unobserved, from a feed, a service or stored alarms.
 

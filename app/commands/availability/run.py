@@ -12,10 +12,9 @@ from urllib.parse import urlencode
 import msgspec
 import numpy as np
 
-from femtowatch.api.cell_status import as_text
 from femtowatch.availability.table import Row, as_csv, by_area, by_cell, ranked, records
-from femtowatch.commands import output
-from femtowatch.feeds import files
+from femtowatch.commands import output, parameters
+from femtowatch.commands.feed.rerun import Rerun
 from femtowatch.feeds.events import stored_events
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
@@ -23,10 +22,10 @@ from femtowatch.feeds.sheets.sheet import Sheet
 from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.report import client
-from femtowatch.report.model import duration, local, moment, percent, printable
+from femtowatch.report.model import duration, local, percent
 from femtowatch.report.overview import Overview
+from femtowatch.spreadsheet import escaped
 from femtowatch.streams.history import SPAN, History, Past, Watched
-from femtowatch.streams.local import Pipeline
 from femtowatch.streams.metrics_settings import MetricsSettings
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.plans import Span
@@ -43,7 +42,7 @@ class Run:
     since: str | None
     until: str | None
     by: str
-    layout: str | None
+    layout: str
     feed: FeedSettings
     detector: DetectorSettings
     sensing: SensingSettings
@@ -58,7 +57,7 @@ class Run:
         if self.urls:
             rows, period = self._served(period)
         else:
-            past = logged(self.paths, self.feed, self.detector, self.sensing)[0] if self.paths else self._stored()
+            past = Rerun(self.paths, self.feed, self.detector, self.sensing).past() if self.paths else self._stored()
             period = self._period(past.since, past.until)
             rows = by_cell(past, past.cells(), period)
         _print(by_area(rows) if self.by == "area" else rows, self.by, self.layout)
@@ -67,12 +66,7 @@ class Run:
 
     def _period(self, since: float, until: float) -> Span:
         """As the user gave it, with these times for the ends that were left out."""
-        zone = zone_named(self.feed.zone)
-        since = moment(self.since, "--from", zone, since)
-        until = moment(self.until, "--to", zone, until)
-        if since >= until:
-            raise InputError("the period is empty: give a --from before a --to")
-        return since, until
+        return parameters.period(self.since, self.until, zone_named(self.feed.zone), since, until)
 
     def _served(self, period: Span) -> tuple[list[Row], Span]:
         """The first service fills in the period's open ends, so that all give the same period."""
@@ -96,7 +90,7 @@ class Run:
         history.is_bounded = False
         refusals = output.Refusals()
         for path in self.alarms:
-            history.add(stored_events.read(path, lambda refusal: refusals.add([refusal])))
+            history.add(stored_events.read(path, refusals.add))
         refusals.summarise()
         if refusals.total and not history.events:
             raise InputError("--alarms needs JSON Lines, as `detect` prints them or the alarms topic holds them")
@@ -133,56 +127,24 @@ class Run:
         elif self.cell_states:
             for row in Sheet(self.cell_states, [{"cell": "cell", "state": "state"}], ("cell", "state")).rows():
                 written = row.known.get("cell", "")
-                cell = written[1:] if as_text(written[1:]) == written else written
+                cell = written[1:] if escaped(written[1:]) == written else written
                 watched[cell] = row.known.get("state", "").strip().lower() in ("healthy", "suspect", "faulty")
         else:
             output.note("Cells with no alarm count as unobserved. Give --cell-states or --all-watched to count them.")
         return watched | {episode.cell: True for episode in past.episodes if episode.cell}
 
 
-def logged(
-    paths: Sequence[str], feed: FeedSettings, detector: DetectorSettings, sensing: SensingSettings
-) -> tuple[Past, set[str]]:
-    """Run the detector over a feed, as `detect` does. Also gives the names of the cells in its reports."""
-    inventory = cells.load(feed, paths)
-    pipeline = Pipeline(detector, sensing, inventory)
-    pipeline.history.follow()
-    heard = replay(pipeline, paths, feed, detector)
-    return Past.of(inventory, pipeline.history), heard
-
-
-def replay(pipeline: Pipeline, paths: Sequence[str], feed: FeedSettings, detector: DetectorSettings) -> set[str]:
-    """Every event goes into the pipeline's history. Returns the names of the cells in the reports."""
-    refusals = output.Refusals()
-    heard = set[str]()
-    history = pipeline.history
-    history.is_bounded = False
-    with output.progress("Detecting") as show:
-        for chunk in files.read(paths, feed):
-            refusals.add(chunk.refusals)
-            heard.update(chunk.reports.names if len(heard) < 10 * detector.max_cells else ())
-            history.add(pipeline.push(chunk.reports, chunk.observations))
-            show(chunk.progress, f"{len(history.events):,} events")
-    history.add(pipeline.finish())
-    refusals.summarise()
-    return heard
-
-
-def _print(rows: list[Row], by: str, layout: str | None) -> None:
-    layout = layout or ("table" if sys.stdout.isatty() else "csv")
+def _print(rows: list[Row], by: str, layout: str) -> None:
     if layout == "json":
         output.write_lines(records(rows, by))
     elif layout == "csv":
         sys.stdout.write(as_csv(rows, by))
     else:
-        _print_table(rows, by)
+        headings = by.upper(), "AVAILABILITY", "ALARMS", "DOWN", "PLANNED", "UNOBSERVED", "UP", "DEGRADED"
+        output.print_table(headings, map(_columns, rows))
 
 
-def _print_table(rows: list[Row], by: str) -> None:
-    names = [row.cell or row.area or "(no area)" for row in rows]
-    width = max(map(len, [by, *map(printable, names)]))
-    times = dict.fromkeys(("DOWN", "PLANNED", "UNOBSERVED", "UP", "DEGRADED"), 10)
-    table = output.Table({by.upper(): width, "AVAILABILITY": 12, "ALARMS": 6} | times)
-    for name, row in zip(names, rows, strict=True):
-        spent = (row.down_s, row.planned_s, row.unobserved_s, row.up_s, row.degraded_s)
-        table.row(name, percent(row.availability), f"{row.alarms:,}", *(duration(one) if one else "-" for one in spent))
+def _columns(row: Row) -> tuple[object, ...]:
+    spent = row.down_s, row.planned_s, row.unobserved_s, row.up_s, row.degraded_s
+    times = (duration(seconds) if seconds else None for seconds in spent)
+    return row.cell or row.area or "(no area)", percent(row.availability), row.alarms, *times

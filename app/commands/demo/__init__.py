@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from femtowatch.commands import options, towns
+from femtowatch.commands.parameters import OUTPUT_FILE
 from femtowatch.streams.metrics_settings import MetricsSettings
 
 
@@ -12,7 +13,7 @@ from femtowatch.streams.metrics_settings import MetricsSettings
 @towns.seed_option
 @click.option(
     "--report",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=OUTPUT_FILE,
     default="femtowatch-demo.html",
     show_default=True,
     help="Where the HTML page about the run goes.",

@@ -1,40 +1,27 @@
 """`femtowatch evaluate --tickets`."""
 
-import sys
-from collections.abc import Sequence
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
 from femtowatch.availability.tickets import score
 from femtowatch.commands import output
-from femtowatch.commands.availability.run import logged
+from femtowatch.commands.feed.rerun import Rerun
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets.tickets import TicketsFile
-from femtowatch.processors.sensing.settings import SensingSettings
-from femtowatch.processors.settings import DetectorSettings
-from femtowatch.report.model import duration, local, printable
-from femtowatch.topics.times import zone_named
+from femtowatch.report.model import duration, local
 
 
-def run(
-    tickets: Path,
-    paths: Sequence[str],
-    layout: str | None,
-    feed: FeedSettings,
-    detector: DetectorSettings,
-    sensing: SensingSettings,
-) -> None:
+def run(tickets: Path, rerun: Rerun, feed: FeedSettings, as_json: bool) -> None:
     file = TicketsFile(tickets, feed.zone, feed.encoding)
-    refusals = output.Refusals()
-    log, heard = logged(paths, feed, detector, sensing)
-    reading = file.reading(log.since, log.until)
-    refusals.add(reading.refused)
-    result = score(reading.tickets, log, heard) | {"tickets_refused": len(reading.refused)}
-    if (layout or ("table" if sys.stdout.isatty() else "json")) == "json":
+    past = rerun.past()
+    reading = file.reading(past.since, past.until)
+    output.Refusals().add(*reading.refused)
+    result = score(reading.tickets, past, rerun.heard) | {"tickets_refused": len(reading.refused)}
+    if as_json:
         output.write_lines([result])
     else:
-        _print_table(result, zone_named(feed.zone))
+        _print_table(result, past.inventory.zone)
     _summarise(result, feed.zone)
 
 
@@ -48,10 +35,9 @@ def _print_table(result: dict[str, Any], zone: tzinfo) -> None:
         when = "that day" if one["earlier_s"] is None else _earlier(one["earlier_s"])
         rows.append((one["opened"], one["cell"], "found", f"{one['kind']} alarm {when}"))
     rows += [(one["raised_at"], one["cell"], "no ticket", f"{one['kind']} alarm") for one in result["unticketed"]]
-    width = max(len(printable(row[1])) for row in rows)
-    table = output.Table({"TIME": 19, "CELL": max(width, 4), "RESULT": 9, "DETAIL": 0})
-    for ts, *others in sorted(rows):
-        table.row(local(ts, zone=zone), *others, colour={"found": "green", "missed": "red"}.get(others[1], "yellow"))
+    timed = [(local(ts, zone=zone), *others) for ts, *others in sorted(rows)]
+    colours = {"found": "green", "missed": "red", "no ticket": "yellow"}
+    output.print_table((f"TIME ({zone})", "CELL", "RESULT", "DETAIL"), timed, colours)
 
 
 def _summarise(result: dict[str, Any], zone: str) -> None:

@@ -1,23 +1,20 @@
 """`femtowatch explain`: why a cell had an alarm, or had none."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from femtowatch.commands import options
-from femtowatch.feeds.settings import FeedSettings
-from femtowatch.processors.sensing.settings import SensingSettings
-from femtowatch.processors.settings import DetectorSettings
+from femtowatch.commands import parameters
+from femtowatch.commands.parameters import OUTPUT_FILE
 
 
 @click.command("explain")
 @click.argument("cell")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--from", "since", metavar="TIME", help="Start of the period, in --zone. [default: that of the input]")
-@click.option("--to", "until", metavar="TIME", help="Its end.")
-@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as an HTML page.")
-@options.settings(feed=FeedSettings, detector=DetectorSettings, sensing=SensingSettings)
+@parameters.paths
+@parameters.since
+@parameters.until
+@click.option("--report", type=OUTPUT_FILE, help="Also write it as an HTML page.")
+@parameters.pipeline_settings()
 def command(**given: Any) -> None:
     """Show one cell's sightings and evidence over time, and say what an alarm lacked.
 

@@ -1,26 +1,18 @@
 """`femtowatch inspect`: what a feed holds, before anyone relies on it."""
 
+from typing import Any
+
 import click
 
-from femtowatch.commands import options
-from femtowatch.feeds.settings import FeedSettings
-from femtowatch.processors.sensing.settings import SensingSettings
-from femtowatch.processors.settings import DetectorSettings
+from femtowatch.commands import parameters
 
 
 @click.command("inspect")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@parameters.paths
 @click.option("--all", "every_cell", is_flag=True, help="List every cell, not only the most heard.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every cell.")
-@options.settings(feed=FeedSettings, detector=DetectorSettings, sensing=SensingSettings)
-def command(
-    paths: tuple[str, ...],
-    every_cell: bool,
-    as_json: bool,
-    feed: FeedSettings,
-    detector: DetectorSettings,
-    sensing: SensingSettings,
-) -> None:
+@parameters.pipeline_settings()
+def command(every_cell: bool, as_json: bool, **given: Any) -> None:
     """Say what was understood of a feed, and which cells can be watched.
 
     Shows the formats, the period, and what was dropped and why. A table then gives, for each cell, the reports and
@@ -30,7 +22,7 @@ def command(
     from femtowatch.commands import output
     from femtowatch.commands.inspect import run, text
 
-    findings = run.examine(paths, feed, detector, sensing)
+    findings = run.examine(**given)
     if as_json:
         output.write_lines([findings])
     else:

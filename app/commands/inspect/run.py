@@ -4,14 +4,15 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from femtowatch.api.cell_status import CellStatus, statuses
 from femtowatch.commands import output
+from femtowatch.commands.feed.reading import Reading
+from femtowatch.commands.output import DROP_REASONS
 from femtowatch.feeds import files
-from femtowatch.feeds.reader import FileRefusal
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
 from femtowatch.processors.identity.names import CellIdentity
@@ -19,14 +20,11 @@ from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.streams.local import Pipeline
 from femtowatch.topics.batch import ANONYMOUS, ReportBatch
-from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Scan
 from femtowatch.topics.scans import batch_of
 
 MOST_PHONES_COUNTED = 100
-_MOST_REASONS = 50
 _WATCHED = {"unobserved": "no", "learning": "learning"}
-_DROPS = ("ahead", "late", "ambiguous_neighbour", "ambiguous_serving")
 
 
 @dataclass
@@ -45,26 +43,26 @@ class Cell:
 class Refused:
     reason: str
     first_at: str
-    count: int = 0
+    count: int
 
 
 @dataclass
 class Findings:
-    formats: dict[str, int] = field(default_factory=dict)  # files of each
-    reports: int = 0
-    without_phone: int = 0
-    levels: int = 0
-    observations: int = 0
-    sensors: int = 0
-    first_ts: float | None = None
-    last_ts: float | None = None
-    refused: list[Refused] = field(default_factory=list)
-    dropped: dict[str, int] = field(default_factory=dict)
-    cells: list[Cell] = field(default_factory=list)  # the most heard first
-    states: dict[str, int] = field(default_factory=dict)  # cells in each at the end, as `detect` counts them
-    listed: int = 0  # cells in the inventory
-    listed_but_unheard: list[str] = field(default_factory=list)
-    planned: dict[str, int] = field(default_factory=dict)  # cells with each kind of plan
+    formats: dict[str, int]  # files of each
+    reports: int
+    without_phone: int
+    levels: int
+    observations: int
+    sensors: int
+    first_ts: float | None
+    last_ts: float | None
+    refused: list[Refused]
+    dropped: dict[str, int]
+    cells: list[Cell]  # the most heard first
+    states: Counter[str]  # cells in each at the end, as `detect` counts them
+    listed: int  # cells in the inventory
+    listed_but_unheard: list[str]
+    planned: dict[str, int]  # cells with each kind of plan
 
 
 class _Witnesses:
@@ -108,66 +106,49 @@ class _Witnesses:
         )
 
 
-def examine(
-    paths: Sequence[str], settings: FeedSettings, detector: DetectorSettings, sensing: SensingSettings
-) -> Findings:
-    inventory = cells.load(settings, paths)
-    feed = files.Feed(paths, settings)
+def examine(paths: Sequence[str], feed: FeedSettings, detector: DetectorSettings, sensing: SensingSettings) -> Findings:
+    inventory = cells.load(feed, paths)
+    reading = Reading(paths, feed)
+    refusals = reading.refusals = output.Refusals(tell=lambda text: None)  # the findings give them
     pipeline = Pipeline(detector, sensing, inventory)
     identity = CellIdentity(inventory)
     scan_identity = CellIdentity(inventory)
-    found = Findings()
     witnesses = _Witnesses(detector.max_cells)
-    refused = dict[str, Refused]()
-    dropped = Counter[str]()
+    without_phone = levels = 0
+    ends = list[float]()  # each chunk's first and last time
     sensors = set[str]()
-    with output.progress("Reading") as show, suppress(files.NothingToRead):
-        for chunk in feed.chunks():
-            pipeline.push(chunk.reports, chunk.observations)
-            witnesses.add(identity.process(chunk.reports))
+    with suppress(files.NothingToRead):
+        for chunk in reading:
+            reports = chunk.reports
+            pipeline.push(reports, chunk.observations)
+            witnesses.add(identity.process(reports))
             if scans := [each for each in chunk.observations if isinstance(each, Scan)]:
                 witnesses.add(scan_identity.process(batch_of(scans)), are_scans=True)
-            _count(found, chunk)
-            _note_refusals(refused, chunk.refusals)
-            dropped.update(chunk.dropped | chunk.skipped)
+            without_phone += int(np.count_nonzero(reports.phone == ANONYMOUS))
+            levels += len(reports.cell)
+            if times := reports.ts.tolist() + [each.ts for each in chunk.observations]:
+                ends += min(times), max(times)
             if len(sensors) < detector.max_cells:
-                sensors.update(observation.sensor for observation in chunk.observations)
-            show(chunk.progress, f"{found.reports:,} reports")
+                sensors.update(each.sensor for each in chunk.observations)
     pipeline.finish()
     by_cell = {status.cell: status for status in statuses(pipeline.cells())}
-    found.states = dict(Counter(status.state for status in by_cell.values()))
-    found.formats = dict(feed.reader.formats)
-    found.sensors = len(sensors)
-    found.refused = sorted(refused.values(), key=lambda refusal: -refusal.count)
-    found.dropped = dict(dropped + Counter({name: pipeline.counts().get(name, 0) for name in _DROPS}))
     heard = witnesses.served.keys() | {cell for cell, status in by_cell.items() if status.last_heard is not None}
-    found.cells = [witnesses.cell(name, by_cell.get(name)) for name in sorted(heard)]
-    found.cells.sort(key=lambda cell: -cell.heard)
-    _compare(found, inventory)
-    return found
-
-
-def _count(found: Findings, chunk: files.Chunk) -> None:
-    found.reports += len(chunk.reports)
-    found.without_phone += int(np.count_nonzero(chunk.reports.phone == ANONYMOUS))
-    found.levels += len(chunk.reports.cell)
-    found.observations += len(chunk.observations)
-    known = [ts for ts in (found.first_ts, found.last_ts) if ts is not None]
-    times = np.concatenate([chunk.reports.ts, [observation.ts for observation in chunk.observations], known])
-    if len(times):
-        found.first_ts = float(times.min())
-        found.last_ts = float(times.max())
-
-
-def _note_refusals(refused: dict[str, Refused], refusals: list[FileRefusal]) -> None:
-    for refusal in refusals:
-        reason = refusal.reason.partition(" (byte ")[0]
-        reason = reason if reason in refused or len(refused) < _MOST_REASONS else "other"
-        refused.setdefault(reason, Refused(reason, refusal.place)).count += 1
-
-
-def _compare(found: Findings, inventory: Inventory) -> None:
-    found.listed = len(inventory.cells)
-    found.listed_but_unheard = sorted(inventory.cells.keys() - {cell.cell for cell in found.cells})
-    kinds = ("maintenance", "sleep", "power_change", "retired")
-    found.planned = dict(Counter(kind for info in inventory.cells.values() for kind in kinds if getattr(info, kind)))
+    dropped = Counter({name: pipeline.counts().get(name, 0) for name in DROP_REASONS})
+    plans = "maintenance", "sleep", "power_change", "retired"
+    return Findings(
+        formats=reading.feed.reader.formats,
+        reports=reading.reports,
+        without_phone=without_phone,
+        levels=levels,
+        observations=reading.observations,
+        sensors=len(sensors),
+        first_ts=min(ends, default=None),
+        last_ts=max(ends, default=None),
+        refused=[Refused(why, refusals.first_at[why], count) for why, count in refusals.reasons.most_common()],
+        dropped=reading.dropped + reading.skipped + dropped,
+        cells=sorted((witnesses.cell(name, by_cell.get(name)) for name in heard), key=lambda at: (-at.heard, at.cell)),
+        states=Counter(status.state for status in by_cell.values()),
+        listed=len(inventory.cells),
+        listed_but_unheard=sorted(inventory.cells.keys() - heard),
+        planned=Counter(plan for info in inventory.cells.values() for plan in plans if getattr(info, plan)),
+    )

@@ -13,11 +13,10 @@ import click
 import orjson
 
 from femtowatch.commands import output
-from femtowatch.commands.availability.run import moment
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells, cells_edit
 from femtowatch.feeds.sheets.cells_edit import Change
-from femtowatch.report.model import printable
+from femtowatch.report.model import moment, printable
 from femtowatch.streams.settings import KafkaSettings
 from femtowatch.topics import catalog
 from femtowatch.topics.errors import InputError
@@ -49,7 +48,7 @@ class Run:
         inventory = cells.load(self.feed)
         names = list(dict.fromkeys(self.names))
         file = None if self.to_kafka else self.feed.cells
-        since = math.floor(time.time() if self.since is None else moment(self.since, "--from", inventory.zone) or 0)
+        since = math.floor(moment(self.since, "--from", inventory.zone, time.time()))
         if self.lists:
             if not file:
                 asyncio.run(self._read_topic(inventory))
@@ -89,7 +88,7 @@ class Run:
         if self.relearn:
             return [Change("power_change", added=start + reason)], f"learned again from {start}"
         try:
-            until = since + duration_s(self.length) if self.length else moment(self.until, "--until", zone) or 0
+            until = since + duration_s(self.length) if self.length else moment(self.until, "--until", zone)
         except ValueError as error:
             raise InputError(f"--for {error}") from None
         if until < since + 1:

@@ -1,6 +1,7 @@
 """`femtowatch simulate`: synthetic telemetry, with its truth."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,10 @@ def command(
 
     preset = town or ("live" if live else "busy")
     run = Run(preset, changes(changed), seed, live, out)
-    if publish:
-        run.publish(kafka)
-    elif out:
-        run.write(out)
-    else:
-        run.print()
+    with closing(run.stretches()) as stretches:
+        if publish:
+            run.publish(stretches, kafka)
+        elif out:
+            run.write(stretches, out)
+        else:
+            run.print(stretches)

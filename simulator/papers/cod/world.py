@@ -5,7 +5,7 @@ The package's docstring lists the choices that the paper leaves open.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,7 @@ def cut(batch: ReportBatch) -> ReportBatch:
     """What phones would send: no entry at noise level, and no report from a phone that hears nothing."""
     listed = np.flatnonzero(batch.rsrp_dbm > NOISE_DBM + 10 * math.log10(1 + 10 ** (LISTED_SNR_DB / 10)))
     start = np.searchsorted(listed, batch.start)
-    whole = ReportBatch(
-        batch.names, batch.ts, batch.phone, batch.serving, start, batch.cell[listed], batch.rsrp_dbm[listed]
-    )
+    whole = replace(batch, start=start, cell=batch.cell[listed], rsrp_dbm=batch.rsrp_dbm[listed])
     return whole.take(np.flatnonzero(np.diff(start)))
 
 
@@ -93,16 +91,16 @@ class Round:
 class World:
     """One random topology. FAPs transmit at `power_dbm`, or under power control if that is None."""
 
-    def __init__(self, seed: int, power_dbm: float | None = None, faps: int = FAPS, users: int = USERS) -> None:
+    def __init__(self, seed: int, power_dbm: float | None = None) -> None:
         self._rng = np.random.default_rng(seed)
-        self.names = [f"fap-{index:04d}" for index in range(faps)]
-        self.sites_m = self._rng.uniform(0, SIDE_M, (faps, 2))
+        self.names = [f"fap-{index:04d}" for index in range(FAPS)]
+        self.sites_m = self._rng.uniform(0, SIDE_M, (FAPS, 2))
         sites = zip(self.names, self.sites_m.tolist(), strict=True)
         self.inventory = Inventory({name: CellInfo(name, area="mbs-0", x_m=x, y_m=y) for name, (x, y) in sites})
         self.rounds = 0
-        self._walkers = Walkers(self._rng, users)
-        self._phones = self._rng.integers(1, 2**64, users, np.uint64)
-        self.power_dbm = self._controlled_power_dbm() if power_dbm is None else np.full(faps, power_dbm)
+        self._walkers = Walkers(self._rng, USERS)
+        self._phones = self._rng.integers(1, 2**64, USERS, np.uint64)
+        self.power_dbm = self._controlled_power_dbm() if power_dbm is None else np.full(FAPS, power_dbm)
 
     @property
     def now(self) -> float:
@@ -116,14 +114,13 @@ class World:
         snr_db = (self.power_dbm - NOISE_DBM).astype(np.float32) - loss_db + SHADOWING_DB * shadowing
         snr = np.where(dead, 0, np.exp(snr_db * (math.log(10) / 10)))
         reading = (1 + snr) * (1 + scatter / math.sqrt(SAMPLES))
-        users, faps = reading.shape
         reports = ReportBatch(
             self.names,
-            np.round(self.now + ROUND_S * np.linspace(0.01, 1, users), 3),
+            np.round(self.now + ROUND_S * np.linspace(0.01, 1, USERS), 3),
             self._phones,
             snr.argmax(axis=1).astype(np.int32),
-            np.arange(users + 1) * faps,
-            np.tile(np.arange(faps, dtype=np.int32), users),
+            np.arange(USERS + 1) * FAPS,
+            np.tile(np.arange(FAPS, dtype=np.int32), USERS),
             np.minimum(NOISE_DBM + 10 * np.log10(reading), MAX_RSRP_DBM).ravel(),
         )
         self.rounds += 1
@@ -138,15 +135,18 @@ class World:
         """The least power that gives the median phone nearest to each FAP the target signal-to-noise ratio."""
         loss_db = self._loss_db()
         nearest = loss_db.argmin(axis=1)
-        own = (loss_db[nearest == fap, fap] for fap in range(len(self.names)))
+        own = (loss_db[nearest == fap, fap] for fap in range(FAPS))
         median_db = np.array([np.median(losses) if len(losses) else 0.0 for losses in own])
         return np.clip(NOISE_DBM + TARGET_SNR_DB + median_db, *POWER_RANGE_DBM)
 
 
 class PaperRun:
-    """A `Scenario`. The outages start in the five seconds after `learn_s`, and the run ends 2 s after the last."""
+    """The `paper` preset, as a `Scenario` of 10,000 reports a second.
 
-    def __init__(self, seed: int, learn_s: float, outages: int, fault_s: float) -> None:
+    The outages start in the five seconds after `learn_s`, and the run ends 2 s after the last.
+    """
+
+    def __init__(self, seed: int, learn_s: float = 15.0, outages: int = 20, fault_s: float = 8.0) -> None:
         self._world = World(seed)
         self.inventory = self._world.inventory
         rng = np.random.default_rng([seed, 1])
@@ -169,9 +169,4 @@ class PaperRun:
             for fap, fault in zip(self._struck, self.faults, strict=True):
                 if dead[fap] and fault.first_witness is None and drawn.would_list[:, fap].any():
                     fault.first_witness = float(drawn.reports.ts[drawn.would_list[:, fap].argmax()])
-            yield Stretch(drawn.reports)
-
-
-def simulate(seed: int, learn_s: float = 15.0, outages: int = 20, fault_s: float = 8.0) -> PaperRun:
-    """The `paper` preset: 10,000 reports a second, each listing all 100 FAPs until `cut`."""
-    return PaperRun(seed, learn_s, outages, fault_s)
+            yield Stretch(cut(drawn.reports), uncut=drawn.reports)

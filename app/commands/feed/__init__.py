@@ -1,0 +1,1 @@
+"""How commands read a feed, and run the pipeline over it."""
