@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
+import zstandard
+from msgspec import msgpack
 from numpy.typing import NDArray
 
 from femtowatch.feeds.json import mapping
@@ -90,7 +92,7 @@ class IntakeRunner(FeedRunner):
     ) -> Iterator[tuple[int, bytes]]:
         """`clock` is how far this partition has come; None where it has no input waiting."""
         header = pack([f"intake-{self.number}", int(self._sent[home]), clock])
-        parcel = codec.dumps({"header": header, "stamps": stamps} | nest("reports", _REPORTS.pack(batch.compact())))
+        parcel = _packed({"header": header, "stamps": stamps} | nest("reports", _REPORTS.pack(batch.compact())))
         if len(parcel) <= wire.MAX_MESSAGE_BYTES:
             self._sent[home] += len(batch)
             yield home, parcel
@@ -112,7 +114,7 @@ class RekeyedFapRunner(FapRunner):
         batches = []
         arrivals = []
         for record in records:
-            releases = self._accept(codec.loads(record.value or b""), record.timestamp)
+            releases = self._accept(unpacked(record.value or b""), record.timestamp)
             for source in self._sources.overdue(self._merge):
                 releases += self._merge.leave_behind(source)
             batches += [release.batch for release in releases]
@@ -136,3 +138,15 @@ class RekeyedFapRunner(FapRunner):
             vouched = self._sources.idled(source, timestamp_ms)
             return merge.advance(source, vouched, self._sources.quiet_s(source))
         return []
+
+
+def _packed(parcel: State) -> bytes:
+    """Every fetch gives a parcel for each partition. As a checkpoint, one would take ten times as long to read."""
+    return zstandard.compress(msgpack.encode({name: (a.dtype.str, a.tobytes()) for name, a in parcel.items()}), 1)
+
+
+def unpacked(payload: bytes) -> State:
+    if not payload.startswith(zstandard.FRAME_HEADER):  # from an earlier release
+        return codec.loads(payload)
+    arrays = msgpack.decode(zstandard.decompress(payload))
+    return {name: np.frombuffer(bytearray(data), dtype) for name, (dtype, data) in arrays.items()}

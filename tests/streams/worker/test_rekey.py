@@ -11,7 +11,7 @@ from femtowatch.processors.state import codec
 from femtowatch.processors.state.protocol import unnest, unpack
 from femtowatch.streams.kafka.keys import area_names
 from femtowatch.streams.worker.layout import Layout
-from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner
+from femtowatch.streams.worker.rekey import IntakeRunner, RekeyedFapRunner, unpacked
 from femtowatch.streams.worker.runner import Context, Settings
 from femtowatch.streams.worker.settings import WorkerSettings
 from femtowatch.topics.inventory import CellInfo, Inventory
@@ -47,13 +47,16 @@ def test_reports_are_dealt_by_their_own_area_or_else_the_inventorys(mapping):
     runner.consume([SimpleNamespace(value=v.replace(b"null", b"NaN"), timestamp=T * 1000, offset=0) for v in values])
     runner.idle(3600)
     parcels = [call.args[2:] for call in outbox.put.call_args_list if call.args[0] == "p.rekeyed"]
-    dealt = {
-        (name, home) for parcel, home in parcels for name in unpack(unnest("reports", codec.loads(parcel))["names"])
-    }
+    dealt = {(name, home) for parcel, home in parcels for name in unpack(unnest("reports", unpacked(parcel))["names"])}
     assert dealt == {("a", 1), ("100-7", 2), ("100-8", 3), ("d", 4)}
 
 
-def test_a_quiet_partition_that_goes_on_alone_is_not_held_for_ever():
+def as_released(parcel):
+    return codec.dumps(unpacked(parcel))
+
+
+@pytest.mark.parametrize("written", [bytes, as_released])
+def test_a_quiet_partition_that_goes_on_alone_is_not_held_for_ever(written):
     settings = Settings(WorkerSettings(), DetectorSettings(), SensingSettings(), FeedSettings())
     layout = Layout("p", {"intake": "theirs", "fap": "p.rekeyed", "mbs": "p.triggers"}, COUNTS)
     context = Context(settings, layout, Inventory(), outbox := Mock(), b"key")
@@ -63,7 +66,7 @@ def test_a_quiet_partition_that_goes_on_alone_is_not_held_for_ever():
     def pass_on(second):
         parcels = [call.args[2] for call in outbox.put.call_args_list if call.args[0] == "p.rekeyed"]
         outbox.reset_mock()
-        fap.consume([SimpleNamespace(value=parcel, timestamp=1000 * second) for parcel in parcels])
+        fap.consume([SimpleNamespace(value=written(parcel), timestamp=1000 * second) for parcel in parcels])
 
     for intake, seconds in zip(intakes, [range(0, 1000, 5), [500, 1000, 2000, 2005]], strict=True):
         reports = [{"ts": T + second, "serving": f"cell-{intake.number}", "rsrp": {"x": -90}} for second in seconds]

@@ -5,9 +5,9 @@ import collections
 import msgspec
 import orjson
 
-from femtowatch.processors.state import codec
 from femtowatch.simulator.json_lines import report_lines
 from femtowatch.simulator.town import PRESETS, simulate
+from femtowatch.streams.worker import rekey
 from femtowatch.topics import catalog
 from tests.support.harness import QUICK, Feed, alarms, checkpointed, committed, metric, settled, start, town_lines
 from tests.support.kafka import wait_until
@@ -117,7 +117,7 @@ def test_a_foreign_topic_with_no_key_is_merged_by_time_and_gives_operators_forma
     assert len(severities) == len(found)
     assert len({(n["alarmId"], n["notificationType"]) for n in kafka.read(ts28532)}) == len(found)
     phone = orjson.loads(lines[-1])["ue"].encode()
-    stored = (codec.loads(record.value) for record in kafka.records(catalog.REKEYED))
+    stored = (rekey.unpacked(record.value) for record in kafka.records(catalog.REKEYED))
     assert not any(phone in array.tobytes() for parcel in stored for array in parcel.values())
 
 
