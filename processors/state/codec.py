@@ -1,7 +1,7 @@
 """State as bytes, for checkpoints and state files. It holds no code, so reading it runs none."""
 
 import io
-from typing import BinaryIO
+import math
 
 import numpy as np
 import zstandard
@@ -60,7 +60,7 @@ def as_stored(stored: bytes) -> tuple[State, int]:
             check.decompress(stored[at : at + _CHECKED_AT_ONCE])
         if not check.eof:
             raise ValueError("it is cut short")
-        records = zstandard.ZstdDecompressor().stream_reader(source)
+        records = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(source))  # type: ignore[type-var]
         names = _read(records).tolist()
         aligned = _read(records).tolist()
         return {name: _read(records, align) for name, align in zip(names, aligned, strict=True)}, int(version)
@@ -68,9 +68,13 @@ def as_stored(stored: bytes) -> tuple[State, int]:
         raise InputError(f"damaged state: {error}") from None
 
 
-def _read(records: BinaryIO, align: bool = False) -> np.ndarray:
-    array = np.lib.format.read_array(records, allow_pickle=False)
-    return array.view(_aligned(array.dtype)) if align else array
+def _read(records: io.BufferedReader, align: bool = False) -> np.ndarray:
+    """Not by `read_array`, which leaves stale memory between a record's fields, to be stored at the next save."""
+    np.lib.format.read_magic(records)
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(records)
+    raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+    array = np.frombuffer(raw[: records.readinto(raw.data)].data, _aligned(dtype) if align else dtype)
+    return array.reshape(shape, order="F" if is_fortran else "C")
 
 
 def _aligned(dtype: np.dtype) -> np.dtype:

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import zstandard
@@ -70,6 +72,7 @@ STATE = {
     "rows": np.ones(3, ROW),
     "aligned": np.ones(2, np.dtype([("a", "u1"), ("b", "f8", 2)], align=True)),
     "strided": np.arange(24).reshape(4, 6)[:, ::2],
+    "transposed": np.arange(24).reshape(4, 6).T,
 }
 
 
@@ -79,6 +82,21 @@ def test_state_comes_back_equal_and_writable():
     for name, array in loaded.items():
         assert array.flags.writeable and array.dtype == STATE[name].dtype and np.array_equal(array, STATE[name])
     assert loaded["aligned"].dtype.isalignedstruct
+
+
+def test_no_stale_memory_gets_between_the_fields_of_loaded_records():
+    stored = codec.dumps({"records": np.zeros(500, STATE["aligned"].dtype)})
+    freed = [np.full(12_000, 255, np.uint8) for _ in range(50)]
+    del freed
+    assert codec.dumps(codec.loads(stored)) == stored
+
+
+def test_state_with_python_objects_is_refused():
+    records = io.BytesIO()
+    for array in (np.array(["a"]), np.array([False]), np.array([None])):
+        np.save(records, array)
+    with pytest.raises(InputError, match="damaged"):
+        codec.loads(b"femtowatch state 3\n" + zstandard.compress(records.getvalue()))
 
 
 @pytest.mark.parametrize(
