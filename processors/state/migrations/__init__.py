@@ -2,7 +2,8 @@
 
 A step takes the whole state of a file or checkpoint, and renames, moves or converts its arrays. It imports no record
 type from a processor, because those go on changing. Fields that are merely new or gone need no step: a processor's
-`restore` passes its records through `conformed`.
+`restore` passes its records through `conformed`, which also makes new records of an array with no fields. Nor need a
+step remove an array, since `restore` reads only its own.
 """
 
 from collections.abc import Callable

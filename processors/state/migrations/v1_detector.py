@@ -59,9 +59,9 @@ def _first_stage(old: State) -> State:
         "tracks": edited(old["tracks"], _TRACK),
         "names": old["names"],
         "power_changed": old["relearned"],
-        "feed_bursts": np.zeros(1, [("prior", "i4")]),
-        "bursts": np.zeros(len(old["cells"]), [("silences", "f4")]),
-        "cover": np.zeros(len(old["cells"]), [("visits", "i8")]),
+        "feed_bursts": np.zeros(1),
+        "bursts": np.zeros(len(old["cells"])),
+        "cover": np.zeros(len(old["cells"])),
     }
     network = new["network"]
     delayed = new["delayed"]

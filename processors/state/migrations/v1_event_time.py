@@ -7,7 +7,7 @@ from femtowatch.processors.state.migrations.edits import each_part, edited, msgp
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 
 _NEVER = -1e18
-_NO_REPORTS = {
+_NOTHING = {  # of reports, with or without their partitions, or of observations
     "names": pack([]),
     "ts": np.empty(0),
     "phone": np.empty(0, np.uint64),
@@ -15,6 +15,8 @@ _NO_REPORTS = {
     "start": np.zeros(1, np.int64),
     "cell": np.empty(0, np.int32),
     "rsrp_dbm": np.empty(0, np.float32),
+    "homes": np.empty(0, np.int64),
+    "observations": msgpack([]),
 }
 _GONE_BACK_REPORTS = 100
 
@@ -29,23 +31,20 @@ def migrate(state: State) -> State:
 
 
 def _fap(state: State) -> State:
-    watermark = _watermark(state["clock.gate"], unnest("clock.held", state), _NO_REPORTS, len(state["clock.held.ts"]))
-    return _without(state, "clock.") | watermark
+    held = unnest("clock.held", state)
+    return state | _watermark(state["clock.gate"], held, len(held["ts"]))
 
 
 def _sensing(state: State) -> State:
     progress, bands = msgspec.msgpack.decode(state["progress"].tobytes())
     held = progress.pop(2)
-    watermark = _watermark(
-        state["gate.gate"], {"observations": msgpack(held)}, {"observations": msgpack([])}, len(held)
-    )
-    return _without(state, "gate.") | watermark | {"progress": msgpack([progress, bands])}
+    watermark = _watermark(state["gate.gate"], {"observations": msgpack(held)}, len(held))
+    return state | watermark | {"progress": msgpack([progress, bands])}
 
 
 def _intake(state: State) -> State:
     held = unnest("held", state) | {"homes": state["held_homes"]}
-    watermark = _watermark(state["gate.gate"], held, _NO_REPORTS | {"homes": np.empty(0, np.int64)}, len(held["ts"]))
-    return _without(state, "gate.", "held.", "held_homes") | watermark
+    return state | _watermark(state["gate.gate"], held, len(held["ts"]))
 
 
 def _merge(state: State) -> State:
@@ -58,21 +57,15 @@ def _merge(state: State) -> State:
 
 
 def _report_merge(state: State) -> State:
-    order = _merge(unnest("order", state))
-    kept = {key: array for key, array in order.items() if not key.endswith((".names", ".rows"))}
-    return kept | nest("held", unnest("waiting", state))
+    return _merge(unnest("order", state)) | nest("held", unnest("waiting", state))
 
 
-def _watermark(gate: np.ndarray, held: State, nothing: State, count: int) -> State:
+def _watermark(gate: np.ndarray, held: State, count: int) -> State:
     """It has only what the step from version 2 reads."""
     clock = np.maximum(gate["clock"], _NEVER)
     skipped = np.zeros((1, 2, 2))
     if gate["late_run"] >= _GONE_BACK_REPORTS:  # its clock was wrong, so let the feed take it back
         skipped[0, 1] = _NEVER, clock[0]
-    feed = edited(gate[["ahead", "late"]], front=clock, watermark=clock, clock=clock, skipped=skipped)
+    feed = edited(gate, front=clock, watermark=clock, wait_s=np.zeros(1), clock=clock, skipped=skipped)
     rest = {"feed": feed, "sources": np.empty(0), "problems": pack([]), "arrival": np.full(count, np.nan)}
-    return nest("watermark", rest | nest("undecided", held) | nest("waiting", nothing))
-
-
-def _without(state: State, *prefixes: str) -> State:
-    return {key: array for key, array in state.items() if not key.startswith(prefixes)}
+    return nest("watermark", rest | nest("undecided", held) | nest("waiting", _NOTHING))

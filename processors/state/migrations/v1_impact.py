@@ -12,10 +12,8 @@ def migrate(state: State) -> State:
 
 def _fap(stage: State) -> State:
     period = np.array([-np.inf, -np.inf, -np.inf, 0.0])
-    return stage | nest("traffic", {"names": pack([]), "period": period, "tallies": np.zeros(0, [("reports", "u4")])})
+    return stage | nest("traffic", {"names": pack([]), "period": period, "tallies": np.zeros(0)})
 
 
 def _mbs(stage: State) -> State:
-    cells = np.zeros(0, [("serves", "?")])
-    feed = np.zeros(1, [("cell_seconds", "f8")])
-    return stage | nest("impact", {"names": pack([]), "cells": cells, "feed": feed, "open": pack({})})
+    return stage | nest("impact", {"names": pack([]), "cells": np.zeros(0), "feed": np.zeros(1), "open": pack({})})

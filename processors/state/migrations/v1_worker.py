@@ -7,5 +7,4 @@ def migrate(state: State) -> State:
     """Only a worker's checkpoint has a `guard`. It counted refusals, and a CUSUM that starts at 0 takes its place."""
     if "guard" not in state:
         return state
-    kept = {name: array for name, array in state.items() if name != "guard"}
-    return kept | {"refused.cusum": pack([0, None]), "problems": pack({}), "alarm_topics": pack({})}
+    return state | {"refused.cusum": pack([0, None]), "problems": pack({}), "alarm_topics": pack({})}

@@ -21,13 +21,13 @@ def _renames(part: State) -> State:
     new = [(number, ts, True) for number, (_, ts, _) in enumerate(matches.values())]
     free = (-1, -1e18, False)  # in a full table, ids that were not heard of late would be forgotten
     cells = np.array([*old, *new, free], [("old_id", "i4"), ("renamed_at", "f8"), ("is_real", "?")])
-    unused = np.zeros(256, [("size", "i4")])
+    unused = np.zeros(256)
     return {
         "names": pack([*matches, *(match[0] for match in matches.values()), None]),
         "problems": part["problems"],
         "feed": np.ones(1, [("reports", "i8")]),
         "cells": cells,
-        "sources": np.zeros(len(cells), unused.dtype),
+        "sources": np.zeros(len(cells)),
         "by_id": unused,
         "linked": unused,
     }

@@ -3,10 +3,10 @@
 import numpy as np
 
 from femtowatch.processors.event_time.kinds import Reports
-from femtowatch.processors.state.migrations.edits import each_part
+from femtowatch.processors.state.migrations.edits import each_part, edited
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 
-_KEPT = ("front", "watermark", "wait_s", "ahead", "late")
+_KEPT = ["front", "watermark", "wait_s", "ahead", "late"]
 _NEVER = -1e18
 _ROUNDS_TO_LEARN = 4  # messages for each source, during which the stored wait holds
 
@@ -16,8 +16,7 @@ def migrate(state: State) -> State:
         state = _with_overlap(state, overlap)
     state = each_part(state, "watermark", _watermark)
     state = each_part(state, "mbs.merge", _merge)
-    state = each_part(state, "mbs.stalls", _stalls)
-    return {name: array for name, array in state.items() if not name.startswith(("overlap.", "watch.pace"))}
+    return each_part(state, "mbs.stalls", _stalls)
 
 
 def _with_overlap(state: State, overlap: State) -> State:
@@ -30,15 +29,16 @@ def _with_overlap(state: State, overlap: State) -> State:
 
 def _watermark(state: State) -> State:
     old = state["feed"]
-    values = {name: old[name][0] for name in _KEPT if name in (old.dtype.names or ())}
-    values["skipped_from"], values["skipped_to"] = old["skipped"][0, 1]
-    values["poll_at"] = _ROUNDS_TO_LEARN * len(state["sources"])
-    values["review_at"] = values["front"]  # where its open problems end
-    feed = np.array([tuple(values.values())], [(name, "f8") for name in values])
-    kept = {name: array for name, array in state.items() if name not in ("offsets", "traffic", "habits")}
+    skipped_from, skipped_to = old["skipped"][:, 1].T
+    feed = edited(
+        old[_KEPT],
+        skipped_from=skipped_from,
+        skipped_to=skipped_to,
+        poll_at=np.array([_ROUNDS_TO_LEARN * len(state["sources"])]),
+        review_at=old["front"],  # where its open problems end
+    )
     clock = np.where(old["clock"] > _NEVER, old["clock"], -np.inf)
-    sources = np.zeros(0, [("_", "u1")])
-    return kept | {"feed": feed, "sources": sources, "names": pack([]), "clock": clock}
+    return state | {"feed": feed, "sources": np.zeros(0), "names": pack([]), "clock": clock}
 
 
 def _merge(state: State) -> State:

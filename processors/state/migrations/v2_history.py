@@ -10,6 +10,4 @@ def migrate(state: State) -> State:
     if "stalls" not in state:
         return state
     lines = b"\n".join(map(orjson.dumps, unpack(state["stalls"]).values()))
-    return {name: array for name, array in state.items() if name != "stalls"} | {
-        "log.events": np.frombuffer(lines, np.uint8)
-    }
+    return state | {"log.events": np.frombuffer(lines, np.uint8)}
