@@ -39,10 +39,8 @@ class Pipeline:
         sensing_settings: SensingSettings | None = None,
         inventory: Inventory | None = None,
     ) -> None:
-        settings = settings or DetectorSettings()
-        inventory = inventory or Inventory()
-        self._settings = settings
-        self._inventory = inventory
+        self._settings = settings = settings or DetectorSettings()
+        self._inventory = inventory = inventory or Inventory()
         self._sensing_settings = sensing_settings or SensingSettings()
         self.fap = FapStage(settings, inventory)
         self.sensing: SensingStage | None = None  # built for the first observation: most feeds have none
@@ -93,14 +91,13 @@ class Pipeline:
                 quiet_s = self._quiet_s[source] + waited_s
                 stamp = min(until, watermark.held_from - MAX_SKEW_S)
                 if watermark.is_behind(quiet_s):
-                    events += self.mbs.advance(source, min(stamp, until - watermark.wait_s), 0.0)
-                else:
-                    events += self.mbs.advance(source, stamp, quiet_s)
+                    stamp = min(stamp, until - watermark.wait_s)
+                    quiet_s = 0.0
+                events += self.mbs.advance(source, stamp, quiet_s)
         return events
 
     def idle(self, waited_s: float) -> list[Event]:
         """On a live feed: nothing has arrived for `waited_s`. Decide on what has waited long enough."""
-        self.estimates = []
         events = self._sensed(*self.sensing.idle(waited_s)) if self.sensing else []
         return events + self._reported(self.fap.idle(waited_s)) + self.release(self.newest, waited_s)
 
@@ -112,7 +109,6 @@ class Pipeline:
 
     def finish(self) -> list[Event]:
         """At the end of the feed: decide on all that is held."""
-        self.estimates = []
         events = self._sensed(*self.sensing.finish()) if self.sensing else []
         return events + self._reported(self.fap.finish()) + self.mbs.finish()
 
@@ -132,17 +128,15 @@ class Pipeline:
         return self.mbs.open().alarms
 
     def counts(self) -> dict[str, int]:
-        dropped = self.sensing.dropped if self.sensing else {}
-        return (
-            self.fap.counts() | self.mbs.merge.counts | {f"observations_{why}": count for why, count in dropped.items()}
-        )
+        sensed = {f"observations_{why}": count for why, count in self.sensing.dropped.items()} if self.sensing else {}
+        return self.fap.counts() | self.mbs.merge.counts | sensed
 
     def snapshot(self) -> State:
         return self._parts().snapshot() | {"unreturned": pack(self.unreturned)} | nest("watch", self._watched)
 
     def restore(self, state: State) -> None:
         self.sensing = None
-        if any(name.startswith("sensing.") for name in state):
+        if unnest("sensing", state):
             self._sensing()
         self._parts().restore(state)
         self.unreturned = unpack(state["unreturned"]) if "unreturned" in state else []
@@ -171,19 +165,17 @@ class Pipeline:
         return self.sensing
 
     def _reported(self, triggers: Triggers) -> list[Event]:
-        return _in_order(self._send(REPORTS, triggers), self.fap.notices())
+        return self._send(REPORTS, triggers, self.fap.notices())
 
     def _sensed(self, estimates: list[Estimate], triggers: Triggers) -> list[Event]:
         self.estimates = estimates
-        return _in_order(self._send(OBSERVATIONS, triggers), self._sensing().notices())
+        return self._send(OBSERVATIONS, triggers, self._sensing().notices())
 
-    def _send(self, source: str, triggers: Triggers) -> list[Event]:
-        if not len(triggers):
-            return []
+    def _send(self, source: str, triggers: Triggers, notices: list[Event]) -> list[Event]:
+        """What the triggers decide, with their stage's notices in order of time."""
+        if not triggers:
+            return notices
         if self.on_triggers:
             self.on_triggers(triggers)
-        return self.mbs.accept(Message(source, self.mbs.merge.next_row(source), triggers))
-
-
-def _in_order(events: list[Event], notices: list[Event]) -> list[Event]:
-    return list(heapq.merge(events, notices, key=itemgetter("ts"))) if notices else events
+        events = self.mbs.accept(Message(source, self.mbs.merge.next_row(source), triggers))
+        return list(heapq.merge(events, notices, key=itemgetter("ts"))) if notices else events

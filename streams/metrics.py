@@ -89,7 +89,7 @@ class PartitionMetrics:
     """The series of one stage on one partition. Get one from `Metrics.own`."""
 
     def __init__(self, stage: Stage, partition: int) -> None:
-        self._labels = partial(_labels, stage=stage, partition=str(partition))
+        self._place = {"stage": stage, "partition": str(partition)}
         self._values = collections.defaultdict[tuple[str, str], float](float)  # of each Sample
         self._held = collections.defaultdict[int, HeldAge](HeldAge)
         self.shard: Shard | None = None
@@ -114,8 +114,8 @@ class PartitionMetrics:
     def consumed(self, accepted: int, refused: Iterable[Refusal] = (), clock: float = -math.inf) -> None:
         """Count a batch. `clock` is the stage's event time after it."""
         self._add("messages_total", accepted)
-        for code, count in collections.Counter(refusal.code for refusal in refused).items():
-            self.refused(code, count)
+        for refusal in refused:
+            self.refused(refusal.code, 1)
         if math.isfinite(clock):
             self.clock = clock
             self._set("event_timestamp_seconds", clock)
@@ -188,7 +188,7 @@ class PartitionMetrics:
             seen[code] += 1
             if seen[code] > MAX_PROBLEM_SOURCES:
                 about = {"why": "Further sources have this problem. The alarms topic names them."}
-            problems[self._labels(code=code, **about)] += 1
+            problems[_labels(**self._place, code=code, **about)] += 1
         for labels, count in problems.items():
             yield "feed_problems", labels, count
 
@@ -200,10 +200,13 @@ class PartitionMetrics:
         self._add(DELAY, sum(delays_s), "_sum")
 
     def _set(self, name: str, value: float, **labels: str) -> None:
-        self._values[name, self._labels(**labels)] = float(value)
+        self._values[name, self._labels(labels)] = float(value)
 
     def _add(self, name: str, amount: float, suffix: str = "", **labels: str) -> None:
-        self._values[name, suffix + self._labels(**labels)] += amount
+        self._values[name, suffix + self._labels(labels)] += amount
+
+    def _labels(self, labels: dict[str, str]) -> str:
+        return _labels(**dict(sorted((self._place | labels).items())))
 
 
 class Metrics:
@@ -236,21 +239,21 @@ class Metrics:
     def present(self) -> Present:
         """What the page and the API show. Any thread may call it."""
         owned = self._owned.copy()
-        shards = {key: shard for key, partition in sorted(owned.items()) if (shard := partition.shard)}
-        shown = sorted(key for key in owned if key[0] != "mbs" or key in shards)
+        shown = {key: one for key, one in sorted(owned.items()) if key[0] != "mbs" or one.shard}
+        shards = [one.shard for one in shown.values() if one.shard]
         past = Past.of(self._inventory, *self.histories())
         stalls = [episode.event for episode in past.episodes if episode.kind == "stalled" and episode.state == "open"]
         return Present(
             self.status(),
-            max((clock for key in shards if (clock := owned[key].clock) is not None), default=None),
+            max((one.clock for one in shown.values() if one.shard and one.clock), default=None),
             {stage: [number for of, number in shown if of == stage] for stage in get_args(Stage)},
-            dict(self.partitions),
-            [shard.table for shard in shards.values()],
-            _by_time(alarm for shard in shards.values() for alarm in shard.alarms),
-            _by_time(incident for shard in shards.values() for incident in shard.incidents),
+            self.partitions,
+            [shard.table for shard in shards],
+            _by_time(alarm for shard in shards for alarm in shard.alarms),
+            _by_time(incident for shard in shards for incident in shard.incidents),
             _by_time([problem for one in owned.values() for problem in one.open_problems] + stalls),
             past,
-            max((shard.left_behind for shard in shards.values()), default=0),
+            max((shard.left_behind for shard in shards), default=0),
         )
 
     def exposition(self) -> bytes:

@@ -7,7 +7,7 @@ import ipaddress
 import re
 import socket
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -83,25 +83,27 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30  # seconds; a client that goes quiet must not hold a thread
 
     def do_GET(self) -> None:
+        with suppress(ConnectionError):  # the client gave up, which is no fault of ours
+            self._send(*self._reply(self.server.metrics, self.server.pages))
+
+    def _reply(self, metrics: Metrics, pages: Pages | None) -> Reply:
         path = self.path.partition("?")[0]
-        try:
-            if not self._is_host_allowed():
-                self._send(HTTPStatus.FORBIDDEN, _TEXT, b"Use a local name, or see --metrics-allowed-hosts.\n")
-            elif path not in PASSING and not self._has_password():
-                asking = {"WWW-Authenticate": 'Basic realm="femtowatch", charset="UTF-8"'}
-                advice = f"Give the password. The commands read it from {PASSWORD_VARIABLE}.\n"
-                self._send(HTTPStatus.UNAUTHORIZED, _TEXT, advice.encode(), asking)
-            elif path == "/metrics":
-                self._send(HTTPStatus.OK, "text/plain; version=0.0.4; charset=utf-8", self.server.metrics.exposition())
-            elif path in PASSING:
-                self._send_status(PASSING[path])
-            elif self.server.pages and (reply := self.server.pages(self.server.metrics, self.path)):
-                self._send(*reply)
-            else:
-                others = "/, /api/alarms, /api/cells, /api/history, " if self.server.pages else ""
-                self.send_error(HTTPStatus.NOT_FOUND, explain=f"The paths are {others}/metrics, /health and /ready")
-        except ConnectionError:
-            pass  # the client gave up, which is no fault of ours
+        if not self._is_host_allowed():
+            return Reply(HTTPStatus.FORBIDDEN, _TEXT, b"Use a local name, or see --metrics-allowed-hosts.\n")
+        if path in PASSING:
+            status = metrics.status()
+            code = HTTPStatus.OK if status in PASSING[path] else HTTPStatus.SERVICE_UNAVAILABLE
+            return Reply(code, "application/json", orjson.dumps({"status": status}) + b"\n")
+        if not self._has_password():
+            asking = {"WWW-Authenticate": 'Basic realm="femtowatch", charset="UTF-8"'}
+            advice = f"Give the password. The commands read it from {PASSWORD_VARIABLE}.\n"
+            return Reply(HTTPStatus.UNAUTHORIZED, _TEXT, advice.encode(), asking)
+        if path == "/metrics":
+            return Reply(HTTPStatus.OK, "text/plain; version=0.0.4; charset=utf-8", metrics.exposition())
+        if pages and (reply := pages(metrics, self.path)):
+            return reply
+        others = "/, /api/alarms, /api/cells, /api/history, " if pages else ""
+        return Reply(HTTPStatus.NOT_FOUND, _TEXT, f"The paths are {others}/metrics, /health and /ready.\n".encode())
 
     def _is_host_allowed(self) -> bool:
         """A site can point its own name at this machine's loopback, and its pages could then read ours."""
@@ -118,20 +120,16 @@ class _Handler(BaseHTTPRequestHandler):
             given = b""
         return not self.server.password or hmac.compare_digest(given, self.server.password)
 
-    def _send_status(self, passing: tuple[str, ...]) -> None:
-        status = self.server.metrics.status()
-        body = orjson.dumps({"status": status}, option=orjson.OPT_APPEND_NEWLINE)
-        self._send(HTTPStatus.OK if status in passing else HTTPStatus.SERVICE_UNAVAILABLE, "application/json", body)
-
-    def _send(self, code: HTTPStatus, content_type: str, body: bytes, headers: Mapping[str, str] = {}) -> None:
-        self.send_response(code)
-        self.send_header("Content-Type", content_type)
-        for name, value in {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **headers}.items():
-            self.send_header(name, value)
+    def _send(self, code: HTTPStatus, content_type: str, body: bytes, more: Mapping[str, str]) -> None:
+        headers = {"Content-Type": content_type, "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        headers |= more
         if "gzip" in self.headers.get("Accept-Encoding", ""):
             body = gzip.compress(body, compresslevel=1)
-            self.send_header("Content-Encoding", "gzip")
-        self.send_header("Content-Length", str(len(body)))
+            headers["Content-Encoding"] = "gzip"
+        headers["Content-Length"] = str(len(body))
+        self.send_response(code)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 

@@ -69,8 +69,7 @@ class FapStage:
 
     def counts(self) -> dict[str, int]:
         """Reports used, and `held` now; and what was dropped, by reason."""
-        used = {"reports": self._reports, "held": self.watermark.held}
-        return used | self.dropped()
+        return {"reports": self._reports, "held": self.watermark.held} | self.dropped()
 
     def dropped(self) -> dict[str, int]:
         return self.watermark.dropped() | self._identity.counters
@@ -80,7 +79,7 @@ class FapStage:
 
     def restore(self, state: State) -> None:
         check_method(self._method, state)
-        self._reports = int(state["reports"][0])
+        self._reports = state["reports"].item()
         self._parts.restore(state)
 
     def _trigger(self, releases: list[Release[ReportBatch]]) -> Triggers:

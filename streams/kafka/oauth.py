@@ -142,7 +142,7 @@ def _checked(source: Source) -> tuple[str, float]:
         raise NoTokenError(f"oauth_provider raised {type(error).__name__}") from None
     match (given, time.time() + UNSTATED_LIFE_S) if isinstance(given, str) else given:
         case (str(token), int(expiry) | float(expiry)) if _TOKEN.fullmatch(token):
-            if expiry > 1000 * time.time() / 2:
+            if expiry > 500 * time.time():
                 raise NoTokenError("oauth_provider must give the token's expiry in Unix seconds, not milliseconds")
             return token, expiry
     raise NoTokenError("what came is neither a token, nor a token and its expiry")

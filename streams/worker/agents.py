@@ -147,9 +147,11 @@ class Agents:
         @self.app.agent(self.app.fetches(topic), name=stage)
         async def agent(fetches: AsyncIterable[Fetch]) -> None:
             async for fetch in fetches:
-                # Faust would restart the agent and go on with the next event, on state that is half changed.
-                with self._tasks.fatal():
+                try:
                     await self._take(stage, fetch)
+                except Exception as error:
+                    # Faust would restart the agent and go on with the next event, on state that is half changed.
+                    self._tasks.fail(error)
 
     async def _take(self, stage: Stage, fetch: Fetch) -> None:
         if not (partition := self._taker(stage, fetch.partition)) or partition.is_off:

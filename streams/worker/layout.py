@@ -98,7 +98,9 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
     inputs |= {"sensing": catalog.OBSERVATIONS.name(kafka.prefix), "mbs": catalog.TRIGGERS.name(kafka.prefix)}
     layout = Layout(kafka.prefix, inputs, {source: existing[source]} if source else {})
     formats = [name for name in dict.fromkeys((settings.ves_topic, settings.ts28532_topic)) if name]
-    _check_distinct([*layout.partitions, *formats, *map(layout.name, (*ours, catalog.ESTIMATES))])
+    names = [*layout.partitions, *formats, *map(layout.name, (*ours, catalog.ESTIMATES))]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"topic {twice[0]} has another use already: name one of its own")
 
     if source:
         await topic_checks.check(kafka, {source: None})
@@ -113,10 +115,9 @@ async def create(kafka: KafkaSettings, settings: WorkerSettings) -> Layout:
         except InputError as error:
             raise InputError(f"{error} (with --no-sensors, the sensors' two topics are not created)") from None
     for topic in ours:
-        if (plan := topic_admin.plan(topic, kafka)).partitions > layout.partitions[plan.name]:
-            log.warning(
-                "topic %s keeps its %d partitions: see `--repartition`", plan.name, layout.partitions[plan.name]
-            )
+        plan = topic_admin.plan(topic, kafka)
+        if plan.partitions > (count := layout.partitions[plan.name]):
+            log.warning("topic %s keeps its %d partitions: see `--repartition`", plan.name, count)
     return layout
 
 
@@ -147,8 +148,3 @@ async def _provide_changelogs(kafka: KafkaSettings, layout: Layout, stages: list
     if grown := {name: count for name, count in wanted.items() if count > layout.partitions[name]}:
         await topic_admin.add_partitions(kafka, grown)
     layout.partitions.update(wanted)
-
-
-def _check_distinct(topics: list[str]) -> None:
-    if twice := [topic for topic in topics if topics.count(topic) > 1]:
-        raise InputError(f"topic {twice[0]} has another use already: name one of its own")

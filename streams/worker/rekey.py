@@ -50,7 +50,7 @@ class IntakeRunner(FeedRunner):
         payloads = self.payloads(records)
         decoded, refusals = self._decoder.decode(payloads, records[0].timestamp / 1000)
         self.refuse(records, refusals)
-        arrivals = self.arrivals(records, ())[self._decoder.origins]
+        arrivals = self.arrivals(records)[self._decoder.origins]
         decoded.homes = self._homes(decoded)
         self._deal(self.watermark.admit(decoded, arrivals))
         self.metrics.consumed(len(decoded), refusals, self.clock)

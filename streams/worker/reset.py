@@ -2,7 +2,6 @@
 
 import logging
 import time
-from typing import NamedTuple
 
 import msgspec
 import orjson
@@ -34,13 +33,11 @@ _ENDS = {
 }
 
 
-class Outcome(NamedTuple):
-    ended: list[Event]
-    deleted_topics: list[str]
+async def reset(kafka: KafkaSettings, settings: WorkerSettings, inventory: Inventory) -> tuple[list[Event], list[str]]:
+    """Returns the events that it wrote, and the topics that it deleted.
 
-
-async def reset(kafka: KafkaSettings, settings: WorkerSettings, inventory: Inventory) -> Outcome:
-    """The state goes last, so a reset that fails halfway can be run again."""
+    The state goes last, so a reset that fails halfway can be run again.
+    """
     await client.check_no_workers(kafka)
     counts = await client.existing_topics(kafka)
     feeds = (settings.source_topic, catalog.REPORTS.name(kafka.prefix), catalog.OBSERVATIONS.name(kafka.prefix))
@@ -60,7 +57,7 @@ async def reset(kafka: KafkaSettings, settings: WorkerSettings, inventory: Inven
 
     internal = {topic.name(kafka.prefix) for topic in (catalog.TRIGGERS, catalog.REKEYED, *catalog.CHANGELOGS)}
     await topic_admin.delete(kafka, deleted := sorted(internal & counts.keys()))
-    return Outcome(ended, deleted)
+    return ended, deleted
 
 
 class _OpenEvents:
@@ -95,9 +92,8 @@ class _OpenEvents:
     def _take_state(self, state: State) -> None:
         if "problems" not in state:  # a partition that was added, and has not run yet
             return
-        stored = {name: topic for name, topic in unpack(state["alarm_topics"]).items() if topic}
-        missing = {name: topic for name, topic in stored.items() if not getattr(self.settings, name)}
-        self.settings = msgspec.structs.replace(self.settings, **missing)
+        topics = {name: getattr(self.settings, name) or topic for name, topic in unpack(state["alarm_topics"]).items()}
+        self.settings = msgspec.structs.replace(self.settings, **topics)
         events = list(unpack(state["problems"]).values())
         if stage := unnest("mbs", state):
             mbs = MbsStage(DetectorSettings(method=unpack(stage["method"])), Inventory())

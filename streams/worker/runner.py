@@ -68,7 +68,8 @@ class Runner(ABC):
         self.replaying = True  # until it has read all that was there when it got the partition
         self.sent = 0  # messages to the next stage, since this worker got the partition
         feed = {"sensing": catalog.OBSERVATIONS, "mbs": catalog.TRIGGERS}.get(self.stage, catalog.REPORTS)
-        self._refused = RefusedShare(f"{feed.suffix}-{number}")
+        self.source = f"{feed.suffix}-{number}"  # as notices and the MBS stage name this partition
+        self._refused = RefusedShare(self.source)
         self._guard = BadFeedGuard()
         self._problems: dict[str, Event] = {}  # the open ones, by id
         self._active_at = time.monotonic()
@@ -125,7 +126,6 @@ class Runner(ABC):
     def notify(self, events: Sequence[Event]) -> None:
         """Write alarms and notices in every format, count them, and keep the open feed problems in the metrics."""
         context = self.context
-        changed = False
         for event in events:
             for message in alarm_topics.messages(
                 event, context.layout.prefix, context.settings.worker, context.inventory
@@ -133,11 +133,10 @@ class Runner(ABC):
                 context.outbox.put(*message)
             if event["event"] == "feed_problem":
                 self._problems[event["id"]] = event
-                changed = True
-            elif event["event"] == "feed_problem_over":
-                changed |= self._problems.pop(event["id"], None) is not None
-        self.metrics.emitted(events)
-        if changed:
+            else:
+                self._problems.pop(event["id"], None)
+        if events:
+            self.metrics.emitted(events)
             self._show_problems()
 
     def send(self, topic: catalog.Topic, messages: Iterable[tuple[int, bytes]], heartbeat: bool = False) -> None:
@@ -166,8 +165,7 @@ class Runner(ABC):
         problems = list(self._problems.values())
         if self._trouble:
             summary = f"Reports wait in Kafka, because {self._trouble}."
-            source = f"{catalog.REPORTS.suffix}-{self.number}"
-            problems.append({"ts": 0.0, "code": "schema_registry", "source": source, "summary": summary})
+            problems.append({"ts": 0.0, "code": "schema_registry", "source": self.source, "summary": summary})
         self.metrics.problems(problems)
 
     def _dead_letter(self, offset: int, **why: str | int) -> None:

@@ -24,7 +24,7 @@ _WHILE_LEFT_BEHIND = "mbs.decider.history"
 async def split(kafka: KafkaSettings, counts: Mapping[str, int]) -> None:
     """Up to `trigger_partitions`, or to as many as the topic was given. `counts` has every topic's partitions."""
     triggers = catalog.TRIGGERS.name(kafka.prefix)
-    changelog = catalog.changelog("mbs").name(kafka.prefix)
+    changelog = changelogs.name(kafka, "mbs")
     if not {triggers, changelog} <= counts.keys():
         return
     old_count = counts[changelog]

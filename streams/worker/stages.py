@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -19,7 +18,7 @@ from femtowatch.processors.sensing.stage import SensingStage
 from femtowatch.processors.state.codec import Parts
 from femtowatch.streams.history import History
 from femtowatch.streams.kafka.fetch import Record
-from femtowatch.streams.metrics import PartitionMetrics
+from femtowatch.streams.metrics import PartitionMetrics, Stage
 from femtowatch.streams.worker.layout import START_OVER
 from femtowatch.streams.worker.runner import Context, Runner, Settings
 from femtowatch.streams.worker.sources import Sources
@@ -36,6 +35,7 @@ log = logging.getLogger(__name__)
 
 REPORTS = "reports"
 OBSERVATIONS = "observations"
+_FEEDS: dict[Stage, str] = {"fap": REPORTS, "sensing": OBSERVATIONS}
 # Most networks have no sensors. Once reports have flowed this long, a sensor partition never used is not waited for.
 UNUSED_AFTER_S = 5.0
 _IDLE_MARGIN_S = 2.0  # so that a pause seen live is also one between the records' timestamps, on a replay
@@ -73,11 +73,10 @@ class FeedRunner(Runner):
     def note_arrival(self) -> None:
         self._arrived_at = time.monotonic()
 
-    def arrivals(self, records: list[Record], refusals: Sequence[Refusal]) -> NDArray[np.float64]:
-        """When each good record reached Kafka. Its producer says so, and cannot be right about the future."""
+    def arrivals(self, records: list[Record]) -> NDArray[np.float64]:
+        """When each record reached Kafka. Its producer says so, and cannot be right about the future."""
         self.note_arrival()
-        arrivals = np.minimum(np.array([record.timestamp for record in records]) / 1000, time.time())
-        return np.delete(arrivals, [refusal.index for refusal in refusals]) if refusals else arrivals
+        return np.minimum(np.array([record.timestamp for record in records]) / 1000, time.time())
 
     def tick(self, caught_up: bool) -> None:
         if caught_up and self.watermark.held:
@@ -95,11 +94,9 @@ class FeedRunner(Runner):
 
 
 class _FirstStage(FeedRunner):
-    feed: str
-
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
-        self._sender = wire.Sender(f"{self.feed}-{number}", context.layout.count("mbs"))
+        self._sender = wire.Sender(self.source, context.layout.count("mbs"))
 
     def heartbeat(self) -> None:
         beats = self._sender.keep_alive() if self.is_behind else self._sender.heartbeat(self.watermark.held_from)
@@ -112,7 +109,6 @@ class _FirstStage(FeedRunner):
 
 class FapRunner(_FirstStage):
     stage = "fap"
-    feed = REPORTS
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
@@ -124,7 +120,7 @@ class FapRunner(_FirstStage):
     def consume(self, records: list[Record]) -> None:
         batch, refusals = self._decoder.decode(self.payloads(records), records[0].timestamp / 1000)
         self.refuse(records, refusals)
-        self._process(batch, self.arrivals(records, ())[self._decoder.origins], refusals)
+        self._process(batch, self.arrivals(records)[self._decoder.origins], refusals)
 
     def idle(self, waited_s: float) -> None:
         self._pass_on(self._fap.idle(waited_s))
@@ -142,7 +138,6 @@ class FapRunner(_FirstStage):
 
 class SensingRunner(_FirstStage):
     stage = "sensing"
-    feed = OBSERVATIONS
 
     def __init__(self, context: Context, number: int, metrics: PartitionMetrics) -> None:
         super().__init__(context, number, metrics)
@@ -154,10 +149,9 @@ class SensingRunner(_FirstStage):
 
     def consume(self, records: list[Record]) -> None:
         observations, refusals = self._decode([record.value for record in records], records[0].timestamp / 1000)
-        estimates, triggers = self._sensing.process(observations, self.arrivals(records, refusals))
-        if self._sensing.refusals:
-            decoded = sorted(set(range(len(records))).difference(refusal.index for refusal in refusals))
-            refusals += [refusal._replace(index=decoded[refusal.index]) for refusal in self._sensing.refusals]
+        decoded = np.delete(np.arange(len(records)), [refusal.index for refusal in refusals])
+        estimates, triggers = self._sensing.process(observations, self.arrivals(records)[decoded])
+        refusals += [refusal._replace(index=decoded[refusal.index]) for refusal in self._sensing.refusals]
         self.refuse(records, refusals)
         self._pass_on(estimates, triggers)
         self.metrics.consumed(len(records) - len(refusals), refusals, self.clock)
@@ -183,7 +177,7 @@ class MbsRunner(Runner):
         super().__init__(context, number, metrics)
         layout = context.layout
         settings = context.settings
-        names = [f"{first.feed}-{n}" for first in (FapRunner, SensingRunner) for n in range(layout.count(first.stage))]
+        names = [f"{feed}-{n}" for stage, feed in _FEEDS.items() for n in range(layout.count(stage))]
         self._sources = Sources(names, settings.worker.partition_timeout_s, settings.worker.stalled_after_s)
         self._mbs = MbsStage(
             settings.detector, context.inventory, names, self._owns if layout.count("mbs") > 1 else None
@@ -195,20 +189,23 @@ class MbsRunner(Runner):
 
     def consume(self, records: list[Record]) -> None:
         events = []
-        heartbeats = 0
+        accepted = 0
         for record in records:
             try:
-                message = self._unpack(record)
+                if (message := wire.unpack(record.value)).source not in self._sources:
+                    raise InputError("a message from a partition that this state does not know")
             except InputError as error:
                 raise InputError(f"{self.topic}[{self.number}] offset {record.offset}: {error}; {START_OVER}") from None
             events += self._accept(message, record.timestamp)
-            if message.idle:
-                heartbeats += 1
+            if not message.idle:
+                accepted += 1
             for source in self._sources.overdue(self._mbs.merge):
                 events += self._mbs.leave_behind(source)
-        self._emit(list(filter(self._tells, events)))
-        self.metrics.consumed(len(records) - heartbeats, clock=self._mbs.clock)
-        self.metrics.ignored(dict(self._mbs.merge.counts))
+        if told := list(filter(self._tells, events)):
+            self.notify(told)
+            self._show_cells()
+        self.metrics.consumed(accepted, clock=self._mbs.clock)
+        self.metrics.ignored(self._mbs.merge.counts)
 
     def tick(self, caught_up: bool) -> None:
         self.metrics.holding([self._mbs.merge.held_span])
@@ -228,11 +225,6 @@ class MbsRunner(Runner):
     def _owns(self, cell: str) -> bool:
         return wire.shard_of(cell, self.context.layout.count("mbs")) == self.number
 
-    def _unpack(self, record: Record) -> wire.Message:
-        if (message := wire.unpack(record.value)).source not in self._sources:
-            raise InputError("a message from a partition that this state does not know")
-        return message
-
     def _accept(self, message: wire.Message, timestamp_ms: int) -> list[Event]:
         source = message.source
         mbs = self._mbs
@@ -248,11 +240,6 @@ class MbsRunner(Runner):
         if self._sources.is_stalled(source):
             events += mbs.stalled(source, quiet_s)
         return events
-
-    def _emit(self, events: list[Event]) -> None:
-        if events:
-            self.notify(events)
-            self._show_cells()
 
     def _show_cells(self) -> None:
         if self.replaying:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import gc
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import Any
 
 
@@ -25,13 +25,6 @@ class Tasks:
         self.ending.set()
         if not self.failure.done():
             self.failure.set_exception(error)
-
-    @contextlib.contextmanager
-    def fatal(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.fail(error)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
