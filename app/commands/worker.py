@@ -6,6 +6,7 @@ import sys
 import click
 
 from femtowatch.commands import options
+from femtowatch.commands.output import note
 from femtowatch.commands.service import log_to_stderr
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.processors.sensing.settings import SensingSettings
@@ -62,11 +63,11 @@ def command(
     try:
         if repartition:
             topics = asyncio.run(repartitioning.add_partitions(kafka, worker))
-            click.echo(f"The partitions are now: {topics.summary()}.", err=True)
+            note(f"The partitions are now: {topics.summary()}.")
         elif reset:
             ended, deleted = asyncio.run(resetting.reset(kafka, worker, cells.load(feed)))
-            click.echo(f"Ended {len(ended)} open alarms and notices.", err=True)
-            click.echo(f"Deleted {', '.join(deleted) or 'nothing'}. The next worker starts afresh.", err=True)
+            note(f"Ended {len(ended)} open alarms and notices.")
+            note(f"Deleted {', '.join(deleted) or 'nothing'}. The next worker starts afresh.")
         else:
             service.run(kafka, metrics, Settings(worker, detector, sensing, feed), live.answer)
     except KafkaError as error:
@@ -74,5 +75,5 @@ def command(
     except repartitioning.Repartitioned:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])  # a Faust app cannot be started twice
     except service.Stuck as error:
-        click.echo(f"femtowatch: stuck: {error}", err=True)
+        note(f"femtowatch: stuck: {error}")
         sys.exit(1)

@@ -64,15 +64,6 @@ def draw_drop_db(town: Town, kind: FaultKind, rng: np.random.Generator) -> float
     return town.drop_db * rng.uniform(2 / 3, 4 / 3) if kind == "degraded" else 0.0
 
 
-def losses_db(layout: Layout, faults: Sequence[Fault], ts: float) -> np.ndarray:
-    """How much weaker each cell is heard at `ts`."""
-    losses = np.zeros(len(layout.names))
-    for fault in faults:
-        if fault.start <= ts < fault.end:
-            losses[layout.index[fault.cell]] = fault.loss_db
-    return losses
-
-
 def apply(fault: Fault, cell: np.record, run_start: float) -> None:
     """Make `fault` the present one of `cell`."""
     cell.fault_start = fault.start - run_start

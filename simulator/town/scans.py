@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from femtowatch.simulator.town.faults import losses_db
 from femtowatch.simulator.town.layout import Layout
 from femtowatch.simulator.town.radio import SUBCARRIERS_DB
 from femtowatch.simulator.town.sensing import NOISE_FLOOR_DBM
@@ -45,14 +44,19 @@ class Scanners:
         """Those with `since <= ts < until`, in order. Call it on consecutive windows."""
         town = self._town
         due = [*self._due(0, town.scan_period_s, since, until), *self._due(1, town.total_power_period_s, since, until)]
+        start, end, loss_db = np.zeros((3, len(self._layout.names)))
+        for fault in faults:
+            cell = self._layout.index[fault.cell]
+            start[cell] = fault.start
+            end[cell] = fault.end
+            loss_db[cell] = fault.loss_db
         for ts, kind, row in sorted(due):
             sensor = self._sensors[row]
-            lost_db = losses_db(self._layout, faults, ts)
-            if lost_db[sensor] == math.inf:
+            if start[sensor] <= ts < end[sensor] and loss_db[sensor] == math.inf:
                 continue
             name = self._layout.names[sensor]
             near = self._near[row]
-            level_dbm = self._faded(row, ts) - lost_db[near]
+            level_dbm = self._faded(row, ts) - np.where((start[near] <= ts) & (ts < end[near]), loss_db[near], 0)
             if kind:
                 power_dbm = float(_total_dbm(level_dbm)) + self._rng.normal(0, town.total_power_noise_db)
                 yield TotalPower(ts, name, BAND, round(power_dbm, 2))

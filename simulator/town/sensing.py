@@ -13,7 +13,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from femtowatch.simulator.town.faults import losses_db
 from femtowatch.simulator.town.layout import Layout, nearest
 from femtowatch.simulator.town.radio import SUBCARRIERS_DB
 from femtowatch.simulator.town.settings import Town
@@ -53,7 +52,10 @@ class Sensors:
         period_s = self._town.sensing_period_s
         for tick in range(math.ceil(since / period_s), math.ceil(until / period_s)):
             ts = round(tick * period_s, 3)
-            share = np.array([10 ** (-loss_db / 10) for loss_db in losses_db(self._layout, faults, ts).tolist()])
+            share = np.ones(self._layout.faps)
+            for fault in faults:
+                if fault.start <= ts < fault.end:
+                    share[self._layout.index[fault.cell]] = 10 ** (-fault.loss_db / 10)
             for band in self._bands:
                 yield from band.observe(ts, share, self._rng)
 

@@ -114,10 +114,11 @@ class Simulation:
     def _begin_faults(self, until: float) -> list[Fault]:
         """Gives all that are present at some time of this step."""
         now = self.start + self._now
-        if self.endless and self._now == 3600 * self.town.learn_hours and self.town.outages:
-            self._open_with_an_outage(now + OPENING_OUTAGE_S)
-        if self.endless and until > self._planned_until:
-            self._plan_faults()
+        if self.endless:
+            if self._now == 3600 * self.town.learn_hours and self.town.outages:
+                self._open_with_an_outage(now + OPENING_OUTAGE_S)
+            if until > self._planned_until:
+                self._plan_faults()
         present = [fault for fault in self.faults if now < fault.end and fault.start < self.start + until]
         for fault in present:
             if fault.start >= now:
