@@ -29,6 +29,7 @@ class Spool:
         offset = end = self._file.seek(0, io.SEEK_END)
         for block in blocks:
             try:
+                self._file.seek(end)  # the block may have been read from this spool
                 if self._file.write(block) < len(block):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             except OSError as error:

@@ -37,7 +37,9 @@ def tarred(members):
 
 
 @pytest.mark.parametrize("outer", [tarred, lambda x: gzip.compress(tarred(x)), lambda x: zipped(**x)])
-@pytest.mark.parametrize("inner", [bytes, gzip.compress, lambda x: zipped(a=x)])
+@pytest.mark.parametrize(
+    "inner", [bytes, gzip.compress, lambda x: zipped(a=x), lambda x: gzip.compress(tarred({"a": x}))]
+)
 def test_a_bundle_gives_the_reports_of_its_files(tmp_path, monkeypatch, outer, inner):
     monkeypatch.setattr(spool, "_MEMORY_BYTES", 1000)
     found = whole(saved(tmp_path, outer({name: inner(content) for name, content in FILES.items()})))
