@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -45,10 +45,10 @@ class Chunk:
 
     reports: ReportBatch
     observations: list[SensorMessage]
-    refusals: list[FileRefusal] = field(default_factory=list)
-    dropped: dict[str, int] = field(default_factory=dict)  # levels, by reason
-    progress: float = 0.0  # the share of the files' bytes read; 0 for a pipe
-    skipped: dict[str, int] = field(default_factory=dict)  # files and reports that are no fault, by kind
+    refusals: list[FileRefusal]
+    dropped: dict[str, int]  # levels, by reason
+    progress: float  # the share of the files' bytes read; 0 for a pipe
+    skipped: dict[str, int]  # files and reports that are no fault, by kind
 
 
 class Feed:
@@ -62,18 +62,17 @@ class Feed:
     ) -> None:
         self._sources = sources.find(paths, leave_out=filter(None, [settings.cells]))
         self._settings = settings
-        self._after = max(after, 0.0)
+        self._after = after
         self.reader = Reader(settings, key, lenient, is_alone=len(self._sources) == 1)
 
     def chunks(self) -> Iterator[Chunk]:
         reader = self.reader
         size = sum(source.size for source in self._sources)
-        # The counts as last told.
-        dropped = Counter[str]()
-        skipped = Counter[str]()
+        told = Counter[str]()
         for piece in self._merged(None):
-            dropped += (levels := reader.dropped() - dropped)
-            skipped += (others := reader.skipped - skipped)
+            levels = reader.dropped() - told
+            others = reader.skipped - told
+            told += levels + others
             progress = reader.bytes_read / (size or 1)
             yield Chunk(piece.reports, piece.observations, reader.new_refusals(), levels, progress, others)
 
@@ -115,7 +114,7 @@ class Feed:
                 yield start.ts // _PERIOD_S * _PERIOD_S - _LATE_ROWS_S, filter(None, parts)
 
     def _pieces(self, source: Source, start: float, block_bytes: int, encode: _Encode | None) -> Iterator[Piece]:
-        name, pieces, layout, _ = self.reader.open(source, start, block_bytes)
+        name, pieces, layout = self.reader.open(source, start, block_bytes)
         if not encode:
             pieces = map(Piece.without_ids, pieces)
         # JSON Lines and pipes are a record of arrival, and the watermark tells wrong clocks by that order.

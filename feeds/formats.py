@@ -31,11 +31,15 @@ class Opened(NamedTuple):
     name: str  # what the file is, in words
     pieces: Iterator[Piece]  # in the file's own order
     layout: Layout | None = None  # of a table
-    recoder: Recoder | None = None  # of text
 
 
 def opened(
-    blocks: Iterator[bytes], file_name: str, settings: FeedSettings, decoder: ReportDecoder, mro_decoder: ReportDecoder
+    blocks: Iterator[bytes],
+    file_name: str,
+    recoder: Recoder,
+    settings: FeedSettings,
+    decoder: ReportDecoder,
+    mro_decoder: ReportDecoder,
 ) -> Opened:
     head = next(blocks, b"")
     blocks = chain([head], blocks)
@@ -44,16 +48,15 @@ def opened(
         return Opened(f"Parquet, {layout.described()}", pieces, layout)
     if is_archive(head):
         raise Unreadable("an archive or a workbook cannot be read from a pipe: give its path")
-    recoder = Recoder(settings.encoding)
     if settings.encoding or not _JSON.search(head, 0, HEAD_BYTES):  # JSON is UTF-8 by its standard
         blocks = recoder.blocks(blocks)
     head = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     if not settings.scan_mapping and tr196.is_dump(head[:HEAD_BYTES]):
-        return Opened(tr196.NAME, tr196.pieces(chain([head], blocks), decoder), recoder=recoder)
+        return Opened(tr196.NAME, tr196.pieces(chain([head], blocks), decoder))
     if _XML.match(head):
-        return Opened(MRO, mro.pieces(chain([head.lstrip()], blocks), mro_decoder, file_name), recoder=recoder)
+        return Opened(MRO, mro.pieces(chain([head.lstrip()], blocks), mro_decoder, file_name))
     try:
-        return _of_lines(line_blocks(chain([head], blocks)), settings, decoder)._replace(recoder=recoder)
+        return _of_lines(line_blocks(chain([head], blocks)), settings, decoder)
     except Unreadable:
         if _JSON_DOCUMENT.match(head):
             raise Unreadable("one JSON document: write one object per line, as `jq -c` does") from None

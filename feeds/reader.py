@@ -12,7 +12,7 @@ from femtowatch.feeds.json.mapping import plain_decoder
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Damaged, Source, Stream, Unreadable
-from femtowatch.feeds.storage.text import UTF_8, check_encoding
+from femtowatch.feeds.storage.text import UTF_8, Recoder, check_encoding
 from femtowatch.feeds.tables.header import check_columns
 from femtowatch.feeds.units import UnitCheck, UnitInDoubt
 from femtowatch.feeds.xml import mro
@@ -74,27 +74,32 @@ class Reader:
         self.refusals = []
         return refusals
 
-    def open(self, source: Source, start: float, block_bytes: int, grows: bool = False) -> Opened:
+    def open(self, source: Source, start: float, block_bytes: int) -> Opened:
         """`start` is needed if the file begins in an hour's second pass."""
-        blocks = self._blocks(source, block_bytes, grows)
+        blocks = self._blocks(source, block_bytes)
+        recoder = Recoder(self._settings.encoding)
         try:
-            opened = formats.opened(blocks, source.name, self._settings, self._decoder, self.mro_decoder)
+            name, pieces, layout = formats.opened(
+                blocks, source.name, recoder, self._settings, self._decoder, self.mro_decoder
+            )
         except Unreadable as error:
             self._give_up(source, error)
             return Opened("", iter(()))
-        return opened._replace(pieces=self._checked(source, opened, RepeatedHour(start)))
+        return Opened(name, self._checked(source, name, pieces, recoder, RepeatedHour(start)), layout)
 
-    def _blocks(self, source: Source, size: int, grows: bool) -> Iterator[bytes]:
+    def _blocks(self, source: Source, size: int) -> Iterator[bytes]:
         stream = Stream(source)
         counted = 0
-        for block in stream.blocks(size, grows):
+        for block in stream.blocks(size):
             read = min(stream.stored_bytes, source.size)
             self.bytes_read += read - counted
             counted = read
             yield block
 
-    def _checked(self, source: Source, opened: Opened, repeated_hour: RepeatedHour) -> Iterator[Piece]:
-        is_json = opened.name.endswith("JSON Lines")
+    def _checked(
+        self, source: Source, name: str, pieces: Iterator[Piece], recoder: Recoder, repeated_hour: RepeatedHour
+    ) -> Iterator[Piece]:
+        is_json = name.endswith("JSON Lines")
         guard = BadFeedGuard(may_be_foreign=is_json)
         check = UnitCheck(self._decoder, self._settings.unit, source.name)
         rows = 0
@@ -103,7 +108,7 @@ class Reader:
                 # Files are read in turns by the same decoders, and a local time must continue its own file.
                 self._decoder.repeated_hour = self.mro_decoder.repeated_hour = repeated_hour
                 check.begin()
-                piece = next(opened.pieces, None)
+                piece = next(pieces, None)
                 check.end(last=piece is None)
                 if piece is None:
                     break
@@ -119,14 +124,13 @@ class Reader:
             if not rows:
                 self.skipped[NO_REPORT] += 1
         except mro.NotPeriodic as kind:
-            self.skipped[str(kind)] += 1
-            self.formats[str(kind)] += 1
-            return
+            name = str(kind)
+            self.skipped[name] += 1
         except InputError as error:
             self._give_up(source, error)
         # The encoding may show only as the file is read.
-        encoding = (opened.recoder and opened.recoder.encoding) or UTF_8
-        self.formats[opened.name if encoding.startswith(UTF_8) else f"{opened.name}, read as {encoding}"] += 1
+        encoding = recoder.encoding or UTF_8
+        self.formats[name if encoding.startswith(UTF_8) else f"{name}, read as {encoding}"] += 1
 
     def _give_up(self, source: Source, error: InputError) -> None:
         if isinstance(error, UnitInDoubt) and not self.lenient:

@@ -1,14 +1,13 @@
-"""Times as the settings say that a feed writes them, beside the readers of other values."""
+"""Times as the settings say that a feed writes them."""
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
 
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.topics import times
-from femtowatch.topics.values import PLAIN, check_digits, identifier, is_blank, number, whole_number
-
-__all__ = ["identifier", "is_blank", "looks_like_day_number", "number", "time_parser", "whole_number", "year_first"]
+from femtowatch.topics.values import PLAIN, check_digits, number
 
 _LONG_NUMBER = re.compile(r"\d{10,}(?:[.,]\d*)?|\d{1,3}(?:[.,]\d{3}){3,}(?:[.,]\d*)?")
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.DOTALL)
@@ -26,32 +25,39 @@ def looks_like_day_number(number: float) -> bool:
 def time_parser(settings: FeedSettings) -> Callable[[float | str], float]:
     """Raises ValueError, with a reason that does not quote the text, for what is no time."""
     zone = times.zone_named(settings.zone)
-    time_format = settings.time_format
+    match settings.time_format:
+        case None | "unix":
+            return partial(from_usual, zone)
+        case "spreadsheet":
+            return partial(from_day_number, zone)
+        case time_format:
+            return partial(_from_format, time_format, zone)
 
-    def formatted(value: float | str) -> float:
-        try:
-            moment = datetime.strptime(str(value).strip(), time_format or "")
-        except (ValueError, re.error):
-            raise ValueError("the time does not fit time_format") from None
-        return moment.timestamp() if moment.tzinfo else times.from_local(moment, zone)
 
-    def usual(value: float | str) -> float:
-        if type(value) is str and value[4:5] != "-":
-            check_digits(value.strip())
-            if _LONG_NUMBER.fullmatch(plain := value.translate(PLAIN)):
-                value = plain if plain.isdecimal() else number(plain)
-            elif _FULL_YEAR_LAST.match(value) and (day_first := is_day_first([value])) is not None:
-                value = year_first(value, day_first)
-        return times.seconds(value, zone)
+def from_usual(zone: tzinfo, value: float | str) -> float:
+    if type(value) is str and value[4:5] != "-":
+        check_digits(value.strip())
+        if _LONG_NUMBER.fullmatch(plain := value.translate(PLAIN)):
+            value = plain if plain.isdecimal() else number(plain)
+        elif _FULL_YEAR_LAST.match(value) and (day_first := is_day_first([value])) is not None:
+            value = year_first(value, day_first)
+    return times.seconds(value, zone)
 
-    def day_number(value: float | str) -> float:
-        try:
-            moment = _DAY_ZERO + timedelta(milliseconds=round(number(str(value)) * 86_400_000))
-        except (ValueError, OverflowError):
-            raise ValueError("the time is not a spreadsheet's day number") from None
-        return times.from_local(moment, zone)
 
-    return {None: usual, "unix": usual, "spreadsheet": day_number}.get(time_format, formatted)
+def from_day_number(zone: tzinfo, value: float | str) -> float:
+    try:
+        moment = _DAY_ZERO + timedelta(milliseconds=round(number(str(value)) * 86_400_000))
+    except (ValueError, OverflowError):
+        raise ValueError("the time is not a spreadsheet's day number") from None
+    return times.from_local(moment, zone)
+
+
+def _from_format(time_format: str, zone: tzinfo, value: float | str) -> float:
+    try:
+        moment = datetime.strptime(str(value).strip(), time_format)
+    except (ValueError, re.error):
+        raise ValueError("the time does not fit time_format") from None
+    return moment.timestamp() if moment.tzinfo else times.from_local(moment, zone)
 
 
 def is_day_first(texts: Iterable[str]) -> bool | None:

@@ -15,50 +15,45 @@ _ENDS = ("cleared", "feed_problem_over", "feed_resumed")
 _PRIORITIES = {"CRITICAL": "High", "MAJOR": "Medium"}
 _COPIED = ("cell", "incident", "recurring", "foreign", "code", "source", "summary")
 _TIMES = ("last_heard", "expected_back", "tolerated_until")
-_PROCESSING = "PROCESSING_ERROR_ALARM"
 
 
 class _Fault(NamedTuple):
     condition: str  # the name of the alert in Prometheus
     problem: str
-    alarm_type: str
-    probable_cause: str  # spelled as in TS 28.111
-    severity: str  # unless the event has its own
+    severity: str = "warning"  # unless the event has its own
+    probable_cause: str = "CORRUPT_DATA"  # spelled as in TS 28.111
+    alarm_type: str = "PROCESSING_ERROR_ALARM"
 
 
 # By an alarm's `kind`, a feed problem's `code`, or a stall's `event`.
 _FAULTS = {
-    "outage": _Fault("CellOutage", "The cell is off the air", "EQUIPMENT_ALARM", "TRANSMITTER_FAILURE", "critical"),
+    "outage": _Fault("CellOutage", "The cell is off the air", "critical", "TRANSMITTER_FAILURE", "EQUIPMENT_ALARM"),
     "degraded": _Fault(
         "CellDegraded",
         "The cell is heard well below its benchmark",
-        "QUALITY_OF_SERVICE_ALARM",
-        "PERFORMANCE_DEGRADED",
         "minor",
+        "PERFORMANCE_DEGRADED",
+        "QUALITY_OF_SERVICE_ALARM",
     ),
     "not_serving": _Fault(
         "CellNotServing",
         "The cell is heard, but serves none of its usual phones",
-        "COMMUNICATIONS_ALARM",
-        "CALL_SETUP_FAILURE",
         "critical",
+        "CALL_SETUP_FAILURE",
+        "COMMUNICATIONS_ALARM",
     ),
-    "clock": _Fault("FeedClockWrong", "A source gives wrong times", _PROCESSING, "TIMING_PROBLEM", "warning"),
-    "silent_source": _Fault("SourceSilent", "A site has stopped reporting", _PROCESSING, "LOSS_OF_SIGNAL", "warning"),
-    "neighbour_lists": _Fault(
-        "NeighbourListsChanged", "Reports list fewer or other neighbours", _PROCESSING, "CORRUPT_DATA", "warning"
-    ),
-    "levels": _Fault("LevelsChanged", "Levels have shifted or are wrong", _PROCESSING, "CORRUPT_DATA", "warning"),
-    "phone_ids": _Fault("PhoneIdsUnusable", "Ids do not identify phones", _PROCESSING, "CORRUPT_DATA", "warning"),
-    "renamed": _Fault("CellsRenamed", "Cells have changed their ids", _PROCESSING, "CORRUPT_DATA", "warning"),
-    "moved": _Fault("CellMoved", "A cell is among other neighbours", _PROCESSING, "CORRUPT_DATA", "warning"),
-    "refused": _Fault("InputRefused", "Many messages cannot be used", _PROCESSING, "CORRUPT_DATA", "critical"),
-    "capacity": _Fault(
-        "CapacityReached", "A limit is reached", _PROCESSING, "RESOURCE_AT_OR_NEARING_CAPACITY", "critical"
-    ),
+    "clock": _Fault("FeedClockWrong", "A source gives wrong times", probable_cause="TIMING_PROBLEM"),
+    "silent_source": _Fault("SourceSilent", "A site has stopped reporting", probable_cause="LOSS_OF_SIGNAL"),
+    "neighbour_lists": _Fault("NeighbourListsChanged", "Reports list fewer or other neighbours"),
+    "levels": _Fault("LevelsChanged", "Levels have shifted or are wrong"),
+    "phone_ids": _Fault("PhoneIdsUnusable", "Ids do not identify phones"),
+    "renamed": _Fault("CellsRenamed", "Cells have changed their ids"),
+    "moved": _Fault("CellMoved", "A cell is among other neighbours"),
+    "refused": _Fault("InputRefused", "Many messages cannot be used", "critical"),
+    "capacity": _Fault("CapacityReached", "A limit is reached", "critical", "RESOURCE_AT_OR_NEARING_CAPACITY"),
 } | dict.fromkeys(
     ("feed_stalled", "feed_resumed"),
-    _Fault("FeedStalled", "The feed has stopped", "COMMUNICATIONS_ALARM", "LOSS_OF_SIGNAL", "critical"),
+    _Fault("FeedStalled", "The feed has stopped", "critical", "LOSS_OF_SIGNAL", "COMMUNICATIONS_ALARM"),
 )
 
 

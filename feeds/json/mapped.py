@@ -19,6 +19,7 @@ from femtowatch.feeds.storage.lines import MAX_LINE_BYTES
 from femtowatch.topics.checks import Fault, parse_message
 from femtowatch.topics.decode import OTHER_KIND, Row
 from femtowatch.topics.errors import InputError
+from femtowatch.topics.values import identifier
 
 _FROM_MESSAGE = "$."
 _ROLES = {
@@ -42,7 +43,7 @@ class MappedDecoder(ScanningDecoder):
     """A bad report costs only itself, and its message is refused once."""
 
     _is_mapped = True
-    _cell_id = _label = staticmethod(values.identifier)
+    _cell_id = _label = staticmethod(identifier)
     _too_large = staticmethod(_line_too_long)
     _plain_bytes = MAX_LINE_BYTES
 

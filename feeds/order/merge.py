@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -37,8 +38,9 @@ def _keyed(start: float, parts: Iterator[Piece]) -> Iterator[tuple[Piece, NDArra
 
 def by_time(files: Iterable[tuple[float, Iterator[Piece]]]) -> Iterator[Piece]:
     """Each file is a time no later than its start, and parts that are not empty. Rows of one time stay together."""
-    waiting = sorted((start, rank, _keyed(start, parts)) for rank, (start, parts) in enumerate(files))  # a heap
-    held: list[tuple[Piece, NDArray[np.float64], NDArray[np.int64]]] = []
+    waiting = sorted((start, rank, _keyed(start, file)) for rank, (start, file) in enumerate(files))  # a heap
+    parts = []
+    places: list[Any] = [np.empty((2, 0))]  # of each part: the rank of each row's file, and its key
     rest = np.arange(0)
     round_rows = _FIRST_ROUND_ROWS
     while waiting:
@@ -49,20 +51,18 @@ def by_time(files: Iterable[tuple[float, Iterator[Piece]]]) -> Iterator[Piece]:
             _, rank, file = heapq.heappop(waiting)
             if pulled := next(file, None):
                 part, keys = pulled
-                held.append((part, keys, np.full(len(keys), rank)))
+                parts.append(part)
+                places.append(np.broadcast_arrays(rank, keys))
                 wanted -= len(keys)
                 heapq.heappush(waiting, (keys[-1], rank, file))
-        if not held:
-            return
-        parts, all_keys, all_ranks = zip(*held, strict=True)
         pool = Piece.concatenate(parts)
-        keys = np.concatenate(all_keys)
-        ranks = np.concatenate(all_ranks)
-        order = np.lexsort((ranks, keys))
-        keys = keys[order]
+        place = np.hstack(places)
+        order = np.lexsort(place)
+        keys = place[1, order]
         horizon = waiting[0][0] if waiting else math.inf
         ready = keys.searchsorted(horizon, "right" if len(rest) > _MAX_TIED_ROWS else "left")
         cuts = np.unique(keys.searchsorted(keys[:ready:_ROUND_ROWS]))
         _, *rounds, rest = np.split(order, [*cuts, ready])
         yield from map(pool.take, rounds)
-        held = [(pool.take(rest), keys[ready:], ranks[rest])]
+        parts = [pool.take(rest)]
+        places = [place[:, rest]]

@@ -54,7 +54,7 @@ def _sorted(pieces: list[Piece], direction: int) -> tuple[Piece, int]:
 
 
 def _cut(run: Piece) -> Iterator[Piece]:
-    return map(run.take, np.split(np.arange(len(run)), range(_PART_ROWS, len(run), _PART_ROWS)))
+    return map(run.take, np.array_split(np.arange(len(run)), len(run) // _PART_ROWS + 1))
 
 
 def _rejoined(part: Piece) -> Piece:

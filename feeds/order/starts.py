@@ -16,7 +16,7 @@ from femtowatch.feeds.formats import HEAD_BYTES, MRO
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.reader import Reader
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.storage.byte_streams import Source, Unreadable
+from femtowatch.feeds.storage.byte_streams import BLOCK_BYTES, Source, Unreadable
 from femtowatch.feeds.xml import mro
 from femtowatch.topics import times
 from femtowatch.topics.repeated_hour import sources_of
@@ -36,10 +36,10 @@ def of_one(source: Source, reader: Reader, expected: float = 0.0) -> Start:
     if source.live:  # a pipe cannot be read twice
         return Start()
     with suppress(Unreadable):
-        if first_times := mro.first_times(source.head(HEAD_BYTES), reader.mro_decoder, _PEEK_ROWS):
-            return Start(min(first_times), is_mro=True)
+        if ts := mro.first_time(source.head(HEAD_BYTES), reader.mro_decoder, _PEEK_ROWS):
+            return Start(ts, is_mro=True)
     first_times = []
-    opened = reader.open(source, expected, HEAD_BYTES, grows=True)
+    opened = reader.open(source, expected, HEAD_BYTES)
     for piece in opened.pieces:
         first_times += piece.times.tolist()
         if len(first_times) >= _PEEK_ROWS:
@@ -57,7 +57,7 @@ def of_all(files: list[Source], settings: FeedSettings, after: float) -> list[St
     for number, (start, _, _) in sorted(enumerate(starts), key=lambda file: file[1].ts in doubtful):
         if not any(0 <= other - start < _LONGEST_FILE_S for other in doubtful):
             continue
-        pieces = reader.open(files[number], after, HEAD_BYTES, grows=True).pieces
+        pieces = reader.open(files[number], after, BLOCK_BYTES).pieces
         if not (held := [(source, ts) for source, ts in _rows(pieces) if _repeat_s(ts, zone)]):
             continue
         early = min(median(ts for _, ts in held), start + _OVERLAP_S)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from femtowatch.feeds import values
 from femtowatch.feeds.sheets import cells
 from femtowatch.feeds.sheets.rewriting import Fields, quoted, rewritten
+from femtowatch.topics import values
 from femtowatch.topics.inventory import CellInfo
 
 FORMER = "former_area"

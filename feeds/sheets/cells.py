@@ -1,19 +1,20 @@
 """The inventory as a CSV file or a workbook."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import tzinfo
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from femtowatch.feeds import values
 from femtowatch.feeds.settings import FeedSettings
-from femtowatch.feeds.sheets.sheet import Sheet
+from femtowatch.feeds.sheets.sheet import Row, Sheet
 from femtowatch.feeds.storage.byte_streams import INVENTORY_NAME
 from femtowatch.feeds.tables.header import plain_name
+from femtowatch.topics import values
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import MAX_OTHER_COLUMNS, CellInfo, Inventory, check_spelling, plans_of
 from femtowatch.topics.messages import MAX_ID_CHARS
@@ -34,6 +35,7 @@ _COLUMNS = {plain_name(name): name for name in CellInfo.__struct_fields__ if nam
 }
 _LISTS = ("maintenance", "sleep", "power_change")
 _METRES = ("x_m", "y_m")
+_COORDINATES = (*_METRES, "lat", "lon")
 _THOUSANDS = re.compile(r"[-−]?[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -77,16 +79,17 @@ def _version(path: Path) -> tuple[int, ...]:
 def read(path: Path, zone: tzinfo, encoding: str | None = None) -> dict[str, CellInfo]:
     """Any fault refuses the whole file: half an inventory would resolve PCIs wrongly."""
     rows = list(sheet(path, encoding).rows())
-    marks = _decimal_marks(row.known for row in rows)
-    fields: dict[str, dict[str, Any]] = {}
+    marks = _decimal_marks(rows)
+    fields: dict[str, dict[str, Any]] = defaultdict(dict)
     cells = {}
     for row in rows:
         try:
-            texts = row.known.items()
-            given = {name: value for name, text in texts if (value := _value(name, text, marks)) is not None}
+            given = {
+                name: value for name, text in row.known.items() if (value := _value(name, text, marks)) is not None
+            }
             if "cell" not in given:
                 raise ValueError("no `cell`")
-            cells[given["cell"]] = info = msgspec.convert(_merged(fields, given, row.other), CellInfo)
+            cells[given["cell"]] = info = msgspec.convert(_merged(fields[given["cell"]], given, row.other), CellInfo)
             plans_of(info, zone)
         except (ValueError, msgspec.ValidationError) as error:
             raise InputError(f"{path}:{row.number}: {str(error).replace('`$.', '`')}") from None
@@ -104,16 +107,15 @@ def sheet(path: Path, encoding: str | None = None) -> Sheet:
     return found
 
 
-def _decimal_marks(rows: Iterable[dict[str, str]]) -> set[str]:
+def _decimal_marks(rows: list[Row]) -> set[str]:
     """The marks that some coordinate of the file can only be using for decimals."""
-    texts = (row.get(name, "").strip() for row in rows for name in (*_METRES, "lat", "lon"))
-    lasts = ((text, re.search(r"([.,])\d+$", text)) for text in texts if not _THOUSANDS.fullmatch(text))
-    return {last[1] for text, last in lasts if last and text.count(last[1]) == 1}
+    texts = [row.known.get(name, "") for row in rows for name in _COORDINATES]
+    sure = list(filterfalse(_THOUSANDS.fullmatch, texts))
+    return {mark for mark in ".," if any(map(re.compile(rf"[^{mark}]*[{mark}]\d+").fullmatch, sure))}
 
 
 def _value(name: str, text: str, decimal_marks: set[str]) -> Any:
-    text = text.strip()
-    if name in (*_METRES, "lat", "lon"):
+    if name in _COORDINATES:
         return None if values.is_blank(text) and text not in ("-1", "-999") else _coordinate(name, text, decimal_marks)
     if name in _LISTS:
         return list(map(_planned, entries(text))) or None
@@ -133,7 +135,7 @@ def entries(text: str) -> list[str]:
 
 
 def _planned(text: str) -> str:
-    if re.fullmatch(r"\d{1,8}(?:[.,]\d*)?", text := text.strip()):
+    if re.fullmatch(r"\d{1,8}(?:[.,]\d*)?", text):
         raise ValueError(f"{text!r} is too small for a Unix time: write a date like 2026-01-31")
     return text
 
@@ -149,9 +151,8 @@ def _coordinate(name: str, text: str, decimal_marks: set[str]) -> float:
         raise ValueError(f"`{name}` is {text!r}, not a number") from None
 
 
-def _merged(fields: dict[str, dict[str, Any]], given: dict[str, Any], other: dict[str, str]) -> dict[str, Any]:
+def _merged(known: dict[str, Any], given: dict[str, Any], other: dict[str, str]) -> dict[str, Any]:
     """A cell may have several rows, say one for each window, if they do not contradict each other."""
-    known = fields.setdefault(given["cell"], {})
     for name, value in given.items():
         if name in _LISTS:
             known[name] = list(dict.fromkeys(known.get(name, []) + value))

@@ -15,17 +15,12 @@ from femtowatch.feeds.tables.header import MAX_TITLE_LINES, plain_name, splittin
 from femtowatch.topics.errors import InputError
 
 MAX_FILE_BYTES = 256 << 20
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 class Row(NamedTuple):
-    lines: slice  # of `Sheet.lines`; a quoted field may span several
+    number: int  # of its last line; a quoted field may span several
     known: dict[str, str]  # by our name for the column
     other: dict[str, str]  # by the file's own
-
-    @property
-    def number(self) -> int:
-        return self.lines.stop
 
 
 class Sheet:
@@ -41,8 +36,7 @@ class Sheet:
         self.path = path
         self._encoding, texts = _texts(path, encoding)
         for text in texts:
-            self.mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
-            self.lines = list(io.StringIO(text.removeprefix(self.mark), newline=""))
+            self.lines = list(io.StringIO(text, newline=""))
             for self.header_line, line in enumerate(self.lines[:MAX_TITLE_LINES], 1):  # noqa: B020
                 for (self.separator, self.written), self._columns in product(splittings(line.rstrip("\r\n")), choices):
                     self.names = [self._columns.get(plain_name(name)) for name in self.written]
@@ -53,11 +47,11 @@ class Sheet:
         raise InputError(f"{path}: no header with a column {' and a column '.join(f'`{name}`' for name in needed)}")
 
     def encoded(self, text: str) -> bytes:
-        """A new text for the file, as the file is written."""
+        """A new text for the file, as the file is written. The encoding gives it any byte order mark."""
         if not self._encoding:
             raise InputError(f"{self.path}: a workbook is not changed, since that would lose its formatting: use CSV")
         try:
-            return (self.mark + text).encode(self._encoding)
+            return text.encode(self._encoding)
         except UnicodeError:
             raise InputError(f"{self.path}: {self._encoding} cannot hold the change: save it as CSV UTF-8") from None
 
@@ -78,9 +72,9 @@ class Sheet:
     def rows(self) -> Iterator[Row]:
         for lines, fields in self.records():
             if not self.is_header(fields):
-                row = Row(lines, {}, {})
+                row = Row(lines.stop, {}, {})
                 for name, written, text in zip(self.names, self.written, fields, strict=False):
-                    (row.known if name else row.other)[name or written.strip()] = text
+                    (row.known if name else row.other)[name or written.strip()] = text.strip()
                 yield row
 
     def is_header(self, fields: list[str]) -> bool:
@@ -99,7 +93,7 @@ def _texts(path: Path, given: str | None) -> tuple[str | None, list[str]]:
             raise InputError(f"{path}: a file of more than {MAX_FILE_BYTES >> 20} MB")
         if sources.is_archive(data):
             members = sources.sources_of(path, Spool())
-            return None, [member.head(MAX_FILE_BYTES).decode(errors="replace") for member in members]
+            return None, [member.head(MAX_FILE_BYTES).decode("utf-8-sig", "replace") for member in members]
         encoding = encoding_of(data, given) or UTF_8
         return encoding, [data.decode(encoding)]
     except UnicodeError:

@@ -71,7 +71,7 @@ class Stream(io.RawIOBase):
         self.stored_bytes += len(data)
         return len(data)
 
-    def blocks(self, size: int = BLOCK_BYTES, grows: bool = False) -> Iterator[bytes]:
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         """The content, gunzipped if need be: `size` bytes at a time of a file, and what is ready of a pipe."""
         parts = list[bytes]()
         given = 0
@@ -88,7 +88,7 @@ class Stream(io.RawIOBase):
                 if given == end or self._source.live:
                     yield b"".join(parts)
                     parts = []
-                    end = given + (min(given, BLOCK_BYTES) if grows else size)
+                    end = given + size
         except Unreadable:
             raise
         except DAMAGE as error:

@@ -23,7 +23,7 @@ class Lines(Sequence[bytes]):
         return len(self.ends)
 
     def __getitem__(self, at: Any) -> Any:
-        return self.text[: self.ends[0]] if at == 0 else self._apart[at]
+        return self._apart[at]
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._apart)

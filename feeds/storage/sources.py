@@ -27,9 +27,8 @@ STDIN = "-"
 MAX_ARCHIVE_DEPTH = 2
 # What `simulate` and a run's own output leave beside the reports.
 _NOT_FEEDS = {INVENTORY_NAME, "truth.json", "alarms.jsonl", "estimates.jsonl", "thumbs.db", "desktop.ini"}
-_NOT_FEED_SUFFIXES = {".toml", ".html", ".md", ".png"}
-# Checksums and markers that come with a delivery.
-_NOT_FEED_SUFFIXES |= {".md5", ".sha1", ".sha256", ".chk", ".ok", ".done", ".fin"}
+# With the checksums and markers that come with a delivery.
+_NOT_FEED_SUFFIXES = {".toml", ".html", ".md", ".png", ".md5", ".sha1", ".sha256", ".chk", ".ok", ".done", ".fin"}
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp", ".temp", ".writing", ".uploading", "~")
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR_MARK = slice(257, 263)

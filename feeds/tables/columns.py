@@ -83,7 +83,7 @@ class Rows:
         elif plain_numbers:
             found = time_columns.from_unix(column)
         if not found:
-            column = self.parsed(as_column(column), self._time, 0.0)
+            column = self.parsed(_as_column(column), self._time, 0.0)
             found = np.array(column.distinct, float), repeats(column.distinct)
         rows = column.rows if isinstance(column, Column) else slice(None)
         ts, repeat_s = found
@@ -153,8 +153,11 @@ class Rows:
         rows = np.arange(len(self.line))
         return np.delete(rows, list(self.faults)) if self.faults else rows
 
-    def reports(self, report: NDArray[np.integer], of_scans: bool = False) -> Piece:
-        """`report` numbers each row's report, in order. Rows past its end are left for later."""
+    def reports(self, report: NDArray[np.integer], refused: dict[int, str], of_scans: bool = False) -> Piece:
+        """`report` numbers each row's report, in order. Rows past its end are left for later.
+
+        `refused` has the reason for each line that gave no row.
+        """
         rows = self.sound()
         rows = rows[: rows.searchsorted(len(report))]
         cell, level = map(np.column_stack, zip(*self.heard, strict=True))
@@ -196,9 +199,9 @@ class Rows:
             self._refuse(heads[emptied], UNMEASURED_SCAN)
             batch = batch.take(np.flatnonzero(~bad))
             heads = heads[~bad]
-        refused = [(int(self.line[row]), why) for row, why in self.faults.items() if why and row < len(report)]
+        faulty = {int(self.line[row]): why for row, why in self.faults.items() if why and row < len(report)}
         phones, areas = (ids.take(heads).array().tolist() for ids in (self._ue, self._area))
-        return Piece(batch.compact(), refused=refused, phones=phones, areas=areas)
+        return Piece(batch.compact(), refused=sorted((faulty | refused).items()), phones=phones, areas=areas)
 
     def _refuse(self, rows: NDArray[np.intp], fault: Fault) -> None:
         self.faults |= dict.fromkeys(rows.tolist(), fault[1])
@@ -242,11 +245,11 @@ def has_repeats(start: np.ndarray, cell: np.ndarray, listed_in: np.ndarray) -> b
     return False
 
 
-def as_column(field: Field) -> Column:
+def _as_column(field: Field) -> Column:
     if isinstance(field, Column):
         return field
     distinct, rows = np.unique(field, return_inverse=True)
-    return Column(distinct.astype(str).tolist(), rows.astype(np.int32))
+    return Column(distinct.astype(str).tolist(), rows)
 
 
 @lru_cache(1 << 12)

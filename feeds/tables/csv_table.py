@@ -45,7 +45,7 @@ def _regular(lines: Lines, layout: Layout, schema: Any) -> tuple[Block, None] | 
             ConvertOptions(column_types=schema, include_columns=schema.names),
         )
         if len(rows) == len(lines) + 1:
-            return (lines.first + np.arange(len(lines)), rows[:-1], []), None
+            return (lines.first + np.arange(len(lines)), rows[:-1], {}), None
     return None
 
 
@@ -60,7 +60,7 @@ def _irregular(lines: Lines, layout: Layout, schema: Any, more: bool) -> tuple[B
 
     texts = [f"{line.decode(errors='replace')}\n" for line in lines]
     rows = {}
-    refused = []
+    refused = {}
     at = 0
     while at < len(texts):
         reader = read(texts[at : at + MAX_ROW_LINES], strict=True)
@@ -73,12 +73,13 @@ def _irregular(lines: Lines, layout: Layout, schema: Any, more: bool) -> tuple[B
         if row is None or misfits(row):  # a stray quote must not swallow the lines below it
             row = next(read([texts[at][:MAX_MESSAGE_BYTES]]))
             count = 1
+        line = lines.first + at
         if len(texts[at]) > MAX_MESSAGE_BYTES:
-            refused.append((lines.first + at, f"larger than {MAX_MESSAGE_BYTES:,} bytes"))
+            refused[line] = f"larger than {MAX_MESSAGE_BYTES:,} bytes"
         elif misfits(row):
-            refused.append((lines.first + at, f"{len(row)} fields, where the header has {width}"))
+            refused[line] = f"{len(row)} fields, where the header has {width}"
         else:
-            rows[lines.first + at] = row + [""] * (width - len(row))
+            rows[line] = row + [""] * (width - len(row))
         at += count
     columns = [[row[column] for row in rows.values()] for column in layout.used]
     return (np.array(list(rows), int), pa.table(columns, schema=schema), refused), lines.without_first(at)

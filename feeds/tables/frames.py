@@ -110,7 +110,7 @@ def _layout(names: list[str], settings: FeedSettings) -> Layout:
     return layout
 
 
-def _numbered(blocks: Iterable[Any], first: int) -> Iterator[tuple[np.ndarray, Any, list[Any]]]:
+def _numbered(blocks: Iterable[Any], first: int) -> Iterator[tuple[np.ndarray, Any, dict[int, str]]]:
     for rows in blocks:
-        yield first + np.arange(len(rows)), rows, []
+        yield first + np.arange(len(rows)), rows, {}
         first += len(rows)

@@ -59,7 +59,7 @@ _APPS = [
 
 Slot = dict[str, int]  # the columns of one cell, by role
 Owner = str | int | None  # "own", "serving" or the number of a cell heard
-Meaning = Any  # its owner and its role
+Meaning = tuple[Owner, str]  # with a role
 Claims = dict[Meaning, list[tuple[int, int]]]  # for each, how and which columns have it
 
 
@@ -205,12 +205,12 @@ def _app_columns(plain: list[str]) -> tuple[dict[str, str], bool]:
     for marks, columns, names_cells in _APPS:
         if marks <= set(plain):
             numbers = [match[1] for name in plain if (match := re.fullmatch(r"nrxlev(\d{1,3})", name))] or [""]
-            every = {ours.format(n): header.format(n) for ours, header in columns.items() for n in numbers}
-            return {ours: header for ours, header in every.items() if header in plain}, names_cells
+            return {ours.format(n): header.format(n) for ours, header in columns.items() for n in numbers}, names_cells
     return {}, False
 
 
-def _given_meaning(ours: str) -> Meaning | None:
+def _given_meaning(ours: str) -> Any:
+    """A `Meaning`, if `check_columns` lets it pass."""
     if match := _TECHNOLOGY.fullmatch(ours):
         return int(match[2]) if match[2] else match[1], "technology"
     return ("own", ours) if ours in _ONLY_GIVEN else _meaning(plain_name(ours))

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from femtowatch.feeds.tables.columns import (
     Field,
     Fields,
     Rows,
-    as_column,
     as_slice,
     changes,
     is_among,
@@ -40,8 +38,8 @@ _TRUE = {"true", "yes", "y", "t", "1", "1.0", "wahr", "vrai"}
 _FALSE = {"false", "no", "n", "f", "0", "0.0", "falsch", "faux"}
 _TRUTH_VALUES = {"true", "false", "wahr", "falsch", "vrai", "faux"}
 
-# Each row's line; Arrow's columns that the layout uses, in their order; and the refused lines, with the reason.
-Block = tuple[NDArray[np.int64], Any, list[tuple[int, str]]]
+# Each row's line; Arrow's columns that the layout uses, in their order; and why each other line was refused.
+Block = tuple[NDArray[np.int64], Any, dict[int, str]]
 
 
 def pieces(blocks: Iterable[Block], layout: Layout, decoder: ReportDecoder, settings: FeedSettings) -> Iterator[Piece]:
@@ -56,26 +54,25 @@ def pieces(blocks: Iterable[Block], layout: Layout, decoder: ReportDecoder, sett
         end = report.searchsorted(report.max(initial=0))
         if layout.wide or len(report) - end > 4 * MAX_CELLS_PER_REPORT:
             end = len(report)
-        piece = rows.reports(report[:end], layout.of_scans)
+        yield rows.reports(report[:end], refused, layout.of_scans)
         lines = lines[end:]
         held = [block[end:]]
-        yield replace(piece, refused=sorted([*refused, *piece.refused]))
     if len(lines):
         rows, report = table.read(lines, *held)
-        yield rows.reports(report, layout.of_scans)
+        yield rows.reports(report, {}, layout.of_scans)
 
 
+@dataclass
 class _Table:
-    def __init__(self, layout: Layout, decoder: ReportDecoder, plain_times: bool) -> None:
-        self._layout = layout
-        self._decoder = decoder
-        self._plain_times = plain_times
-        self._is_first_time_due = plain_times
-        self._day_first: bool | None = None  # once a date has shown it
+    layout: Layout
+    decoder: ReportDecoder
+    plain_times: bool  # no format is given for them
+    has_begun: bool = False
+    day_first: bool | None = None  # once a date has shown it
 
     def read(self, lines: NDArray[np.int64], block: Any) -> tuple[Rows, NDArray[np.intp]]:
         """With the number of each row's report."""
-        layout = self._layout
+        layout = self.layout
         columns = dict(zip(layout.used, block.columns, strict=True))
         slots: list[Fields] = [
             {role: arrow.field(columns[at].combine_chunks(), role in ("ts", "rsrp")) for role, at in slot.items()}
@@ -88,9 +85,8 @@ class _Table:
             if texts and texts <= _TRUTH_VALUES:
                 layout.own["is_serving"] = layout.serving.pop("cell")
                 own["is_serving"] = serving.pop("cell")
-        rows = Rows(lines, own | {"ts": self._times(own)}, self._decoder, self._plain_times)
-        if rows.faults:
-            _excuse_fillers(rows, slots, layout.names[layout.own["ts"]])
+        rows = Rows(lines, own | {"ts": self._times(own)}, self.decoder, self.plain_times)
+        _excuse_fillers(rows, slots, layout.names[layout.own["ts"]])
         # One cell must have one name, whether it serves or is a neighbour.
         if "pci" in serving and any("cell" not in cell for cell in heard):
             own.setdefault("eci", serving.get("cell"))
@@ -105,8 +101,8 @@ class _Table:
             # A column that is named for neighbours says the opposite.
             words = _FALSE if "neighbo" in layout.names[layout.own["is_serving"]].lower() else _TRUE
             report = _by_flags(rows, is_among(own["is_serving"], words), own.get("report"), *heard)
-        if self._is_first_time_due and len(sound := rows.sound()):
-            self._is_first_time_due = False
+        if self.plain_times and not self.has_begun and len(sound := rows.sound()):
+            self.has_begun = True
             if looks_like_day_number(rows.ts[sound[0]]):
                 reason = "is this time a spreadsheet's day number? Say --time-format spreadsheet, or else unix"
                 raise Unreadable(reason, int(lines[sound[0]]))
@@ -121,19 +117,19 @@ class _Table:
             times = Column.of(
                 [f"{day.removesuffix(' 00:00:00')} {ts}" if _TIME_OF_DAY.match(ts) else ts for day, ts in pairs]
             )
-        if self._plain_times and self._day_first is None and any(map(YEAR_LAST.match, times.distinct[:_FEW_TIMES])):
-            self._day_first = is_day_first(times.distinct)
-        if self._day_first is None:
+        if self.plain_times and self.day_first is None and any(map(YEAR_LAST.match, times.distinct[:_FEW_TIMES])):
+            self.day_first = is_day_first(times.distinct)
+        if self.day_first is None:
             return times
-        return Column([year_first(text, self._day_first) for text in times.distinct], times.rows)
+        return Column([year_first(text, self.day_first) for text in times.distinct], times.rows)
 
 
 def _excuse_fillers(rows: Rows, slots: list[Fields], time_header: str) -> None:
     """An empty row, or the header again where files were joined, is no fault."""
-    faulty = list(rows.faults)
-    texts = (as_column(column).array()[faulty] for column in (slots[0]["ts"], *chain(*map(dict.values, slots))))
-    for row, ts, *fields in zip(faulty, *texts, strict=True):
-        if ts.strip("\ufeff ") == time_header.strip() or not "".join(fields).strip():
+    columns = [column for slot in slots for column in slot.values() if isinstance(column, Column)]
+    for row in rows.faults:
+        texts = [column.distinct[column.rows[row]].strip("\ufeff \t") for column in columns]
+        if time_header.strip() in texts or not any(texts):
             rows.faults[row] = ""
 
 

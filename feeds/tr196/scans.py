@@ -3,9 +3,8 @@
 A file may hold many dumps. The next begins where a name comes again, and at each end of a CWMP Inform.
 """
 
-from collections import defaultdict
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -25,13 +24,11 @@ MAX_PARAMETERS = 4096  # that are used, in one dump
 
 _OWN = "cellconfig.lte.ran."
 _CELL = "rem.lte.cell."
+_WHOLE = re.compile(r"(\d{1,18})(?:\.0)?")
 _ENTRIES = "rem.lte.cellnumberofentries"
 
 
-@dataclass
-class _Dump:
-    line: int
-    parameters: dict[str, str] = field(default_factory=dict)  # by name, in lower case
+_Dump = tuple[int, dict[str, str]]  # its first line, and its parameters by their names in lower case
 
 
 def pieces(blocks: Iterable[bytes], decoder: ReportDecoder) -> Iterator[Piece]:
@@ -46,11 +43,13 @@ def pieces(blocks: Iterable[bytes], decoder: ReportDecoder) -> Iterator[Piece]:
                 done += services.items()
                 services = {}
                 continue
-            if name in (dump := services.setdefault(service, _Dump(line))).parameters:
+            _, given = dump = services.setdefault(service, (line, {}))
+            if name in given:
                 done.append((service, dump))
-                dump = services[service] = _Dump(line)
-            dump.parameters[name] = value
-            if max(len(dump.parameters), len(services), len(informed)) > MAX_PARAMETERS:
+                given = {}
+                services[service] = line, given
+            given[name] = value
+            if max(len(given), len(services), len(informed)) > MAX_PARAMETERS:
                 raise Unreadable(f"more than {MAX_PARAMETERS:,} REM parameters or services in one dump", line)
         yield _piece(done, informed, decoder)
     if not has_rem:
@@ -60,8 +59,7 @@ def pieces(blocks: Iterable[bytes], decoder: ReportDecoder) -> Iterator[Piece]:
 def _piece(dumps: list[tuple[bytes, _Dump]], informed: dict[bytes, dict[str, str]], decoder: ReportDecoder) -> Piece:
     scans = list[SensorMessage]()
     refused = []
-    for service, dump in dumps:
-        given = dump.parameters
+    for service, (line, given) in dumps:
         before = informed.pop(service, {})
         # A device gives the time of its last scan in every Inform. Only a count of 0 says that it heard no cell.
         if given.get(_ENTRIES) != "0" and not any(name.startswith(_CELL) for name in given):
@@ -72,7 +70,7 @@ def _piece(dumps: list[tuple[bytes, _Dump]], informed: dict[bytes, dict[str, str
             # The answer to a request for the table may not say again whose it is.
             scans.append(_scan(before | given if before | given == given | before else given, decoder))
         except ValueError as error:
-            refused.append((dump.line, str(error)))
+            refused.append((line, str(error)))
     return Piece(observations=scans, observed=np.ones(len(scans), np.bool_) if scans else None, refused=refused)
 
 
@@ -82,20 +80,16 @@ def _scan(given: dict[str, str], decoder: ReportDecoder) -> Scan:
         raise ValueError("REM.LTE.ScanStatus is not Success")
     if (ts := checked_seconds(given.get("rem.lte.lastscantime", ""), decoder.parse_time)) is None:
         raise ValueError("REM.LTE.LastScanTime is missing, or is no time since 1970")
-    cells: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for name, value in given.items():
-        if name.startswith(_CELL):
-            entry, _, leaf = name.rpartition(".")
-            cells[entry][leaf] = value
-    carrier = _whole(given.get(f"{_OWN}rf.earfcndl"))
+    cells = dict.fromkeys(name.rpartition(".")[0] for name in given if name.startswith(_CELL))
+    carrier = _whole(given, f"{_OWN}rf.earfcndl")
     heard = [
-        (_name(_whole(cell.get("eutracarrierarfcn")), cell.get("phycellid"), carrier), cell.get("rsrp"))
-        for cell in cells.values()
+        (_name(given, cell, _whole(given, f"{cell}.eutracarrierarfcn"), carrier), given.get(f"{cell}.rsrp"))
+        for cell in cells
     ]
-    if len(cells) < (_whole(given.get(_ENTRIES)) or 0) or any(None in pair for pair in heard):
+    if len(cells) < (_whole(given, _ENTRIES) or 0) or any(None in pair for pair in heard):
         raise ValueError("a REM.LTE.Cell is missing, or lacks its RF.EUTRACarrierARFCN, RF.PhyCellID or RF.RSRP")
-    eci = _whole(given.get(f"{_OWN}common.cellidentity"))
-    if not (sensor := _name(carrier, given.get(f"{_OWN}rf.phycellid"), carrier) or str(eci or "")):
+    eci = _whole(given, f"{_OWN}common.cellidentity")
+    if not (sensor := _name(given, f"{_OWN}rf", carrier, carrier) or str(eci or "")):
         raise ValueError("the dump does not say whose it is: add CellConfig.LTE.RAN.Common.CellIdentity")
     if isinstance(scan := checked_scan(ts, sensor, {str(name): level for name, level in heard}, eci), tuple):
         raise ValueError(scan[1])
@@ -103,11 +97,12 @@ def _scan(given: dict[str, str], decoder: ReportDecoder) -> Scan:
     return scan
 
 
-def _name(earfcn: int | None, pci: str | None, own: int | None) -> str | None:
+def _name(given: dict[str, str], cell: str, earfcn: int | None, own: int | None) -> str | None:
     """A carrier of 0 is the sensor's `own`. None also where a cell lists several that it may choose from."""
-    return None if earfcn is None or _whole(pci) is None else f"{earfcn or own or 0}-{_whole(pci)}"
+    pci = _whole(given, f"{cell}.phycellid")
+    return None if None in (earfcn, pci) else f"{earfcn or own or 0}-{pci}"
 
 
-def _whole(text: str | None) -> int | None:
-    text = (text or "").removesuffix(".0")
-    return int(text) if text.isdecimal() and len(text) <= 18 else None
+def _whole(given: dict[str, str], name: str) -> int | None:
+    number = _WHOLE.fullmatch(given.get(name, ""))
+    return int(number[1]) if number else None

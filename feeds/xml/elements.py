@@ -21,14 +21,17 @@ def plain(name: Any) -> str:
     return str(name).rpartition("}")[2].lower().removeprefix("mr.")
 
 
-def attributes(elements: list[Any], *wanted: tuple[str, ...]) -> Iterator[list[str]]:
-    """For each of `wanted`, every element's value under any of those `plain` names. Empty where it has none."""
-    spellings = sorted(set().union(*(element.keys() for element in elements)))
-    for names in wanted:
-        column = [""] * len(elements)
-        for key in (key for name in names for key in spellings if plain(key) == plain(name)):
-            column = [value or element.get(key, "") for value, element in zip(column, elements, strict=True)]
-        yield column
+def spellings(elements: list[Any]) -> list[str]:
+    """The names of their attributes, as written."""
+    return sorted(set().union(*(element.keys() for element in elements)))
+
+
+def attribute(elements: list[Any], written: list[str], *names: str) -> list[str]:
+    """Each element's value under any of the `written` spellings of those names. Empty where it has none."""
+    column = [""] * len(elements)
+    for key in (key for name in names for key in written if plain(key) == plain(name)):
+        column = [value or element.get(key, "") for value, element in zip(column, elements, strict=True)]
+    return column
 
 
 def read(blocks: Iterable[bytes], root_name: str, whole: tuple[str, ...]) -> Iterator[Run]:

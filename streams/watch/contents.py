@@ -2,12 +2,12 @@
 
 import codecs
 import io
+import math
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, chain
-from typing import Any, BinaryIO, NamedTuple, cast
+from itertools import accumulate
+from typing import NamedTuple
 
 import orjson
 import xxhash
@@ -38,10 +38,6 @@ class Extent(NamedTuple):
     fault: str | None  # why it is certainly not whole
     open_line: int  # bytes of a last line that may yet go on
 
-    @property
-    def is_mro(self) -> bool:
-        return _ROOT in self.head
-
 
 def measure(source: Source) -> Extent:
     digest = xxhash.xxh3_64()
@@ -51,7 +47,7 @@ def measure(source: Source) -> Extent:
     try:
         for block in Stream(source).blocks():
             digest.update(block)
-            size = size + len(block)
+            size += len(block)
             head = head or block[:_END_BYTES]
             tail = (tail + block[-_END_BYTES:])[-_END_BYTES:]
     except Unreadable as error:
@@ -82,7 +78,7 @@ def _ending(head: bytes, tail: bytes, size: int) -> tuple[str | None, int]:
 class Content:
     """A file, or a member of a bundle, that is ready to be read."""
 
-    source: Source
+    source: Source  # as long as it was when it was found: what is appended since is for a later reading
     used: Used  # what the ledger will hold; its start is 0 if there is no report
     key: int  # of text, a digest up to the first report, which stays the same as the file grows
     header: bytes  # the text before that report
@@ -90,9 +86,7 @@ class Content:
     @classmethod
     def of(cls, source: Source, extent: Extent, settings: FeedSettings) -> "Content":
         start = starts.of_one(source, reader := Reader(settings)).ts
-        lines = _up_to_first_report(extent.head, reader) if start and not extent.is_mro else []
-        if lines:  # what is appended from now on is for a later reading
-            source = part(source, 0, extent.size)
+        lines = _up_to_first_report(extent.head, reader) if start and _ROOT not in extent.head else []
         key = xxhash.xxh3_64_intdigest(b"".join(lines)) if lines else extent.digest
         return cls(source, Used(start, extent.size, extent.digest), key, b"".join(lines[:-1]))
 
@@ -110,34 +104,22 @@ class Content:
 
 def part(source: Source, first: int, end: int, header: bytes = b"") -> Source:
     """Some of a source's unpacked bytes, under a header."""
-
-    def blocks() -> Iterator[bytes]:
-        at = 0
-        for block in Stream(source).blocks():
-            yield block[max(first - at, 0) : end - at]
-            if (at := at + len(block)) >= end:
-                return
-
-    def opened() -> BinaryIO:
-        return cast(BinaryIO, io.BufferedReader(_Joined(chain([header], blocks()))))
-
-    return replace(source, open_stored=opened, max_bytes=len(header) + end - first + 1)
+    return replace(source, open_stored=partial(_Part, source, first, end, header), max_bytes=math.inf)
 
 
-class _Joined(io.RawIOBase):
-    def __init__(self, blocks: Iterable[bytes]) -> None:
-        self._blocks = filter(None, blocks)
-        self._rest = memoryview(b"")
+class _Part:
+    def __init__(self, source: Source, first: int, end: int, header: bytes) -> None:
+        self._blocks = Stream(source).blocks()  # which limits their size
+        self._ready = io.BytesIO(header)
+        self._first = first  # both from the start of the next block
+        self._end = end
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._blocks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count] = rest[:count]
-        self._rest = rest[count:]
-        return count
+    def read1(self, size: int) -> bytes:
+        while not (data := self._ready.read(size)) and self._end > 0 and (block := next(self._blocks, b"")):
+            self._ready = io.BytesIO(block[max(self._first, 0) : self._end])
+            self._first -= len(block)
+            self._end -= len(block)
+        return data
 
 
 def _up_to_first_report(head: bytes, reader: Reader) -> list[bytes]:
