@@ -80,18 +80,12 @@ def decode_observations(
     refusals = []
     repeated_hour = repeated_hour or RepeatedHour()
     for index, payload in enumerate(payloads):
-        sent = parse_message(payload, _parse)
-        if isinstance(sent, tuple):
-            refusals.append(Refusal(index, *sent))
-        elif (ts := checked_seconds(sent.ts, parse_time)) is None:
-            refusals.append(Refusal(index, *BAD_TIME))
-        elif isinstance(message := _message(sent), tuple):
+        if isinstance(message := _message(payload, parse_time), tuple):
             refusals.append(Refusal(index, *message))
-        else:
-            if isinstance(ts, times.NearRepeat):
-                ts = repeated_hour.settle(sent.sensor, float(ts), ts.repeat_s)
-            message.ts = ts
-            messages.append(message)
+            continue
+        if isinstance(ts := message.ts, times.NearRepeat):
+            message.ts = repeated_hour.settle(message.sensor, float(ts), ts.repeat_s)
+        messages.append(message)
     return messages, refusals
 
 
@@ -99,21 +93,24 @@ def _parse(payload: bytes) -> _SentObservation | _SentLevels:
     return _parse_observation(payload) if b'"gains"' in payload else _parse_levels(payload)
 
 
-def _message(sent: _SentObservation | _SentLevels) -> SensorMessage | Fault:
-    """Its time is still to be set."""
+def _message(payload: bytes | None, parse_time: TimeParser) -> SensorMessage | Fault:
+    if isinstance(sent := parse_message(payload, _parse), tuple):
+        return sent
+    if (ts := checked_seconds(sent.ts, parse_time)) is None:
+        return BAD_TIME
     sensor = normalize("NFC", sent.sensor)
     if isinstance(sent, _SentObservation):
         gains = sent.gains
         if not "".join(gains).isascii():
             gains = {normalize("NFC", cell): gain for cell, gain in gains.items()}
-        return _observation_fault(sent) or Observation(0, sensor, sent.band, sent.power, gains, sent.noise_var)
+        return _observation_fault(sent) or Observation(ts, sensor, sent.band, sent.power, gains, sent.noise_var)
     if sent.rsrp is not None:
-        return checked_scan(0, sensor, sent.rsrp, sent.eci)
+        return checked_scan(ts, sensor, sent.rsrp, sent.eci)
     if (power_dbm := sent.power if sent.power_dbm is None else sent.power_dbm) is None:
         return "wrong_type", "a sensor's message needs `rsrp`, `power_dbm`, or `power` with `gains`"
     if not MIN_POWER_DBM <= power_dbm <= _NEXT_DOOR_DBM:
         return "wrong_type", f"a power with no `gains` must be in dBm, from {MIN_POWER_DBM:.0f} to {_NEXT_DOOR_DBM:.0f}"
-    return TotalPower(0, sensor, sent.band, power_dbm) if ids_fit([sensor, sent.band]) else BAD_ID
+    return TotalPower(ts, sensor, sent.band, power_dbm) if ids_fit([sensor, sent.band]) else BAD_ID
 
 
 def _observation_fault(observation: Observation) -> Fault | None:

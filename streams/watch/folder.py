@@ -14,7 +14,6 @@ import xxhash
 
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage import sources
-from femtowatch.feeds.storage.byte_streams import GZIP
 from femtowatch.feeds.storage.spool import Spool
 from femtowatch.streams.watch import contents
 from femtowatch.streams.watch.contents import Content
@@ -36,17 +35,20 @@ class Arrival:
     changed_at: float
     is_temporary: bool  # empty, or under a name that programs use while they write
     is_examined: bool = False
-    is_final: bool = False  # it has been waited for, and what it holds now is all that can be used
     is_growing: bool = False  # it was examined while it changed, so its last line may be missing
     is_unfinished: bool = False
-    is_done: bool = False
+    done_at: float | None = None
     fault: str | None = None
     contents: list[Content] = field(default_factory=list)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.done_at is None and not self.is_temporary
 
 
 class Folder:
     def __init__(
-        self, path: Path, ledger: Ledger, feed: FeedSettings, settings: WatchSettings, own: Collection[Path] = ()
+        self, path: Path, ledger: Ledger, feed: FeedSettings, settings: WatchSettings, own: Collection[Path]
     ) -> None:
         """`own` are files that are no feed, such as the state."""
         self.path = path.resolve()
@@ -55,10 +57,10 @@ class Folder:
         self._ledger = ledger
         self._feed = feed
         self._settings = settings
-        self._own = tuple(str(file.resolve()) for file in own)
+        self._own = {str(file.resolve()) for file in own}
         self._is_first = True
 
-    def scan(self, now: float, unix_s: float, on_progress: Callable[[], None] = lambda: None) -> float:
+    def scan(self, now: float, unix_s: float, on_progress: Callable[[], None]) -> float:
         """Returns how long the listing took."""
         began = time.monotonic()
         before = self.arrivals
@@ -76,19 +78,18 @@ class Folder:
                 # What was there long before we started is not waited for.
                 is_old = self._is_first and unix_s - status.st_ctime > _LONG_AGO_S
                 at = now - max(self._settings.straggler_wait_s, self._settings.settle_s) if is_old else now
-                found_at = known.found_at if known and not (known.is_done or known.is_temporary) else now
+                found_at = known.found_at if known and known.is_waiting else now
                 self.arrivals[name] = Arrival(name, key, status.st_ctime_ns, found_at, at, is_temporary)
         self._is_first = False
         listing_s = time.monotonic() - began
         spool = Spool()  # of unpacked bundles; it goes when they have been read
         for arrival in self.waiting():
-            if not arrival.is_final:
-                self._attend(arrival, spool, now)
-                on_progress()
+            self._attend(arrival, spool, now)
+            on_progress()
         return listing_s
 
     def waiting(self) -> list[Arrival]:
-        return [at for at in self.arrivals.values() if not (at.is_done or at.is_temporary)]
+        return [at for at in self.arrivals.values() if at.is_waiting]
 
     def due(self, now: float) -> list[Arrival]:
         """The whole files, once their delivery seems complete. What comes later is left to the watermark.
@@ -107,9 +108,9 @@ class Folder:
         longest_s = max(wait_s, min(spread_s / 5, _LONGEST_GATHERING_S))
         return [] if is_busy and all(now - at.found_at < longest_s for at in ready) else ready
 
-    def done(self, arrival: Arrival) -> None:
+    def done(self, arrival: Arrival, now: float) -> None:
         """A refused file stays out of the ledger, so that it is tried again after a restart with other settings."""
-        arrival.is_done = True
+        arrival.done_at = now
         arrival.contents = []
         if arrival.is_growing:
             del self.arrivals[arrival.name]
@@ -119,42 +120,42 @@ class Folder:
     def _attend(self, arrival: Arrival, spool: Spool, now: float) -> None:
         still_s = now - arrival.changed_at
         wait_s = self._settings.straggler_wait_s
-        is_settled = still_s >= self._settings.settle_s
         if arrival.is_unfinished and still_s >= wait_s:
             self._examine(arrival, spool, is_final=True)
-        elif not arrival.is_examined and is_settled:
+        elif not arrival.is_examined and still_s >= self._settings.settle_s:
             self._examine(arrival, spool, is_final=still_s >= wait_s)
         elif not arrival.is_examined and now - arrival.found_at >= wait_s:
             self._examine(arrival, spool, is_growing=True)
             # A packed file is of no use before its end, and is not unpacked again at every scan.
-            arrival.found_at = now if arrival.is_unfinished else arrival.found_at
+            if arrival.is_unfinished:
+                arrival.found_at = now
 
     def _examine(self, arrival: Arrival, spool: Spool, is_final: bool = False, is_growing: bool = False) -> None:
-        """A file that grows without end, like a log, gives its whole lines so far."""
+        """A file that grows without end, like a log, gives its whole lines so far.
+
+        If it `is_final`, it has been waited for, and what it holds now is all that can be used.
+        """
         arrival.is_examined = True
         arrival.is_unfinished = False
-        arrival.is_final = is_final
         arrival.is_growing = is_growing
         arrival.contents = []
         faults = []
         path = self.path / arrival.name
         try:
             members = list(sources.sources_of(path, spool))
-            with path.open("rb") as file:
-                is_packed = (head := file.read(512)).startswith(GZIP) or sources.is_archive(head)
         except OSError as error:
             members = []
             faults = [error.strerror or str(error)]
         for source in members:
             extent = contents.measure(source)
-            is_open = bool(extent.open_line) and not is_packed  # a packed file's end is marked
+            member = source.name.removeprefix(str(path)).lstrip("/")
+            is_open = extent.open_line and not member and extent.size == source.size  # a packed file's end is marked
             if is_open and (is_growing or (is_final and extent.fault)):
                 if extent.fault and is_final:
                     faults.append(extent.fault)
                 source = contents.part(source, 0, extent.size - extent.open_line)
                 extent = contents.measure(source)
             elif extent.fault and not extent.open_line:
-                member = source.name.removeprefix(str(path)).lstrip("/")
                 faults.append(f"{member}: {extent.fault}" if member else extent.fault)
                 continue
             elif is_open and not is_final:

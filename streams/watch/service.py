@@ -19,6 +19,7 @@ from femtowatch.feeds.reader import FileRefusal
 from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.sheets import cells
 from femtowatch.processors.event_time.stalls import Pauses
+from femtowatch.processors.notices.feed_problems import OpenProblems
 from femtowatch.processors.state.codec import Parts
 from femtowatch.processors.state.protocol import State, nest, pack, unnest, unpack
 from femtowatch.streams.state_file import StateFile
@@ -75,12 +76,11 @@ class Watch:
         self._health = health
         self.ledger = Ledger()
         self._own = _Progress()
-        self._refused = refused.RefusedFiles()
+        self._refused = OpenProblems()
         own = [*state.files, *map(Path, filter(None, [feed.cells]))]
         self._folder = Folder(folder, self.ledger, feed, settings, own)
         self._cells = cells.CellsFile(feed)
-        self._parts = Parts(ledger=self.ledger, refused=self._refused.problems)
-        self._faults: dict[str, tuple[str, float]] = {}  # of refused files: why, and until when it is told
+        self._parts = Parts(ledger=self.ledger, refused=self._refused)
         self._fed_at = math.nan  # when the last new file came, or else the first look at the folder
         self._save_from = -math.inf
         self._shown_at = -math.inf
@@ -166,7 +166,8 @@ class Watch:
         if sources:
             self._logged_lines = 0
             feed = files.Feed(sources, self._feed, self._state.key, lenient=True, after=self._own.after)
-            count = self._sink.read(feed, came_unix_s, self._progress, self._resumable)
+            self._sink.read(feed, came_unix_s, self._progress, self._resumable)
+            count = feed.reader.rows
             formats = ", ".join(f"{number:,} × {name}" for name, number in feed.reader.formats.items())
             for refusal in feed.reader.unusable:
                 arrival, content = new[refusal.file]
@@ -202,11 +203,9 @@ class Watch:
 
     def _close(self, due: list[Arrival], now: float) -> None:
         for arrival in due:
-            self._folder.done(arrival)
-            self._faults.pop(arrival.name, None)
+            self._folder.done(arrival, now)
             if arrival.fault:
                 log.error("refused %r: %r", arrival.name, arrival.fault)
-                self._faults[arrival.name] = arrival.fault, now + refused.LASTS_S
         self.ledger.trim(min((at.changed_ns for at in self._folder.waiting()), default=math.inf))
 
     def _progress(self, events: list[Event], refusals: list[FileRefusal]) -> None:
@@ -227,15 +226,9 @@ class Watch:
         return self._sink.idle(waited_s, waited_s > _STALLED_AFTER_S + PERIOD_MARGIN * usual_s)
 
     def _problems(self, now: float, unix_s: float) -> list[Event]:
-        arrivals = self._folder.arrivals
-        problems = self._refused.problems
-        self._faults = {name: fault for name, fault in self._faults.items() if name in arrivals and now < fault[1]}
-        faults = {name: why for name, (why, _) in self._faults.items()}
-        # After a restart, a file keeps its problem until it has been tried again.
-        faults |= {name: "" for name, at in arrivals.items() if not at.is_done and self._refused.is_told(name)}
         clock = self._sink.clock
-        self._refused.update(faults, self._folder.unlisted, clock if math.isfinite(clock) else unix_s)
-        news = problems.news()
+        refused.update(self._refused, self._folder, now, clock if math.isfinite(clock) else unix_s)
+        news = self._refused.news()
         self._sink.stages[0].emitted(news)
         return news
 
@@ -248,7 +241,7 @@ class Watch:
             log.error("keeping the inventory as it was: %s", error)
 
     def _show(self) -> None:
-        self._sink.show(self._refused.problems.open())
+        self._sink.show(self._refused.open())
         self._shown_at = time.monotonic()
 
     def _save(self) -> None:

@@ -28,8 +28,7 @@ class Sink(Stateful, Protocol):
     @property
     def clock(self) -> float: ...
 
-    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> int:
-        """Returns how many messages were taken."""
+    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> None: ...
 
     def idle(self, waited_s: float, is_overdue: bool) -> list[Event]: ...
 
@@ -49,12 +48,9 @@ class Detecting:
     def clock(self) -> float:
         return self._pipeline.clock
 
-    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> int:
-        count = 0
+    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> None:
         for chunk in resumable(feed.chunks()):
-            count += len(chunk.reports) + len(chunk.observations)
             progress(self._metered.push(chunk.reports, chunk.observations, arrival), chunk.refusals)
-        return count
 
     def idle(self, waited_s: float, is_overdue: bool) -> list[Event]:
         events = self._metered.idle(waited_s)
@@ -88,21 +84,17 @@ class Publishing:
         self.stages = [metrics.own("intake", 0)]
         self.clock = -math.inf
 
-    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> int:
+    def read(self, feed: files.Feed, arrival: float, progress: Progress, resumable: Resumable) -> None:
         from femtowatch.streams.kafka.publish import publish
-
-        counts = []
 
         def chunks() -> Iterator[list[Message]]:
             for messages in feed.messages(self._inventory, lambda refusal: progress([], [refusal])):
                 yield messages
-                counts.append(len(messages))
                 self.clock = messages[len(messages) // 2][0]
                 self.stages[0].consumed(len(messages), clock=self.clock)
                 progress([], [])
 
         publish(self._kafka, chunks())
-        return sum(counts)
 
     def idle(self, waited_s: float, is_overdue: bool) -> list[Event]:
         return []

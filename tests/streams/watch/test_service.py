@@ -5,7 +5,6 @@ import io
 import math
 import os
 import random
-import re
 import shutil
 import signal
 import tarfile
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
 
 from femtowatch.cli import cli
 from femtowatch.feeds import files as reading
@@ -78,6 +78,17 @@ class Rig:
     def reports(self):
         counts = self.pipeline.counts()
         return counts["reports"] + counts["held"] + counts["late"] + counts["ahead"]
+
+    def metric(self, name, **labels):
+        samples = (
+            one
+            for family in text_string_to_metric_families(self.metrics.exposition().decode())
+            for one in family.samples
+        )
+        (value,) = (
+            one.value for one in samples if one.name == f"femtowatch_{name}" and labels.items() <= one.labels.items()
+        )
+        return value
 
     def notices(self):
         return [(e["event"], e.get("source")) for e in self.events if e.get("code") == "refused" or "code" not in e
@@ -181,7 +192,7 @@ def test_a_row_whose_writer_pauses_is_read_once_it_is_whole(rig):
         rig.drop("feed.csv", text[:end])
         rig.wait(300)
         assert rig.reports == len(text[:end].splitlines()) - 1
-    assert b'dead_letters_total{partition="0",reason="malformed",stage="fap"} 0' in rig.metrics.exposition()
+    assert rig.metric("dead_letters_total", stage="fap", reason="malformed") == 0
 
 
 def test_a_looping_link_costs_nothing(rig):
@@ -207,7 +218,7 @@ def test_detect_leaves_a_watchers_state_alone_while_it_runs_and_keeps_its_list_o
 
 def test_the_age_of_the_oldest_held_report_is_shown(rig, monkeypatch):
     def age_s():
-        return float(re.search(rb'oldest_held_seconds{partition="0",stage="fap"} (\S+)', rig.metrics.exposition())[1])
+        return rig.metric("oldest_held_seconds", stage="fap")
 
     monkeypatch.setattr("femtowatch.streams.metrics.time.monotonic", lambda: rig.now)
     for first in range(0, 3 * SITES, SITES):
@@ -286,7 +297,7 @@ def test_text_that_grows_is_read_once(rig, write):
     rig.drop("half a copy", text[:at_line_end])
     rig.wait(100)
     assert (rig.reports, rig.notices()) == (300, [])
-    assert b'dead_letters_total{partition="0",reason="malformed",stage="fap"} 0' in rig.metrics.exposition()
+    assert rig.metric("dead_letters_total", stage="fap", reason="malformed") == 0
 
 
 def test_a_file_refused_for_a_setting_is_read_after_a_restart_with_the_right_one(rig):
@@ -298,6 +309,14 @@ def test_a_file_refused_for_a_setting_is_read_after_a_restart_with_the_right_one
     rig.restart(unit="lte-index")
     rig.wait(35)
     assert (rig.reports, rig.notices()[2:]) == (200, [("feed_problem_over", "indices.jsonl")])
+
+
+def test_a_refused_files_problem_ends_after_an_hour(rig):
+    rig.drop("notes.pdf", b"%PDF\n")
+    rig.wait(3500)
+    assert rig.notices() == [("feed_problem", "notes.pdf")]
+    rig.wait(200)
+    assert rig.notices()[1:] == [("feed_problem_over", "notes.pdf")]
 
 
 def test_a_stall_is_told_by_the_feeds_period(rig):
