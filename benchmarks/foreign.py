@@ -45,6 +45,7 @@ def feeds(reports: list[dict], url: str, folder: Path) -> dict[str, tuple[list[b
     (config := folder / "avro.toml").write_text("".join(f"mapping.{k} = '{v}'\n" for k, v in mapping.items() if v))
     registry = ["--schema-registry-url", url]
     return {
+        "Our own JSON, for comparison": (list(map(orjson.dumps, reports)), [], []),
         "O-RAN JSON, mapped": ([orjson.dumps(writers.oran(report)) for report in reports], ["--preset=oran"], []),
         "O-RAN Avro, mapped": (
             framed.avro(url, ORAN_AVRO, map(oran_avro, reports), "oran"),
@@ -81,6 +82,4 @@ def main() -> None:
             rates = [timing.rate(len(messages) - FEW, seconds) for seconds in (worker_s, quix_s)]
             rows.append([name, *rates, f"{quix_s / worker_s:.2f}×", f"{used[-1][1] / used[-1][0]:.2f}×"])
     header = ["Feed", "Worker, per CPU-second", "Quix counter", "Ratio", "With start-up"]
-    timing.table(
-        f"{len(ours):,} foreign messages of one report each, in producer batches of {BATCH_SIZE}", header, rows
-    )
+    timing.table(f"{len(ours):,} messages of one report each, in producer batches of {BATCH_SIZE}", header, rows)
