@@ -88,7 +88,7 @@ class ScanningDecoder(ReportDecoder):
         except (TypeError, ValueError, RecursionError):
             self._forget_words()  # one may be a bad text
             return None
-        serving = words[: len(ts)]
+        serving = words[: len(ts)]  # views, which are renumbered with the words
         cell = words[len(ts) :]
         start = np.append(reports[FIRST], len(spans)).astype(np.int64)
         if not cells.numbers[serving].all() or np.diff(start).max() > MAX_CELLS_PER_REPORT:
@@ -100,10 +100,7 @@ class ScanningDecoder(ReportDecoder):
         rows = [(declined[at], row) for at, row in self._rows([payloads[at] for at in declined])]
         if any(isinstance(row, list) for _, row in rows):
             return None
-        known = self._names.names()
-        local, used = np.zeros((2, len(known)), np.int32)
-        used = used[: renumber(words, cells.numbers, local, used)]
-        names = NumberedNames(map(known.__getitem__, used.tolist()), used, self._numbering)
+        names = self._renumbered(words, cells.numbers)
         if self._has_serving_rsrp:
             cell[start[:-1]] = serving
             level[start[:-1]] = reports[SERVING_RSRP]
@@ -137,6 +134,13 @@ class ScanningDecoder(ReportDecoder):
             if report_end < len(reports) and heard_end < len(cell):
                 return text, reports[1:report_end].T.copy(), cell[1:heard_end], level[1:heard_end]
             self._room *= 2
+
+    def _renumbered(self, words: np.ndarray, numbers: np.ndarray) -> NumberedNames:
+        """The names that the words use. Each word becomes an index of those."""
+        known = self._names.names()
+        local, used = np.zeros((2, len(known)), np.int32)
+        used = used[: renumber(words, numbers, local, used)]
+        return NumberedNames(map(known.__getitem__, used.tolist()), used, self._numbering)
 
     def _times(self, text: np.ndarray, reports: np.ndarray) -> Times:
         """Raises ValueError if there is none, if any is no time, or if only some are text."""

@@ -44,7 +44,7 @@ class SensorDecoder:
             return messages, refusals
         self._mapped.repeated_hour = hour
         batch, unmapped = self._mapped.decode([payloads[refusal.index] for refusal in refusals])
-        for scans_before, (at, scan) in enumerate(zip(self._mapped.origins, scans_of(batch), strict=True)):
+        for scans_before, (at, scan) in enumerate(zip(self._mapped.origins.tolist(), scans_of(batch), strict=True)):
             messages.insert(refusals[at].index - at + scans_before, scan)
         left = []
         for at, code, reason in unmapped:

@@ -26,7 +26,7 @@ _BUILT_IN = [
     f"--proto_path={Path(__file__).with_name('built_in')}",
     f"--proto_path=google={Path(date_pb2.__file__).parent.parent}",
 ]
-_zigzag = partial(fastavro.schemaless_reader, writer_schema="long")  # a whole number, coded as in Avro
+_zigzag: Any = partial(fastavro.schemaless_reader, writer_schema="long")  # whole numbers are coded as in Avro
 # An RSRP index of 0 is a value, so fields are given even if they have their default.
 _converted = partial(
     json_format.MessageToDict, always_print_fields_with_no_presence=True, preserving_proto_field_name=True

@@ -33,6 +33,14 @@ class Words:
         self._numbers_of = numbers_of
         self._clear(1 << bits)
 
+    def _clear(self, capacity: int) -> None:
+        self.capacity = capacity  # a power of two
+        self.count = 0
+        self.texts = np.empty(capacity + 1, object)
+        self.numbers = np.zeros(capacity + 1, np.uint64)
+        lines = np.empty(capacity * _BYTES_PER_WORD, np.uint8)
+        self._table = np.zeros(2 * capacity, np.int32), np.zeros(capacity + 2, np.int32), lines
+
     def look_up(self, text: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """Places in `texts` and `numbers`, which hold until the next call. Where a span is NaN, they give None and 0.
 
@@ -49,14 +57,6 @@ class Words:
             self.numbers[self.count : count] = self._numbers_of(texts)
             self.count = count
         return words
-
-    def _clear(self, capacity: int) -> None:
-        self.capacity = capacity  # a power of two
-        self.count = 0
-        self.texts = np.empty(capacity + 1, object)
-        self.numbers = np.zeros(capacity + 1, np.uint64)
-        lines = np.empty(capacity * _BYTES_PER_WORD, np.uint8)
-        self._table = np.zeros(2 * capacity, np.int32), np.zeros(capacity + 2, np.int32), lines
 
 
 @entry(_nrt=False)

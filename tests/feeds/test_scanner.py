@@ -133,7 +133,8 @@ def test_an_avro_map_whose_levels_may_be_null_keeps_its_cells():
     assert plain(batch)[0][3] == GOOD["all"][0]["heard"]
 
 
-def test_a_key_may_be_both_a_cell_and_another_field():
-    check(
-        Mapping(ts="at", serving="all[0].ue", serving_rsrp="all[0].heard.b", neighbours="all[0].heard"), [as_avro(GOOD)]
-    )
+@pytest.mark.parametrize("write", [orjson.dumps, as_avro])
+def test_a_key_may_be_both_a_cell_and_another_field(write):
+    mapping = Mapping(ts="at", serving="all[0].ue", serving_rsrp="all[0].heard.b", neighbours="all[0].heard")
+    assert decoder(mapping)._scanned([write(GOOD)])
+    check(mapping, [write(GOOD)])
