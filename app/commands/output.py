@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MOST_REFUSALS_SHOWN = 20
 _MOST_REASONS = 50
+_OUTPUT_STARTS = (b"cell,state,last_heard,", b'{"file":')  # of --cell-states and --refused
 _EVENT_COLOURS = {"raised": "red", "cleared": "green"}
 DROP_REASONS = {
     "ahead": "report whose time is ahead of the rest of the feed",
@@ -62,12 +63,19 @@ def check_writable(*paths: Path | None, inputs: Iterable[str] = ()) -> None:
     for path in filter(None, paths):
         real = path.resolve()
         as_read = map(real.relative_to, read & {real, *real.parents})  # from a folder, or as itself
-        if path.is_file() and any(may_be_feed(name) or str(name) == INVENTORY_NAME for name in as_read):
+        is_read = path.is_file() and any(may_be_feed(name) or str(name) == INVENTORY_NAME for name in as_read)
+        if is_read and not _is_earlier_output(path):
             raise InputError(f"cannot write {path}: it is an input")
         if not path.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no folder {path.parent}")
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise InputError(f"cannot write {path}: permission denied")
+
+
+def _is_earlier_output(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(100)
+    return not start or start.startswith(_OUTPUT_STARTS)
 
 
 class Table:

@@ -99,7 +99,8 @@ def test_no_output_replaces_a_file_that_is_read_from_a_folder(tmp_path):
     for option, file in ("--refused", tmp_path / "reports.jsonl"), ("--cell-states", tmp_path / "cells.csv"):
         before = file.read_bytes()
         assert "is an input" in detect(tmp_path, option, file).stderr and file.read_bytes() == before
-    assert [detect(tmp_path, "--report", tmp_path / "page.html").exit_code for _ in range(2)] == [0, 0]
+    for option, name in ("--report", "page.html"), ("--cell-states", "states.csv"), ("--refused", "refused.jsonl"):
+        assert [detect(tmp_path, option, tmp_path / name).exit_code for _ in range(2)] == [0, 0]
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
