@@ -73,7 +73,7 @@ class Feed:
             levels = reader.dropped() - told
             others = reader.skipped - told
             told += levels + others
-            progress = reader.bytes_read / (size or 1)
+            progress = sum(reader.bytes_read.values()) / (size or 1)
             yield Chunk(piece.reports, piece.observations, reader.new_refusals(), levels, progress, others)
 
     def messages(self, inventory: Inventory, on_refusal: Callable[[FileRefusal], None]) -> Iterator[list[Message]]:

@@ -63,4 +63,4 @@ class Piece:
 
 
 def _picked(items: Sequence[Any], rows: NDArray[np.integer]) -> list[Any]:
-    return [items[row] for row in rows.tolist()] if items else []
+    return list(map(items.__getitem__, rows.tolist())) if items else []

@@ -58,7 +58,8 @@ class Reader:
         self._decoder = plain_decoder(settings, key)
         self.mro_decoder = plain_decoder(FeedSettings(unit=mro.UNIT, zone=settings.zone), key)
         self.mro_decoder.skipped = self.skipped = self._decoder.skipped
-        self.bytes_read = self.rows = 0
+        self.rows = 0
+        self.bytes_read: dict[str, int] = {}  # by file
         self.refusals: list[FileRefusal] = []
         self.unusable: list[FileRefusal] = []  # the files that were refused, whole or from some line on
         self.formats: Counter[str] = Counter()  # how many files of each have been read
@@ -89,11 +90,8 @@ class Reader:
 
     def _blocks(self, source: Source, size: int) -> Iterator[bytes]:
         stream = Stream(source)
-        counted = 0
         for block in stream.blocks(size):
-            read = min(stream.stored_bytes, source.size)
-            self.bytes_read += read - counted
-            counted = read
+            self.bytes_read[source.name] = min(stream.stored_bytes, source.size)
             yield block
 
     def _checked(

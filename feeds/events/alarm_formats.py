@@ -93,15 +93,15 @@ def ts28532(event: Event, inventory: Inventory | None = None) -> dict[str, Any] 
     if not (fault := _fault(event)):
         return None
     ends = event["event"] in _ENDS
-    step = "Cleared" if ends else "Changed" if event["event"] == "changed" else "New"
+    changes = event["event"] == "changed"
     # A feed problem is no fault of the cell that it may name.
     element = f"/ManagedElement={quote(event['cell'], safe='')}" if "cell" in event else ""
-    revision = event["revision"] if step == "Changed" else 0
+    revision = event["revision"] if changes else 0
     notification = {
         "href": f"/SubNetwork={_SYSTEM}{element}",
         # The same again on a replay, and within the integers that every JSON reader keeps exactly.
         "notificationId": 2 * (xxhash.xxh3_64_intdigest(event["id"].encode(), seed=revision) >> 12) + ends,
-        "notificationType": f"notify{step}Alarm",
+        "notificationType": "notifyClearedAlarm" if ends else "notifyChangedAlarm" if changes else "notifyNewAlarm",
         "eventTime": _iso(event["ts"]),
         "systemDN": f"SubNetwork={_SYSTEM}",
         "alarmId": event["id"],
@@ -109,7 +109,7 @@ def ts28532(event: Event, inventory: Inventory | None = None) -> dict[str, Any] 
         "probableCause": fault.probable_cause,
         "perceivedSeverity": "CLEARED" if ends else event.get("severity", fault.severity).upper(),
     }
-    if step != "New":
+    if ends or changes:
         return notification
     # A fault manager takes alarms of one object, cause and specific problem to be the same alarm.
     problem = f"{fault.problem}: {event['source']}" if "source" in event else fault.problem

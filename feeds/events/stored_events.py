@@ -1,11 +1,9 @@
 """Alarms and notices that were kept as JSON Lines, from `detect` or from the alarms topic."""
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from pathlib import Path
 from typing import Annotated, Any
 
+import click
 import msgspec
 
 from femtowatch.topics.errors import InputError
@@ -42,7 +40,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 
 def read(path: str, refuse: Callable[[tuple[Any, int, str]], object]) -> Iterator[Event]:
     """`-` is standard input. `refuse` gets the file, line and reason of each line that is no event."""
-    with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+    with click.open_file(path, "rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
             if len(line) == _MAX_LINE_BYTES:
                 raise InputError(f"{path}:{number}: a line of over {_MAX_LINE_BYTES >> 20} MB is no alarm")

@@ -42,7 +42,9 @@ def line_blocks(blocks: Iterable[bytes]) -> Iterator[Lines]:
     unfinished = b""
     after_return = False
     for block in blocks:
-        block, after_return = block.removeprefix(b"\n") if after_return else block, block.endswith(b"\r")
+        if after_return:
+            block = block.removeprefix(b"\n")
+        after_return = block.endswith(b"\r")
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if end := block.rfind(b"\n") + 1:

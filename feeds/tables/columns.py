@@ -136,14 +136,14 @@ class Rows:
         return numbers[rows]
 
     def hear(self, cell: Fields, own_carrier: np.ndarray, serves: bool = False) -> None:
-        """Adds a cell, and its level, to each row."""
+        """Adds a cell, and its level, to each row. The one that `serves` comes first."""
         cells = self.cells(cell, own_carrier)
         levels = levels_of(cell["rsrp"])
         if "technology" in cell:
             is_older = is_among(cell["technology"], _OLDER_TECHNOLOGIES)
             cells[is_older] = NONE
             levels = np.where(is_older, np.nan, levels)
-        self.heard.insert(0 if serves else len(self.heard), (cells, levels))
+        self.heard.append((cells, levels))
         if serves:
             self.serving = cells
             self._has_serving_level = True

@@ -145,12 +145,12 @@ def _ecis(rows: Rows, own: Fields) -> np.ndarray:
 def _by_serving_cell(rows: Rows, serving: Fields, heard: list[Fields], wide: bool) -> NDArray[np.intp]:
     """Reads rows that name their serving cell. A report begins where the time, the phone or that cell changes."""
     carrier = rows.numbers(serving, "earfcn")
-    for cell in heard:
-        rows.hear(cell, carrier)
     if "rsrp" in serving:
         rows.hear(serving, carrier, serves=True)
     else:
         rows.serving = rows.cells(serving, carrier)
+    for cell in heard:
+        rows.hear(cell, carrier)
     if wide:
         return np.arange(len(rows.line))
     sound = rows.sound()

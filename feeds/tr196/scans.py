@@ -71,7 +71,7 @@ def _piece(dumps: list[tuple[bytes, _Dump]], informed: dict[bytes, dict[str, str
             scans.append(_scan(before | given if before | given == given | before else given, decoder))
         except ValueError as error:
             refused.append((line, str(error)))
-    return Piece(observations=scans, observed=np.ones(len(scans), np.bool_) if scans else None, refused=refused)
+    return Piece(observations=scans, observed=np.ones(len(scans), bool), refused=refused)
 
 
 def _scan(given: dict[str, str], decoder: ReportDecoder) -> Scan:

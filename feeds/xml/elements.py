@@ -57,8 +57,7 @@ def read(blocks: Iterable[bytes], root_name: str, whole: tuple[str, ...]) -> Ite
         except etree.XMLSyntaxError as error:
             damage = Damaged(f"broken XML: {error.msg.rpartition(', line')[0] or error.msg}", error.lineno or 0)
         for _, element in parser.read_events():
-            root = element.getroottree().getroot()
-            _check_doctype(root.getroottree().docinfo)
+            root = _checked_root(element.getroottree())
         unused_bytes += len(block)
         if root is not None:
             for run in _taken(root, whole, is_open=bool(block or damage), depth=0):
@@ -72,10 +71,11 @@ def read(blocks: Iterable[bytes], root_name: str, whole: tuple[str, ...]) -> Ite
             raise Damaged(f"an object of more than {MAX_OBJECT_BYTES >> 20} MB")
 
 
-def _check_doctype(info: Any) -> None:
-    subset = info.internalDTD
-    if info.system_url or (subset is not None and (subset.entities() or subset.elements())):
+def _checked_root(tree: Any) -> Any:
+    subset = tree.docinfo.internalDTD
+    if tree.docinfo.system_url or (subset is not None and (subset.entities() or subset.elements())):
         raise Unreadable("XML entities and DTDs are refused")
+    return tree.getroot()
 
 
 def _taken(parent: Any, whole: tuple[str, ...], is_open: bool, depth: int) -> Iterator[Run]:
