@@ -21,7 +21,7 @@ from femtowatch.streams.worker.agents import Agents
 from femtowatch.streams.worker.health import Health
 from femtowatch.streams.worker.monitor import Monitor, Stuck
 from femtowatch.streams.worker.runner import Context, Settings
-from femtowatch.streams.worker.tasks import Tasks, release_memory
+from femtowatch.streams.worker.tasks import Tasks, map_large_arrays, release_memory
 from femtowatch.topics import catalog
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ def run(
     pages: metrics_server.Pages | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT. Raises Repartitioned, after a last checkpoint, if it must start again."""
+    map_large_arrays()
     # Not `asyncio.run`, which would wait at the end for Faust's tasks, and those for a broker that may be gone.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

@@ -7,6 +7,18 @@ import gc
 from collections.abc import Coroutine
 from typing import Any
 
+# For glibc's `mallopt`, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
+
+def map_large_arrays() -> None:
+    """Give arrays over 4 MB pages of their own. In the heap, each one that grows leaves a hole that fits no other."""
+    with contextlib.suppress(AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)  # or the heap would now shrink and grow with every fetch
+
 
 def release_memory() -> None:
     """Free what only cycles hold. glibc keeps what was freed, such as an array before it grew, until it is told."""
