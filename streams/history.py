@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -228,8 +229,8 @@ class History:
         table = self._mbs.cells()
         cells, spans = self.watched
         numbers = {cell: number for number, cell in enumerate(cells)}
-        rows = np.flatnonzero(np.isin(table.state, _WATCHED) | (table.last_heard >= began))
-        watched = np.array([numbers.setdefault(table.names[row], len(numbers)) for row in rows.tolist()], int)
+        is_watched = np.isin(table.state, _WATCHED) | (table.last_heard >= began)
+        watched = np.array([numbers.setdefault(cell, len(numbers)) for cell in compress(table.names, is_watched)], int)
         going_on = np.flatnonzero(spans["end"] == math.inf)
         before = spans["cell"][going_on]
         spans["end"][going_on[~np.isin(before, watched)]] = began

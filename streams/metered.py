@@ -43,7 +43,8 @@ class MeteredPipeline:
     def show(self, problems: Sequence[Event] = ()) -> None:
         """Hand over the present cells, alarms and problems, with the caller's own `problems`."""
         pipeline = self.pipeline
-        self.mbs.show_cells(pipeline.cells(), pipeline.open_alarms(), pipeline.mbs.open().incidents)
+        alarms, incidents, _ = pipeline.mbs.open()
+        self.mbs.show_cells(pipeline.cells(), alarms, incidents)
         self.fap.problems([*pipeline.open_problems(), *problems])
         self.fap.ignored(pipeline.fap.dropped())
         self.fap.consumed(0, clock=pipeline.fap.clock)
@@ -54,10 +55,10 @@ class MeteredPipeline:
 
     def _decided(self, events: list[Event]) -> list[Event]:
         pipeline = self.pipeline
-        self.fap.holding([pipeline.fap.watermark.held_span])
-        self.mbs.holding([pipeline.mbs.merge.held_span])
+        self.fap.holding(pipeline.fap.watermark.held_span)
+        self.mbs.holding(pipeline.mbs.merge.held_span)
         if pipeline.sensing:
-            self.sensing.holding([pipeline.sensing.watermark.held_span])
+            self.sensing.holding(pipeline.sensing.watermark.held_span)
         self.sensing.estimated(pipeline.estimates)
         return self.emitted(events)
 

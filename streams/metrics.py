@@ -98,7 +98,7 @@ class PartitionMetrics:
         self.history = History()
         self.clock: float | None = None
         self.consumed(0)
-        self.holding([])
+        self.holding()
         if stage == "mbs":
             self._observe_delays([])
             for event, kind in product(_ALARM_EVENTS, get_args(FaultKind)):
@@ -120,7 +120,7 @@ class PartitionMetrics:
             self.clock = clock
             self._set("event_timestamp_seconds", clock)
 
-    def holding(self, spans: Sequence[tuple[float, float]]) -> None:
+    def holding(self, *spans: tuple[float, float]) -> None:
         """Take the span of event time that waits in each of the stage's watermark and merge."""
         ages_s = (self._held[place].seconds(span, time.monotonic()) for place, span in enumerate(spans))
         self._set("oldest_held_seconds", max(ages_s, default=0.0))
@@ -269,7 +269,7 @@ class Metrics:
         budget = self.settings.metrics_max_cells
         tables = []
         alarmed = set[str]()
-        bands = {}
+        bands: dict[str, dict[str, float]] = {}
         for (_, number), partition in self._owned.copy().items():
             yield from partition.samples()
             bands |= partition.powers

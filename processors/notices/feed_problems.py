@@ -45,8 +45,10 @@ class OpenProblems:
     def begin(self, code: Code, source: str | None, ts: float, summary: str, since: float | None = None) -> None:
         """`since` is when the problem began, if that is known to be before it is told."""
         if (code, source) not in self._open:
-            self._open[code, source] = began(code, source, round(ts, 3), summary) | ({"since": since} if since else {})
-            self._news.append(self._open[code, source])
+            problem = self._open[code, source] = began(code, source, round(ts, 3), summary)
+            if since:
+                problem["since"] = since
+            self._news.append(problem)
 
     def end(self, code: Code, source: str | None, ts: float) -> None:
         if problem := self._open.pop((code, source), None):

@@ -51,7 +51,7 @@ class _Move(msgspec.Struct):
             alarmed = [number for number, name in enumerate(merged.names) if name in self.followed_at]
             looked_at |= (rows["kind"] == Kind.HEARD) & np.isin(rows["cell"], alarmed)
         withdrawals = []  # a row, and a source that withdraws its cell there
-        for at in np.flatnonzero(looked_at):
+        for at in np.flatnonzero(looked_at).tolist():
             row = rows[at]
             cell = merged.names[row["cell"]]
             source = sources[row["source"]]

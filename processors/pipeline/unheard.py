@@ -40,10 +40,9 @@ def with_unheard(
     unheard = sorted(cell for cell in lacking if retired.get(cell, np.inf) > now and (not owns or owns(cell)))
     if not unheard:
         return table
-    columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "names"}
     longer = {
-        name: np.append(column, np.full(len(unheard), _KNOWN.get(name, np.nan), column.dtype))
-        for name, column in columns.items()
-        if column is not None
+        field.name: np.append(column, np.full(len(unheard), _KNOWN.get(field.name, np.nan), column.dtype))
+        for field in fields(table)
+        if isinstance(column := getattr(table, field.name), np.ndarray)
     }
-    return CellTable([*table.names, *unheard], **longer)
+    return CellTable(table.names + unheard, **longer)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 
 import numpy as np
 import zstandard
@@ -46,29 +47,27 @@ def loads(stored: bytes) -> State:
 
 def as_stored(stored: bytes) -> tuple[State, int]:
     """The state as it was written, and its version."""
-    source = io.BytesIO(stored)
-    title = source.readline(100)
-    version = title.removeprefix(_MAGIC).removesuffix(b"\n")
-    if not title.startswith(_MAGIC) or not version.isdigit():
+    if not (title := re.match(_MAGIC + rb"(\d{1,9})\n", stored)):
         raise InputError("not femtowatch's state")
-    if not 1 <= int(version) <= VERSION:
-        raise InputError(f"state of version {version.decode()}; this program reads versions 1 to {VERSION}")
+    if not 1 <= (version := int(title[1])) <= VERSION:
+        raise InputError(f"state of version {version}; this program reads versions 1 to {VERSION}")
+    frame = memoryview(stored)[title.end() :]
     try:
         # One pass for the checksum, and one into the arrays, so that the state is never in memory twice.
         check = zstandard.ZstdDecompressor().decompressobj()
-        for at in range(len(title), len(stored), _CHECKED_AT_ONCE):
-            check.decompress(stored[at : at + _CHECKED_AT_ONCE])
+        for at in range(0, len(frame), _CHECKED_AT_ONCE):
+            check.decompress(frame[at : at + _CHECKED_AT_ONCE])
         if not check.eof:
             raise ValueError("it is cut short")
-        records = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(source))  # type: ignore[type-var]
+        records = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(frame))
         names = _read(records).tolist()
         aligned = _read(records).tolist()
-        return {name: _read(records, align) for name, align in zip(names, aligned, strict=True)}, int(version)
+        return {name: _read(records, align) for name, align in zip(names, aligned, strict=True)}, version
     except (zstandard.ZstdError, ValueError) as error:
         raise InputError(f"damaged state: {error}") from None
 
 
-def _read(records: io.BufferedReader, align: bool = False) -> np.ndarray:
+def _read(records: io.BufferedIOBase, align: bool = False) -> np.ndarray:
     """Not by `read_array`, which leaves stale memory between a record's fields, to be stored at the next save."""
     np.lib.format.read_magic(records)
     shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(records)

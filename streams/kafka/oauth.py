@@ -41,6 +41,7 @@ MSK_IAM = "msk-iam"
 _MAX_ANSWER_BYTES = 1 << 20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TOKEN = re.compile(r"[!-~]+")
+_EXTENSION = re.compile(r"[A-Za-z]+=[!-~]+")
 
 Source = Callable[[], str | tuple[str, float]]  # a token, alone or with the Unix time at which it expires
 
@@ -120,10 +121,10 @@ def msk_iam() -> tuple[str, float]:
 @functools.cache
 def _shared(settings: KafkaSettings, secret: str | None) -> Tokens:
     source = _endpoint(settings, secret) if secret else _provider(settings.oauth_provider or "")
-    pairs = [pair.strip().partition("=") for pair in (settings.oauth_extensions or "").split(",") if pair.strip()]
-    if not all(re.fullmatch("[A-Za-z]+", name) and _TOKEN.fullmatch(value) for name, _, value in pairs):
+    pairs = list(filter(None, map(str.strip, (settings.oauth_extensions or "").split(","))))
+    if not all(map(_EXTENSION.fullmatch, pairs)):
         raise InputError("oauth_extensions must be name=value, with commas between several")
-    return Tokens(source, {name: value for name, _, value in pairs})
+    return Tokens(source, dict(pair.split("=", 1) for pair in pairs))
 
 
 def _provider(name: str) -> Source:

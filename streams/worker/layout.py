@@ -24,7 +24,7 @@ _ALWAYS_USED = (catalog.OBSERVATIONS, catalog.CELLS, catalog.ALARMS, catalog.DEA
 @dataclass(frozen=True, slots=True)
 class Layout:
     prefix: str
-    inputs: Mapping[Stage, str]
+    inputs: Mapping[Stage, str]  # in the order of the stages
     partitions: dict[str, int]  # of every topic that the worker reads or writes
 
     def name(self, topic: catalog.Topic) -> str:

@@ -77,7 +77,6 @@ class IntakeRunner(FeedRunner):
             for home in range(len(self._sent)):
                 own = np.flatnonzero(batch.homes == home)
                 self.send(catalog.REKEYED, self._parcels(home, batch.plain().take(own), stamps[own], float(stamps[-1])))
-        self.clock = self.watermark.clock
         self.notify(self.watermark.problems.news())
 
     def _homes(self, batch: ReportBatch) -> NDArray[np.int64]:

@@ -71,12 +71,13 @@ def restore(runner: Runner, state: State) -> None:
     if inherited := unnest(_INHERITED, state):
         return runner.restore(runner.snapshot() | inherited)
     if runner.stage == "mbs":
-        state = state | _handover(before["fap"], topics.count("fap"))
+        if added := [f"{catalog.REPORTS.suffix}-{number}" for number in range(before["fap"], topics.count("fap"))]:
+            state |= nest("mbs.handover", handover.begun(added))
     elif runner.stage == "intake":
-        state = state | {"sent": np.pad(state["sent"], (0, topics.count("fap") - before["fap"]))}
+        state["sent"] = np.pad(state["sent"], (0, topics.count("fap") - before["fap"]))
     else:  # a new shard starts at the row numbers of the one that it is a copy of
         [name] = [name for name in state if name.endswith(_ROWS_SENT)]
-        state = state | {name: np.tile(state[name], topics.count("mbs") // before["mbs"])}
+        state[name] = np.tile(state[name], topics.count("mbs") // before["mbs"])
     runner.restore(state)
     if isinstance(runner, MbsRunner) and before["mbs"] < topics.count("mbs"):
         runner.keep_own_problems()
@@ -86,8 +87,3 @@ def _learned(state: State) -> State:
     return unnest(_INHERITED, state) or {
         name: array for name, array in state.items() if name.removeprefix("first.").startswith(_LEARNED)
     }
-
-
-def _handover(old_count: int, count: int) -> State:
-    added = [f"{catalog.REPORTS.suffix}-{number}" for number in range(old_count, count)]
-    return nest("mbs.handover", handover.begun(added)) if added else {}

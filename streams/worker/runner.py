@@ -64,7 +64,6 @@ class Runner(ABC):
         self.number = number
         self.metrics = metrics
         self.topic = context.layout.inputs[self.stage]
-        self.clock = -math.inf  # event time, of a stage that reads a feed
         self.replaying = True  # until it has read all that was there when it got the partition
         self.sent = 0  # messages to the next stage, since this worker got the partition
         feed = {"sensing": catalog.OBSERVATIONS, "mbs": catalog.TRIGGERS}.get(self.stage, catalog.REPORTS)
@@ -73,10 +72,15 @@ class Runner(ABC):
         self._guard = BadFeedGuard()
         self._problems: dict[str, Event] = {}  # the open ones, by id
         self._active_at = time.monotonic()
-        reads_reports = self.stage == ("intake" if "intake" in context.layout.inputs else "fap")
+        reads_reports = self.stage == next(iter(context.layout.inputs))  # the first stage
         self._registry = context.registry if reads_reports else None
         self._awaited: bytes | None = None  # the header of the next message, if its schema was not at hand
         self._trouble: str | None = None
+
+    @property
+    def clock(self) -> float:
+        """Event time, of a stage that reads a feed."""
+        return -math.inf
 
     @property
     def waiting(self) -> bool:
@@ -139,10 +143,13 @@ class Runner(ABC):
             self.metrics.emitted(events)
             self._show_problems()
 
+    def put(self, topic: catalog.Topic, key: bytes | None, value: bytes, partition: int | None = None) -> None:
+        self.context.outbox.put(self.context.layout.name(topic), key, value, partition)
+
     def send(self, topic: catalog.Topic, messages: Iterable[tuple[int, bytes]], heartbeat: bool = False) -> None:
         """Send messages to the next stage, each to its partition."""
         for partition, payload in messages:
-            self.context.outbox.put(self.context.layout.name(topic), None, payload, partition)
+            self.put(topic, None, payload, partition)
             self.sent += 1
             if not heartbeat:
                 self._active_at = time.monotonic()
@@ -171,7 +178,7 @@ class Runner(ABC):
     def _dead_letter(self, offset: int, **why: str | int) -> None:
         """It holds nothing of its message."""
         letter = orjson.dumps({"topic": self.topic, "partition": self.number, "offset": offset} | why)
-        self.context.outbox.put(self.context.layout.name(catalog.DEAD_LETTERS), None, letter, 0)
+        self.put(catalog.DEAD_LETTERS, None, letter, 0)
 
     def _judge(self, records: list[Record], refusals: Sequence[Refusal]) -> None:
         reasons = list({refusal.index: refusal.reason for refusal in refusals}.values())

@@ -22,9 +22,9 @@ FILE_POLL_S = 2.0
 
 async def pseudonym_key(kafka: KafkaSettings, settings: WorkerSettings) -> bytes:
     """The user's key, or else the first in the key topic: of workers that start together, all take the same."""
-    given = security.secret(PSEUDONYM_KEY_VARIABLE, settings.pseudonym_key_file, "pseudonym_key_file")
+    given = security.secret(PSEUDONYM_KEY_VARIABLE, settings.pseudonym_key_file, "pseudonym_key_file") or ""
     if given or settings.pseudonym_key_file:
-        if not given or len(given) < MIN_KEY_CHARS:
+        if len(given) < MIN_KEY_CHARS:
             raise InputError(f"the pseudonym key must have at least {MIN_KEY_CHARS} characters")
         return given.encode()
     plan = topic_admin.plan(catalog.PSEUDONYM_KEY, kafka)

@@ -62,6 +62,10 @@ class FeedRunner(Runner):
         self.note_arrival()
 
     @property
+    def clock(self) -> float:
+        return self.watermark.clock
+
+    @property
     def is_behind(self) -> bool:
         """Whether it has, or expects, batches that the next stage must wait for."""
         return self.watermark.is_behind(self.waited_s)
@@ -81,8 +85,8 @@ class FeedRunner(Runner):
     def tick(self, caught_up: bool) -> None:
         if caught_up and self.watermark.held:
             self.idle(self.waited_s - _IDLE_MARGIN_S)
-            self.metrics.consumed(0, clock=self.watermark.clock)
-        self.metrics.holding(self.held_spans())
+            self.metrics.consumed(0, clock=self.clock)
+        self.metrics.holding(*self.held_spans())
         super().tick(caught_up)
 
     def held_spans(self) -> list[tuple[float, float]]:
@@ -126,13 +130,12 @@ class FapRunner(_FirstStage):
         self._pass_on(self._fap.idle(waited_s))
 
     def _pass_on(self, triggers: Triggers) -> None:
-        self.clock = self._fap.clock
         self._trigger(triggers, max(self.clock, 0.0))
         self.notify(self._fap.notices())
 
     def _process(self, batch: ReportBatch, arrivals: NDArray[np.float64], refusals: list[Refusal]) -> None:
         self._pass_on(self._fap.process(batch, arrivals))
-        self.metrics.consumed(len(batch), refusals, self._fap.clock)
+        self.metrics.consumed(len(batch), refusals, self.clock)
         self.metrics.ignored(self._fap.dropped())
 
 
@@ -161,11 +164,9 @@ class SensingRunner(_FirstStage):
 
     def _pass_on(self, estimates: list[Estimate], triggers: Triggers) -> None:
         self.notify(self._sensing.notices())
-        topic = self.context.layout.name(catalog.ESTIMATES)
         for estimate in estimates:
-            self.context.outbox.put(topic, estimate.band.encode(), msgspec.json.encode(estimate))
+            self.put(catalog.ESTIMATES, estimate.band.encode(), msgspec.json.encode(estimate))
         self._trigger(triggers)
-        self.clock = self.watermark.clock
         self.metrics.estimated(estimates)
         self.metrics.ignored(self._sensing.dropped)
 
@@ -208,7 +209,7 @@ class MbsRunner(Runner):
         self.metrics.ignored(self._mbs.merge.counts)
 
     def tick(self, caught_up: bool) -> None:
-        self.metrics.holding([self._mbs.merge.held_span])
+        self.metrics.holding(self._mbs.merge.held_span)
         if time.monotonic() - self._shown_at >= SHOW_EVERY_S:
             self._show_cells()
 

@@ -51,4 +51,4 @@ def _mbs(stage: State) -> State:
 def _with_weekends(records: np.ndarray) -> np.ndarray:
     """What was learned of all days is taken for working days, and weekends follow that until they are learned."""
     by_hour = {"reports", "seconds"}.intersection(records.dtype.names or ())
-    return edited(records, **{name: np.pad(records[name], ((0, 0), (0, 24))) for name in by_hour})
+    return edited(records, {}, **{name: np.pad(records[name], ((0, 0), (0, 24))) for name in by_hour})
