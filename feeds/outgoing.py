@@ -20,14 +20,15 @@ _encode = msgspec.json.Encoder().encode
 
 def with_lines(piece: Piece, verbatim: bool) -> Piece:
     """With `verbatim`, reports that came as our JSON go out as they came."""
-    if verbatim and piece.lines:
-        return replace(piece, phones=())
+    return replace(piece, phones=(), lines=(verbatim and piece.lines) or _encoded(piece))
+
+
+def _encoded(piece: Piece) -> list[bytes]:
     levels = piece.reports.rsrp_dbm
     # Six decimals give the same 32-bit level back.
     written = levels.astype(float).round(6) if (levels % 1).any() else levels.astype(int)
     fields = zip(rows_of(piece.reports, written), piece.phones, piece.areas, strict=True)
-    lines = [_encode(Report(ts, serving, heard, ue, area, eci)) for (ts, serving, heard, eci), ue, area in fields]
-    return replace(piece, phones=(), lines=lines)
+    return [_encode(Report(ts, serving, heard, ue, area, eci)) for (ts, serving, heard, eci), ue, area in fields]
 
 
 def messages(piece: Piece, inventory: Inventory) -> list[Message]:

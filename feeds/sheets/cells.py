@@ -109,7 +109,7 @@ def sheet(path: Path, encoding: str | None = None) -> Sheet:
 
 def _decimal_marks(rows: list[Row]) -> set[str]:
     """The marks that some coordinate of the file can only be using for decimals."""
-    texts = [row.known.get(name, "") for row in rows for name in _COORDINATES]
+    texts = {row.known.get(name, "") for row in rows for name in _COORDINATES}
     sure = list(filterfalse(_THOUSANDS.fullmatch, texts))
     return {mark for mark in ".," if any(map(re.compile(rf"[^{mark}]*[{mark}]\d+").fullmatch, sure))}
 
@@ -118,7 +118,7 @@ def _value(name: str, text: str, decimal_marks: set[str]) -> Any:
     if name in _COORDINATES:
         return None if values.is_blank(text) and text not in ("-1", "-999") else _coordinate(name, text, decimal_marks)
     if name in _LISTS:
-        return list(map(_planned, entries(text))) or None
+        return list(map(_planned, entries(text)))
     if name == "retired":
         return None if values.is_blank(text) else _planned(text)
     if name in ("earfcn", "pci", "eci"):

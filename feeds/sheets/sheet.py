@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from femtowatch.feeds.storage import sources
 from femtowatch.feeds.storage.byte_streams import Unreadable
@@ -79,8 +79,8 @@ class Sheet:
 
     def is_header(self, fields: list[str]) -> bool:
         """Files that were joined have their header again."""
-        pairs = zip_longest(self.names, fields, fillvalue="")
-        return all(self._columns.get(plain_name(text or "")) == name for name, text in pairs if name)
+        pairs: Iterator[Any] = zip_longest(self.names, fields, fillvalue="")
+        return all(self._columns.get(plain_name(text)) == name for name, text in pairs if name)
 
 
 def _texts(path: Path, given: str | None) -> tuple[str | None, list[str]]:

@@ -1,7 +1,6 @@
 """Room for what must be read twice or out of order: memory at first, and then a temporary file with no name."""
 
 import errno
-import io
 import os
 import pickle
 import tempfile
@@ -26,7 +25,7 @@ class Spool:
 
     def write(self, blocks: Iterable[bytes]) -> Window:
         """Takes all the blocks now, as one file."""
-        offset = end = self._file.seek(0, io.SEEK_END)
+        offset = end = self._file.seek(0, os.SEEK_END)
         for block in blocks:
             try:
                 self._file.seek(end)  # the block may have been read from this spool

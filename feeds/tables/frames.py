@@ -25,8 +25,8 @@ _SAMPLE_ROWS = 100
 
 def library_of(thing: object) -> str | None:
     """`pandas` or `polars`, if it is a DataFrame of either."""
-    kinds = ((kind.__module__.partition(".")[0], kind.__name__) for kind in type(thing).__mro__)
-    return next((library for library, name in kinds if name == "DataFrame" and library in ("pandas", "polars")), None)
+    libraries = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__ if kind.__name__ == "DataFrame")
+    return next((library for library in libraries if library in ("pandas", "polars")), None)
 
 
 def messages(data: Any) -> list[dict[str, Any]] | None:

@@ -204,7 +204,7 @@ def _app_columns(plain: list[str]) -> tuple[dict[str, str], bool]:
     """The `columns` of a drive-test app's export, and whether they are all that it has about cells."""
     for marks, columns, names_cells in _APPS:
         if marks <= set(plain):
-            numbers = [match[1] for name in plain if (match := re.fullmatch(r"nrxlev(\d{1,3})", name))] or [""]
+            numbers = re.findall(r"\bnrxlev(\d{1,3})\b", " ".join(plain)) or [""]
             return {ours.format(n): header.format(n) for ours, header in columns.items() for n in numbers}, names_cells
     return {}, False
 
