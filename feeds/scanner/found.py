@@ -3,7 +3,7 @@
 import numpy as np
 
 from femtowatch.processors.kernels.compiler import kernel
-from femtowatch.processors.kernels.records import I64, Fields
+from femtowatch.processors.kernels.records import U32, Fields
 from femtowatch.topics.messages import MAX_ID_CHARS
 
 # The columns of `reports`, which are NaN where nothing was found. Those up to TS_TEXT hold a span of the text.
@@ -25,8 +25,8 @@ step = kernel(_nrt=False, forceinline=True)
 class Last(Fields):
     """The rows that are being filled. When an array is full, they stay at its end."""
 
-    report: I64
-    heard: I64
+    report: U32
+    heard: U32
 
 
 # `reports`, whose row 0 is the message's own; the span and the level of each cell heard, from row 1; and `columns`.

@@ -39,7 +39,7 @@ class Words:
         self.texts = np.empty(capacity + 1, object)
         self.numbers = np.zeros(capacity + 1, np.uint64)
         lines = np.empty(capacity * _BYTES_PER_WORD, np.uint8)
-        self._table = np.zeros(2 * capacity, np.int32), np.zeros(capacity + 2, np.int32), lines
+        self._table = np.zeros(2 * capacity, np.uint32), np.zeros(capacity + 2, np.uint32), lines
 
     def look_up(self, text: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """Places in `texts` and `numbers`, which hold until the next call. Where a span is NaN, they give None and 0.

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from femtowatch.feeds.scanner.found import CELL, NEIGHBOUR, OTHER, ROLE_BITS
-from femtowatch.processors.kernels.records import I64, Fields
+from femtowatch.processors.kernels.records import I64, U32, Fields
 
 # Steps from a place to its child, beside the index of an item or of a union's branch.
 NAMED, ANY_ITEM, ANY_VALUE = range(-3, 0)
@@ -35,9 +35,9 @@ class Place(Fields):
     step: I64  # from the parent
     key_size: I64
     key: Annotated[np.ndarray, "u1", _MAX_KEY_BYTES]
-    child: I64  # the first
-    sibling: I64
-    following: I64  # in Avro
+    child: U32  # the first
+    sibling: U32
+    following: U32  # in Avro
     # The scanner's notes.
     met_in: I64  # where the JSON object began that last had this key
     items_left: I64  # in the present block of an Avro array or map

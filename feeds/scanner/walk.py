@@ -36,7 +36,7 @@ from femtowatch.feeds.scanner.plan import (
     Place,
 )
 from femtowatch.processors.kernels.compiler import entry
-from femtowatch.processors.kernels.records import I64, Fields, Records
+from femtowatch.processors.kernels.records import I64, U32, Fields, Records
 from femtowatch.processors.kernels.simd import eight_bytes
 
 MAX_DEPTH = 32
@@ -48,7 +48,7 @@ Places = Records[Place]
 class Container(Fields):
     """A JSON object or list that is open."""
 
-    place: I64
+    place: U32
     closer: I64
     items: I64
     began: I64
