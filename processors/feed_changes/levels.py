@@ -27,11 +27,12 @@ from femtowatch.processors.feed_changes.scopes import (
     MANY_SOURCES,
     OWN_VISITS_WEIGHT,
     add_sample,
+    has_short_lists,
     passes,
     tally,
 )
 from femtowatch.processors.kernels.compiler import as_int64, hot_inline, hot_kernel
-from femtowatch.processors.kernels.records import NEVER, Records
+from femtowatch.processors.kernels.records import Records
 from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM
 
 _LEAST_SHIFT_DB = 4.0
@@ -41,7 +42,7 @@ _LEAST_CELLS = 3  # fewer may be one site's own fault
 _ALIKE_DB2 = (12.0, 36.0)  # the most variance among a report's changes, by kind of sample
 _MOST_NATS = (7.0, 2.5)  # less for a visit, since one phone may make many from one place
 _UNLIKE_NATS = -0.5
-_FIRST_SAMPLE_NATS = 3.0  # taken off, because that sample chose d
+_FIRST_SAMPLE_NATS = (3.0, 1.07)  # taken off, because that sample chose d
 _SHIFT_NATS = 14.0
 _FALL_DB = (3.0, 6.0)
 _CEILING_PHONES = 5
@@ -67,10 +68,10 @@ def watch_shift(
 ) -> None:
     whole = feed.scope.levels
     own = source.scope.levels
-    kind = as_int64(BY_VISIT if report.is_visit else BY_STEP)
-    if report.is_visit and max(feed.scope.lists.since, source.scope.lists.since) > NEVER:
-        return  # shorter lists keep the stronger levels
+    kind = BY_VISIT if report.is_visit else BY_STEP
     if report.is_visit:
+        if has_short_lists(feed, source):
+            return  # shorter lists keep the stronger levels
         step = _against_usual(source, cells, report, offset_db(feed, source))
     elif last.ts <= max(whole.shifted_at, own.shifted_at):
         return
@@ -78,14 +79,17 @@ def watch_shift(
         return
     # A dead home cell's phones come to the macrocell from indoors, with every level lower. That is no shift.
     visit_weight = OWN_VISITS_WEIGHT if source.own_dbm > INDOORS_DBM else 0.0
-    if whole.votes[kind].nats > 0 or own.votes[kind].nats > 0 or abs(step.mean_db) >= _LEAST_SHIFT_DB:
-        for each in range(len(own.votes)):
-            own.votes[each].nats *= own.votes[each].onset > whole.shifted_at
-        _vote(feed, whole.votes[kind], kind, 1.0, report, last, step)
-        _vote(feed, own.votes[kind], kind, visit_weight if report.is_visit else 1.0, report, last, step)
-        if whole.votes[kind].sources >= MANY_SOURCES:
+    whole_vote = whole.votes[kind]
+    own_vote = own.votes[kind]
+    if whole_vote.nats > 0 or own_vote.nats > 0 or abs(step.mean_db) >= _LEAST_SHIFT_DB:
+        for vote in (own.votes[BY_STEP], own.votes[BY_VISIT]):
+            if vote.onset <= whole.shifted_at:
+                vote.nats = 0.0
+        _vote(feed, whole_vote, kind, 1.0, report, last, step)
+        _vote(feed, own_vote, kind, visit_weight if report.is_visit else 1.0, report, last, step)
+        if whole_vote.sources >= MANY_SOURCES:
             _decide(feed, feed.scope, kind, report.now)
-        if report.now > own.votes[kind].onset + feed.period_s > whole.shifted_at + feed.period_s:
+        if report.now - feed.period_s > own_vote.onset > whole.shifted_at:
             _decide(feed, source.scope, kind, report.now)
     if step.variance_db2 <= _ALIKE_DB2[kind]:
         tally(feed.steps[kind], _bin(step.mean_db))
@@ -101,11 +105,11 @@ def _against_usual(source: Source, cells: Records[Cell], report: Report, by_db: 
         neighbour = source.neighbour[at]
         if cell.listed_in == report.serial and neighbour.visits >= KNOWN_VISITS:
             change = cell.dbm - by_db - neighbour.dbm
-            common = common + 1
-            total = total + change
-            squares = squares + change * change
+            common += 1
+            total += change
+            squares += change**2
     mean = total / max(common, 1)
-    return Step(common, mean, squares / max(common, 1) - mean * mean, 0.0)
+    return Step(common, mean, squares / max(common, 1) - mean**2, 0.0)
 
 
 @hot_kernel
@@ -127,33 +131,35 @@ def _vote(feed: Feed, vote: Vote, kind: int, weight: float, report: Report, last
     """A CUSUM for one d, which is the mean of the samples that agree. A sample that is worth more alone starts anew."""
     nats = 0.0
     if vote.nats > 0 and (kind == BY_VISIT or last.ts < vote.onset):  # a phone steps only once
-        nats = _shift_nats(feed, kind, step, np.float64(vote.step_db))
+        nats = _shift_nats(feed, kind, step, vote.step_db)
         vote.nats = max(vote.nats + min(nats, weight * nats), 0.0)
     elif report.now > vote.onset + 4 * feed.period_s:
         vote.nats = max(vote.nats + _UNLIKE_NATS / _SHIFT_NATS, 0.0)
     if nats <= 0 and abs(step.mean_db) >= _LEAST_SHIFT_DB:
-        nats = _shift_nats(feed, kind, step, step.mean_db) - _FIRST_SAMPLE_NATS * _MOST_NATS[kind] / _MOST_NATS[BY_STEP]
-        nats *= weight
+        nats = weight * (_shift_nats(feed, kind, step, step.mean_db) - _FIRST_SAMPLE_NATS[kind])
         if nats <= vote.nats:
             return
         vote.nats = nats
         vote.samples = 0.0
         vote.onset = report.ts
     if nats > 0:
-        add_sample(vote, as_int64(report.serving))
+        add_sample(vote, report.serving)
         vote.step_db += (step.mean_db - vote.step_db) / vote.samples
 
 
 @hot_kernel
 def _decide(feed: Feed, scope: Scope, kind: int, now: float) -> None:
-    vote = scope.levels.votes[kind]
-    other = scope.levels.votes[1 - kind]
-    nats = np.float64(vote.nats + other.nats * (abs(other.step_db - vote.step_db) < _LEAST_SHIFT_DB))
+    levels = scope.levels
+    vote = levels.votes[kind]
+    other = levels.votes[1 - kind]
+    nats = vote.nats
+    if abs(other.step_db - vote.step_db) < _LEAST_SHIFT_DB:
+        nats += other.nats
     least_db = _LEAST_SHIFT_DB if kind == BY_STEP else _LEAST_VISIT_SHIFT_DB
     if vote.nats > 0 and abs(vote.step_db) >= least_db and passes(nats, _SHIFT_NATS, scope, feed):
-        total_db = np.rint(scope.levels.offset_db + vote.step_db)
-        scope.levels.offset_db = total_db if abs(total_db) >= _LEAST_SHIFT_DB else 0.0
-        scope.levels.shifted_at = now
+        total_db = np.rint(levels.offset_db + vote.step_db)
+        levels.offset_db = total_db if abs(total_db) >= _LEAST_SHIFT_DB else 0.0
+        levels.shifted_at = now
         feed.has_news = True
         vote.nats = other.nats = 0.0
 
@@ -169,11 +175,12 @@ def watch_ceiling(feed: Feed, source: Source, report: Report, last: Fingerprint)
         has_fallen = last.top_dbm > report.top_dbm + _FALL_DB[BY_STEP]
     is_sample = is_flat or (has_fallen and report.top_dbm < _USUAL_CEILING_DBM)
     at_top = 0
-    for at in range(report.size if is_sample else 0):
-        at_top += report.dbm[at] == report.top_dbm
-    _test_ceiling(feed, feed.scope.levels, report, is_sample, at_top > 1, is_flat, as_int64(MANY_SOURCES))
+    if is_sample:
+        for dbm in report.dbm[: report.size]:
+            at_top += dbm == report.top_dbm
+    _test_ceiling(feed, feed.scope.levels, report, is_sample, at_top > 1, is_flat, MANY_SOURCES)
     is_sample &= not feed.scope.levels.is_saturated
-    _test_ceiling(feed, source.scope.levels, report, is_sample, at_top > 1, is_flat, as_int64(1))
+    _test_ceiling(feed, source.scope.levels, report, is_sample, at_top > 1, is_flat, 1)
 
 
 @hot_inline
@@ -195,10 +202,8 @@ def _test_ceiling(
     if is_sample and (phones.samples == 0 or report.phone != levels.last_phone):
         if phones.samples == 0:
             levels.ceiling_dbm = report.top_dbm
-            levels.ties = 0
-            levels.flats = 0
-            levels.over_ceiling = 0
-        add_sample(phones, as_int64(report.serving))
+            levels.ties = levels.flats = levels.over_ceiling = 0
+        add_sample(phones, report.serving)
         levels.last_phone = report.phone
         if is_tie:
             levels.ties += 1
@@ -214,7 +219,7 @@ def _test_ceiling(
 def watch_blanks(feed: Feed, levels: Levels, report: Report, least_sources: int) -> None:
     """Decoding drops levels that are no measurement, such as unsigned ones, and leaves reports that list nothing."""
     if report.size == 0:
-        add_sample(levels.blanks, as_int64(report.serving))
+        add_sample(levels.blanks, report.serving)
         levels.measured = 0
         if not levels.is_blank and levels.blanks.samples >= _BLANK_REPORTS and levels.blanks.sources >= least_sources:
             levels.is_blank = feed.has_news = True
@@ -235,14 +240,15 @@ def repair(feed: Feed, source: Source, report: Report) -> None:
     is_flat = levels.flats == levels.at_ceiling.samples
     serving_at = NONE
     top_dbm = -np.inf
-    for at in range(report.size):
+    for at, cell in enumerate(report.cell[: report.size]):
         dbm = report.dbm[at] - by_db
         if levels.is_saturated and report.dbm[at] == levels.ceiling_dbm:
-            known = find(source, as_int64(report.cell[at]))
+            known = find(source, cell)
             usual_dbm = np.rint(source.neighbour[known].dbm if known != NONE else feed.floor_dbm)
             dbm = usual_dbm if is_flat else max(usual_dbm, dbm + _ABOVE_CEILING_DB)
-            serving_at = at if report.cell[at] == report.serving else serving_at
-        top_dbm = max(top_dbm, dbm + (report.cell[at] != report.serving))
+            if cell == report.serving:
+                serving_at = at
+        top_dbm = max(top_dbm, dbm if cell == report.serving else dbm + 1)
         report.dbm[at] = min(max(dbm, MIN_RSRP_DBM), MAX_RSRP_DBM)
     if serving_at != NONE:
         report.dbm[serving_at] = min(top_dbm, MAX_RSRP_DBM)

@@ -31,7 +31,7 @@ from femtowatch.processors.feed_changes.records import (
     Source,
     Step,
 )
-from femtowatch.processors.feed_changes.scopes import DAY_S, OWN_VISITS_WEIGHT, passes, tally
+from femtowatch.processors.feed_changes.scopes import DAY_S, OWN_VISITS_WEIGHT, has_short_lists, passes, tally
 from femtowatch.processors.kernels.compiler import as_int64, hot_inline, hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 
@@ -84,24 +84,21 @@ def restricted_since(feed: Feed, source: Source, now: float) -> float:
 
 @hot_inline
 def give_verdicts(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Report) -> None:
-    whole = feed.scope.lists
+    if NEVER < feed.scope.lists.verdict_at <= report.now:
+        _give_verdict(feed, feed.scope.lists, sources, NONE, cells, report.now)
     own = sources[report.serving].scope.lists
-    if NEVER < whole.verdict_at <= report.now:
-        _give_verdict(feed, whole, sources, as_int64(NONE), cells, report.now)
     if NEVER < own.verdict_at <= report.now:
-        _give_verdict(feed, own, sources, as_int64(report.serving), cells, report.now)
+        _give_verdict(feed, own, sources, report.serving, cells, report.now)
 
 
 @hot_inline
 def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, last: Fingerprint, step: Step) -> None:
     whole = feed.scope.lists
     own = source.scope.lists
-    kind = as_int64(BY_VISIT if report.is_visit else BY_STEP)
+    kind = BY_VISIT if report.is_visit else BY_STEP
     is_comparable = _has_usual_lists(source, cells) if report.is_visit else step.variance_db2 < _MOVED_DB2
-    if report.has_new_id or not is_comparable:
-        return
     expected = min(as_int64(source.usual_neighbours + 0.5) if report.is_visit else last.neighbours, LENGTHS - 1)
-    if expected == 0:
+    if report.has_new_id or not is_comparable or expected == 0:
         return
     found = min(report.neighbours, LENGTHS - 1)
     counts = feed.lengths[kind, expected]
@@ -117,14 +114,15 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, last
         own_nats = nats
         if report.is_visit:
             own_nats = min(nats, nats * OWN_VISITS_WEIGHT * source.visits / MEMORY_VISITS)
-            _weigh_visit(feed, whole, nats, np.float64(source.usual_neighbours - report.neighbours), report.now)
-            _weigh_visit(feed, own, own_nats, np.float64(source.usual_neighbours - report.neighbours), report.now)
+            shortfall = source.usual_neighbours - report.neighbours
+            _weigh_visit(feed, whole, nats, shortfall, report.now)
+            _weigh_visit(feed, own, own_nats, shortfall, report.now)
         _add(feed, feed.scope, kind, nats, _DOUBT_NATS, report.now, last.ts)
         if whole.verdict_at == NEVER and not (report.is_visit and whole.since > NEVER):
             _add(feed, source.scope, kind, own_nats, _OWN_DOUBT_NATS, report.now, last.ts)
-    if max(whole.since, own.since) == NEVER or (kind == BY_STEP and whole.verdict_at == NEVER):
+    if not has_short_lists(feed, source) or (kind == BY_STEP and whole.verdict_at == NEVER):
         counts[found] += 1
-        tally(counts, as_int64(LENGTHS))
+        tally(counts, LENGTHS)
 
 
 @hot_kernel
@@ -143,21 +141,16 @@ def _note_lost(feed: Feed, source: Source, cells: Records[Cell], report: Report,
             if source.neighbour[at].share > USUAL_SHARE and cells[source.cell[at]].listed_in != report.serial:
                 source.neighbour[at].lost_at = report.now
         return
-    for position in range(last.size):
-        if cells[last.cell[position]].listed_in != report.serial:
-            at = find(source, as_int64(last.cell[position]))
+    for position, cell in enumerate(last.cell[: last.size]):
+        if cells[cell].listed_in != report.serial:
+            at = find(source, cell)
             if at != NONE:
                 source.neighbour[at].lost_at = report.now
             if report.neighbours:
-                _count_loss(feed.scope.lists, last.dbm[position] > report.weakest_dbm + _FADING_DB)
-                _count_loss(source.scope.lists, last.dbm[position] > report.weakest_dbm + _FADING_DB)
-
-
-@hot_kernel
-def _count_loss(lists: Lists, is_strong: bool) -> None:
-    lists.losses += 1
-    if is_strong:
-        lists.strong_losses += 1
+                for lists in (feed.scope.lists, source.scope.lists):
+                    lists.losses += 1
+                    if last.dbm[position] > report.weakest_dbm + _FADING_DB:
+                        lists.strong_losses += 1
 
 
 @hot_kernel
@@ -169,19 +162,18 @@ def _add(feed: Feed, scope: Scope, kind: int, nats: float, threshold_nats: float
         return
     if kind == BY_VISIT and lists.since > NEVER:
         return
-    if lists.nats[BY_STEP] + lists.nats[BY_VISIT] == 0:
+    if lists.nats.sum() == 0:
         lists.onset = now
-        lists.losses = 0
-        lists.strong_losses = 0
+        lists.losses = lists.strong_losses = 0
     lists.nats[kind] = max(lists.nats[kind] + nats, 0.0)
-    total = np.float64(lists.nats[BY_STEP] + lists.nats[BY_VISIT])
+    total = lists.nats.sum()
     if passes(total, threshold_nats, scope, feed):
         lists.since = now
         lists.verdict_at = now + min(_VERDICT_PERIODS * feed.period_s, _LONGEST_DOUBT_S)
         lists.total_nats = total
         lists.back_nats = 0.0
         lists.visits = 0
-        lists.nats[BY_STEP] = lists.nats[BY_VISIT] = 0.0
+        lists.nats[:] = 0.0
 
 
 @hot_kernel
@@ -222,8 +214,9 @@ def _give_verdict(
     elif stopped == 0 and lost >= _LEAST_ALIVE and now + feed.period_s < lists.since + _LONGEST_DOUBT_S:
         lists.verdict_at = now + feed.period_s
     else:
-        for number in range(len(cells) if stopped > 1 else 0):
-            cells[number].is_down |= cells[number].heard_at <= lists.since
+        if stopped > 1:
+            for number in range(len(cells)):
+                cells[number].is_down |= cells[number].heard_at <= lists.since
         lists.since = lists.confirmed_since
 
 
@@ -270,19 +263,19 @@ def _review(feed: Feed, lists: Lists, now: float) -> None:
 def watch_carrier(feed: Feed, cells: Records[Cell], report: Report) -> None:
     """Find a widely heard cell that goes on serving and is no longer listed. One cell less is too few for the CUSUM."""
     serving = cells[report.serving]
+    lists = feed.scope.lists
     if report.is_visit:
         feed.visits += 1
         serving.served_visit += 1
-        for at in range(report.size):
-            if report.cell[at] >= 0 and report.cell[at] != report.serving:
-                cells[report.cell[at]].listing_visits += 1
-        if feed.unlisted != NONE and (cells[feed.unlisted].unlisted_nats == 0 or feed.scope.lists.since == NEVER):
+        for cell in report.cell[: report.size]:
+            if cell >= 0 and cell != report.serving:
+                cells[cell].listing_visits += 1
+        if feed.unlisted != NONE and (cells[feed.unlisted].unlisted_nats == 0 or lists.since == NEVER):
             feed.unlisted = NONE
     if feed.visits > serving.served_visit:
         share = serving.listing_visits / (feed.visits - serving.first_visit + _UNLISTED_NATS)
         if share >= _UNLISTED_SHARE:
             serving.unlisted_nats += share
-        lists = feed.scope.lists
         if serving.unlisted_nats >= _UNLISTED_NATS and lists.since == NEVER:
             lists.since = lists.confirmed_since = lists.named_at = report.now
             lists.visits = 0

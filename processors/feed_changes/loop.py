@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from femtowatch.processors.feed_changes import levels, lists, moves, neighbours, phantoms, phones, renames, replans
-from femtowatch.processors.feed_changes.phones import Phones
 from femtowatch.processors.feed_changes.records import (
     GIVEN,
     NEIGHBOURS,
@@ -17,16 +16,16 @@ from femtowatch.processors.feed_changes.records import (
     Report,
     Source,
 )
-from femtowatch.processors.feed_changes.scopes import DAY_S, MANY_SOURCES, count_report
+from femtowatch.processors.feed_changes.scopes import DAY_S, MANY_SOURCES, count_report, has_short_lists
 from femtowatch.processors.kernels.columns import Columns
-from femtowatch.processors.kernels.compiler import as_float32, as_int64, hot_entry, hot_inline, hot_kernel
+from femtowatch.processors.kernels.compiler import as_float32, hot_entry, hot_inline, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, number_of
 from femtowatch.processors.kernels.prefetch import prefetch
 from femtowatch.processors.kernels.records import NEVER, Records
 from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
 
 MOST_MEASURED = NEIGHBOURS + 3  # for one report
-_MOST_SIGHTINGS = 1 << 30
+MOST_PHONES = 1 << 17
 
 
 class NewCells(NamedTuple):
@@ -40,15 +39,15 @@ class NewCells(NamedTuple):
 class Outgoing(NamedTuple):
     """The repaired columns, and those of `Measured`, with cells as in `Report`."""
 
-    phone: np.ndarray
-    serving: np.ndarray
     start: np.ndarray
-    cell: np.ndarray
-    rsrp_dbm: np.ndarray
     is_visit: np.ndarray
     floor_dbm: np.ndarray
     measured_start: np.ndarray
     measured_cell: np.ndarray
+    phone: np.ndarray
+    serving: np.ndarray
+    cell: np.ndarray
+    rsrp_dbm: np.ndarray
 
 
 @hot_entry
@@ -58,38 +57,42 @@ def run(
     first: int,
     end: int,
     may_grow: bool,
+    slots: np.ndarray,
+    reports: Records[Report],
+    out: Outgoing,
     feeds: Records[Feed],
     sources: Records[Source],
     cells: Records[Cell],
-    table: Phones,
-    reports: Records[Report],
-    out: Outgoing,
+    by_id: Records[Fingerprint],
+    linked: Records[Fingerprint],
 ) -> int:
     """Process reports from `first` to `end`. Stops before one that needs room or a review, and returns its index."""
     feed = feeds[0]
     report = reports[0]
     for index in range(first, end):
+        written = out.measured_start[index]
         if (
             feed.has_news
             or incoming.stamp[index] >= feed.review_at
             or (new.free[0] <= incoming.start[index + 1] - incoming.start[index] and may_grow)
-            or feed.phones == len(table.by_id)
-            or feed.linked + 2 == len(table.linked)
-            or out.measured_start[index] + MOST_MEASURED > len(out.measured_cell)
+            or feed.phones == len(by_id)
+            or feed.linked + 1 == len(linked) < MOST_PHONES
+            or written + MOST_MEASURED > len(out.measured_cell)
         ):
             return index
-        _prefetch_next(incoming, index, sources, cells, table)
+        _prefetch_next(incoming, index, sources, cells, by_id, slots)
         _read(feed, cells, report, incoming, new, index)
         measured = 0
-        if report.serving >= 0 and feed.of_scans:
-            _test_scan(feed, sources, cells, report, table.linked[0])
-        elif report.serving >= 0:
-            measured = _test(feed, sources, cells, table, report, out.measured_cell[out.measured_start[index] :])
+        if report.serving >= 0:
+            if feed.of_scans:
+                _test_scan(feed, sources, cells, report, linked[0])
+            else:
+                measured = _test(feed, sources, cells, by_id, linked, slots, report, out.measured_cell[written:])
         out.phone[index] = report.phone
         out.serving[index] = report.serving
         out.is_visit[index] = report.is_visit
         out.floor_dbm[index] = report.floor_dbm
-        out.measured_start[index + 1] = out.measured_start[index] + measured
+        out.measured_start[index + 1] = written + measured
         start = out.start[index]
         out.start[index + 1] = start + report.size
         for at in range(report.size):
@@ -101,23 +104,28 @@ def run(
 @hot_entry
 def renumber(column: np.ndarray, numbers: np.ndarray, used: np.ndarray, count: int) -> int:
     """Number a column's cells from `count` on, in place, and list them in `used`. Returns the new count."""
-    for at in range(len(column)):
-        if numbers[column[at]] == NONE:
-            numbers[column[at]] = count
-            used[count] = column[at]
+    for at, cell in enumerate(column):
+        if numbers[cell] == NONE:
+            numbers[cell] = count
+            used[count] = cell
             count += 1
-        column[at] = numbers[column[at]]
+        column[at] = numbers[cell]
     return count
 
 
 @hot_inline
 def _prefetch_next(
-    incoming: Columns, index: int, sources: Records[Source], cells: Records[Cell], table: Phones
+    incoming: Columns,
+    index: int,
+    sources: Records[Source],
+    cells: Records[Cell],
+    by_id: Records[Fingerprint],
+    slots: np.ndarray,
 ) -> None:
     if index + 2 >= len(incoming.ts):
         return
-    prefetch(table.slots, phones.home_slot(table.slots, incoming.phone[index + 2]), 1)
-    prefetch(table.by_id, table.slots[phones.home_slot(table.slots, incoming.phone[index + 1])], 184)
+    prefetch(slots, phones.home_slot(slots, incoming.phone[index + 2]), 1)
+    prefetch(by_id, slots[phones.home_slot(slots, incoming.phone[index + 1])], 184)
     prefetch(sources, incoming.numbers[incoming.serving[index + 1]], 640)
     for at in range(incoming.start[index + 1], incoming.start[index + 2]):
         prefetch(cells, incoming.numbers[incoming.cell[at]], 64)
@@ -137,46 +145,41 @@ def _read(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns, n
     report.serving_dbm = 0.0
     if feed.began_at == NEVER:
         feed.began_at = report.now
-    serving = _number(feed, cells, report, incoming, new, as_int64(incoming.serving[index]))
+    serving = _number(feed, cells, report, incoming, new, incoming.serving[index])
     if serving >= 0:
         if not cells[serving].is_plain:
             cells[serving].is_real = True
             serving = renames.resolved(feed, cells, serving, report)
         cells[serving].served_at = report.ts
     report.serving = serving
-    size = 0
-    others = 0
+    size = others = 0
     top_dbm = as_float32(-np.inf)
     weakest_dbm = as_float32(np.inf)
-    for at in range(
-        incoming.start[index], min(incoming.start[index + 1], incoming.start[index] + MAX_CELLS_PER_REPORT)
-    ):
-        number = as_int64(incoming.numbers[incoming.cell[at]])
+    first = incoming.start[index]
+    for at in range(first, min(incoming.start[index + 1], first + MAX_CELLS_PER_REPORT)):
+        number = incoming.numbers[incoming.cell[at]]
         dbm = incoming.rsrp_dbm[at]
         if number == UNKNOWN:
-            number = _number(feed, cells, report, incoming, new, as_int64(incoming.cell[at]))
+            number = _number(feed, cells, report, incoming, new, incoming.cell[at])
         if number >= 0:
             if not cells[number].is_plain:
-                number = _vetted(feed, cells, report, number, np.float64(dbm))
-                if number == NONE:
-                    report.is_edited = True
-                    continue
-            if cells[number].listed_in == report.serial:  # under both its ids
+                number = _vetted(feed, cells, report, number, dbm)
+            cell = cells[number]
+            if cell.listed_in == report.serial:  # it is left out, or listed under both its ids
                 report.is_edited = True
                 continue
-            missed = (report.serial - cells[number].listed_in) * cells[number].sightings
-            if missed > moves.ABSENT_SIGHTINGS * report.serial:
-                cells[number].returned_at = report.now
-            cells[number].listed_in = report.serial
-            cells[number].dbm = dbm
+            if (report.serial - cell.listed_in) * cell.sightings > moves.ABSENT_SIGHTINGS * report.serial:
+                cell.returned_at = report.now
+            cell.listed_in = report.serial
+            cell.dbm = dbm
         report.cell[size] = number
         report.dbm[size] = dbm
-        size = size + 1
+        size += 1
         top_dbm = max(top_dbm, dbm)
         if number == serving:
             report.serving_dbm = dbm
         else:
-            others = others + 1
+            others += 1
             weakest_dbm = min(weakest_dbm, dbm)
     report.size = size
     report.neighbours = others
@@ -205,23 +208,18 @@ def _number(feed: Feed, cells: Records[Cell], report: Report, incoming: Columns,
 
 @hot_kernel
 def _vetted(feed: Feed, cells: Records[Cell], report: Report, number: int, dbm: float) -> int:
-    """The number under which an id that is not yet plainly a cell goes on, or NONE."""
+    """The number under which an id that is not yet plainly a cell goes on. One that is left out counts as listed."""
     cell = cells[number]
-    if cell.first_dbm == 0:
-        cell.first_dbm = dbm
-    is_phantom = phantoms.is_phantom(cell, dbm)
-    is_placeholder = phantoms.is_placeholder(feed, cell)
-    known_as = NONE if is_phantom or is_placeholder else renames.resolved(feed, cells, number, report)
-    if known_as != number:
-        cell.sightings = min(cell.sightings + 1, _MOST_SIGHTINGS)
+    phantoms.watch(feed, cell, report, dbm)
+    known_as = number if cell.is_left_out else renames.resolved(feed, cells, number, report)
+    if cell.is_left_out or known_as != number:
+        cell.sightings += 1
         cell.heard_at = report.ts
         cell.listed_in = report.serial
         cell.dbm = dbm
-    if known_as == NONE:
+    if cell.is_left_out:
         feed.has_news |= cell.sightings == phantoms.NAMED_SIGHTINGS
-        if is_placeholder and cell.is_real:  # it has a real cell's level, and may stand for any that is no stronger
-            report.floor_dbm = max(report.floor_dbm, dbm)
-        return NONE
+        return number
     report.has_new_id |= cell.is_new
     cell.is_plain = cell.is_real and not cell.is_new and cell.old_id == NONE and cell.new_id == NONE
     return known_as
@@ -229,20 +227,27 @@ def _vetted(feed: Feed, cells: Records[Cell], report: Report, number: int, dbm: 
 
 @hot_inline
 def _test(
-    feed: Feed, sources: Records[Source], cells: Records[Cell], table: Phones, report: Report, measured: np.ndarray
+    feed: Feed,
+    sources: Records[Source],
+    cells: Records[Cell],
+    by_id: Records[Fingerprint],
+    linked: Records[Fingerprint],
+    slots: np.ndarray,
+    report: Report,
+    measured: np.ndarray,
 ) -> int:
     """Test and repair the report. Returns how many cells were written into `measured`."""
     source = sources[report.serving]
     count_report(feed.scope, feed, report.now)
     count_report(source.scope, feed, report.now)
-    levels.watch_blanks(feed, feed.scope.levels, report, as_int64(MANY_SOURCES))
+    levels.watch_blanks(feed, feed.scope.levels, report, MANY_SOURCES)
     if not feed.scope.levels.is_blank:
-        levels.watch_blanks(feed, source.scope.levels, report, as_int64(1))
+        levels.watch_blanks(feed, source.scope.levels, report, 1)
     if report.size == 0:
         return 0
-    last = phones.find(feed, table, report.phone)
+    last = phones.find(feed, slots, by_id, report.phone)
     step = phones.compare(cells, report, last)
-    last = phones.follow(feed, source, cells, table.linked, report, last, step)
+    last = phones.follow(feed, source, cells, linked, report, last, step)
     if report.is_linked:
         step = phones.compare(cells, report, last)
     report.is_visit = last.serving != report.serving
@@ -266,9 +271,7 @@ def _test(
     is_new_phone = last.size == 0
     phones.remember(last, report)
 
-    lacks_replaced = replans.is_under_way(feed, report.now) and replans.watch(
-        feed, source, cells, report, levels.offset_db(feed, source)
-    )
+    lacks_replaced = replans.is_under_way(feed, report.now) and replans.watch(feed, source, cells, report)
     if report.has_new_id:
         renames.withhold(feed, sources, cells, report)
         source = sources[report.serving]
@@ -282,7 +285,7 @@ def _test(
     if report.is_visit and report.floor_dbm < np.inf and source.moved_nats < moves.DOUBT_NATS and not lacks_replaced:
         if not is_saturated:
             neighbours.learn_levels(source, cells, report, offset_db)
-        if max(feed.scope.lists.since, source.scope.lists.since) == NEVER:
+        if not has_short_lists(feed, source):
             neighbours.learn_lists(feed, source, cells, report, offset_db)
     if is_saturated or offset_db != 0:
         levels.repair(feed, source, report)
@@ -332,12 +335,13 @@ def _test_scan(feed: Feed, sources: Records[Source], cells: Records[Cell], repor
 def _note_heard(cells: Records[Cell], report: Report, has_changed: bool) -> None:
     """`has_changed` is whether this phone's levels differ from its last."""
     for at in range(report.size):
-        if report.cell[at] >= 0:
-            cell = cells[report.cell[at]]
-            cell.sightings = min(cell.sightings + 1, _MOST_SIGHTINGS)
+        number = report.cell[at]
+        if number >= 0:
+            cell = cells[number]
+            cell.sightings += 1
             cell.heard_at = max(cell.heard_at, report.ts)
             cell.is_down = False
-            if report.cell[at] != report.serving:
+            if number != report.serving:
                 cell.unlisted_nats = 0.0
             if not cell.is_real:
                 cell.same_levels += has_changed or report.is_visit

@@ -1,7 +1,7 @@
 """What each source's phones usually hear, learned from their visits."""
 
 from femtowatch.processors.feed_changes.records import NEIGHBOURS, NONE, Cell, Feed, Report, Source
-from femtowatch.processors.kernels.compiler import as_int64, hot_kernel
+from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 
 KNOWN_VISITS = 4  # fewer say too little of what is usual
@@ -24,8 +24,7 @@ def find(source: Source, cell: int) -> int:
 @hot_kernel
 def note_listed(source: Source, report: Report) -> None:
     """Note when each cell was listed. In a full table, a new one replaces the one that was listed longest ago."""
-    for position in range(report.size):
-        cell = as_int64(report.cell[position])
+    for position, cell in enumerate(report.cell[: report.size]):
         if cell < 0:
             continue
         at = find(source, cell)
@@ -35,8 +34,8 @@ def note_listed(source: Source, report: Report) -> None:
             source.cell[at] = cell
             new.lost_at = NEVER
             new.share = 0.0
-            new.dbm = report.dbm[position]
             new.visits = 0
+            new.dbm = report.dbm[position]
         source.neighbour[at].listed_at = report.now
 
 
@@ -69,7 +68,8 @@ def learn_lists(feed: Feed, source: Source, cells: Records[Cell], report: Report
     source.usual_neighbours += (report.neighbours - source.usual_neighbours) / source.visits
     source.most_neighbours = max(source.most_neighbours, report.neighbours)
     for at in range(source.known):
+        neighbour = source.neighbour[at]
         listed = cells[source.cell[at]].listed_in == report.serial
-        source.neighbour[at].share += (listed - source.neighbour[at].share) / source.visits
+        neighbour.share += (listed - neighbour.share) / source.visits
     if report.neighbours:
         feed.floor_dbm += _FLOOR_STEP_DB * (_FLOOR_QUANTILE - (report.weakest_dbm - offset_db < feed.floor_dbm))

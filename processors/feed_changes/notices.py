@@ -4,26 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from femtowatch.processors.feed_changes.phantoms import NAMED_SIGHTINGS, SAME_LEVELS
+from femtowatch.processors.feed_changes.phantoms import NAMED_SIGHTINGS
 from femtowatch.processors.feed_changes.phones import FROZEN_NAMED_S
 from femtowatch.processors.feed_changes.records import NONE, PLACEHOLDER, ZERO
 from femtowatch.processors.feed_changes.scopes import DAY_S
 from femtowatch.processors.notices.feed_problems import Code
-
-CODES: tuple[Code, ...] = ("neighbour_lists", "levels", "phone_ids", "renamed", "moved")
-Problem = tuple[Code, str | None, str]  # with its source and summary
+from femtowatch.processors.state.protocol import State
 
 _UNHEARD_S = 3600.0
 _BOTTOM_DBM = -140.0  # of LTE's scale, where a real cell's level may stay
 
 
-def problems(feed: np.ndarray, sources: np.ndarray, cells: np.ndarray, names: list[str], now: float) -> list[Problem]:
-    """Those that are open now. A change that lasts is the new normal after a day."""
-    whole = [(code, None, summary) for code, _, summary in _of_scopes(feed["scope"], now)]
-    of_all = {code for code, _, _ in whole}
-    own = [problem for problem in _of_scopes(sources["scope"], now) if problem[0] not in of_all]
-    own += _of_cells(feed[0], sources, cells, names, now)
-    return [*whole, *sorted((code, names[number], summary) for code, number, summary in own)]
+def problems(arrays: State, names: list[str], now: float) -> dict[tuple[Code, str | None], str]:
+    """The summaries of those that are open now, by code and source. A change that lasts is normal after a day."""
+    sources = arrays["sources"]
+    found: dict[tuple[Code, str | None], str] = {}
+    for code, _, summary in _of_scopes(arrays["feed"]["scope"], now):
+        found.setdefault((code, None), summary)
+    own = [problem for problem in _of_scopes(sources["scope"], now) if (problem[0], None) not in found]
+    for code, number, summary in sorted([*own, *_of_cells(sources, arrays["cells"], names, now)]):
+        found.setdefault((code, names[number]), summary)
+    return found
 
 
 def _of_scopes(scopes: np.ndarray, now: float) -> Iterator[tuple[Code, int, str]]:
@@ -62,19 +63,17 @@ def _of_scopes(scopes: np.ndarray, now: float) -> Iterator[tuple[Code, int, str]
         yield "phone_ids", at, summary
 
 
-def _of_cells(
-    feed: np.void, sources: np.ndarray, cells: np.ndarray, names: list[str], now: float
-) -> Iterator[tuple[Code, int, str]]:
+def _of_cells(sources: np.ndarray, cells: np.ndarray, names: list[str], now: float) -> Iterator[tuple[Code, int, str]]:
     for at in _where(now - sources["frozen_at"] < FROZEN_NAMED_S):
         yield (
             "levels",
             at,
             "A phone on this cell keeps sending the same levels. Its reports are ignored until they change.",
         )
-    is_placeholder = (cells["form"] == PLACEHOLDER) | ((cells["form"] == ZERO) & (feed["small_numbers"] == 0))
-    is_phantom = ~cells["is_real"] & (cells["same_levels"] >= SAME_LEVELS) & (cells["first_dbm"] > _BOTTOM_DBM)
+    is_placeholder = np.isin(cells["form"], (PLACEHOLDER, ZERO))
+    is_no_cell = cells["is_left_out"] & (is_placeholder | (cells["first_dbm"] > _BOTTOM_DBM))
     is_frequent = (cells["sightings"] >= NAMED_SIGHTINGS) & (now - cells["heard_at"] < _UNHEARD_S)
-    for at in _where((is_placeholder | is_phantom) & is_frequent & (cells["served_at"] < 0)):
+    for at in _where(is_no_cell & is_frequent):
         why = "is a placeholder" if is_placeholder[at] else f"is always at {cells['first_dbm'][at]:g} dBm"
         yield "neighbour_lists", at, f"This neighbour {why}, so it is taken for no cell, and is not watched."
     for at in _where((now - cells["renamed_at"] < DAY_S) & (cells["old_id"] != NONE)):

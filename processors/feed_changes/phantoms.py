@@ -5,10 +5,10 @@ Both are left out of reports before the detector comes to expect them. An id tha
 
 import re
 
-from femtowatch.processors.feed_changes.records import ORDINARY, PLACEHOLDER, SMALL_NUMBER, ZERO, Cell, Feed
+from femtowatch.processors.feed_changes.records import ORDINARY, PLACEHOLDER, SMALL_NUMBER, ZERO, Cell, Feed, Report
 from femtowatch.processors.kernels.compiler import hot_kernel
 
-SAME_LEVELS = 8  # fewer than the sightings from which the detector knows a cell
+_SAME_LEVELS = 8  # fewer than the sightings from which the detector knows a cell
 NAMED_SIGHTINGS = 100
 _WORDS = re.compile(
     r"-\d+|-+|\?+|n/?a|nan|nil|none|null|unknown|undefined|unavailable|invalid|(0x)?7?f{4,}|9{5,}", re.IGNORECASE
@@ -30,11 +30,12 @@ def form_of(name: str) -> int:
 
 
 @hot_kernel
-def is_placeholder(feed: Feed, cell: Cell) -> bool:
-    return cell.served_at < 0 and (cell.form == PLACEHOLDER or (cell.form == ZERO and feed.small_numbers == 0))
-
-
-@hot_kernel
-def is_phantom(cell: Cell, dbm: float) -> bool:
+def watch(feed: Feed, cell: Cell, report: Report, dbm: float) -> None:
+    """Decide from a sighting whether the id is to be left out."""
+    if cell.first_dbm == 0:
+        cell.first_dbm = dbm
     cell.is_real |= dbm != cell.first_dbm
-    return not cell.is_real and cell.same_levels >= SAME_LEVELS
+    is_placeholder = cell.served_at < 0 and (cell.form == PLACEHOLDER or (cell.form == ZERO and not feed.small_numbers))
+    cell.is_left_out = is_placeholder or (not cell.is_real and cell.same_levels >= _SAME_LEVELS)
+    if is_placeholder and cell.is_real:  # it has a real cell's level, and may stand for any that is no stronger
+        report.floor_dbm = max(report.floor_dbm, dbm)

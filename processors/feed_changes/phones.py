@@ -7,7 +7,7 @@ reused or always new, and each report is linked to the recent phone that it is m
     distance = (Σ step² over the cells that both list + 64 dB² for each that only one lists) / cells
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from femtowatch.processors.feed_changes.scopes import tally
 from femtowatch.processors.kernels.compiler import as_int64, hot_entry, hot_inline, hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 from femtowatch.topics.batch import ANONYMOUS
-from femtowatch.topics.messages import MAX_RSRP_DBM, MIN_RSRP_DBM
 
 FROZEN_NAMED_S = 900.0
 # After a longer gap, a phone may be anywhere.
@@ -49,12 +48,6 @@ _LOST_SERVER_DB = 12.0  # a handover costs less
 _FIBONACCI_HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Phones(NamedTuple):
-    by_id: Records[Fingerprint]
-    slots: np.ndarray  # a hash table of places in `by_id`; NONE where empty
-    linked: Records[Fingerprint]  # a chain for each source. The first record is lent out when there is no room.
-
-
 @hot_kernel
 def memory_s(feed: Feed) -> float:
     return max(_MEMORY_S, _MEMORY_PERIODS * feed.period_s)
@@ -74,9 +67,7 @@ def compare(cells: Records[Cell], report: Report, last: Fingerprint) -> Step:
         squares += step * step
     union = max(last.size + min(report.size, FINGERPRINT_CELLS) - common, 1)
     mean = total / max(common, 1)
-    return Step(
-        common, mean, squares / max(common, 1) - mean * mean, (squares + _UNSHARED_DB2 * (union - common)) / union
-    )
+    return Step(common, mean, squares / max(common, 1) - mean**2, (squares + _UNSHARED_DB2 * (union - common)) / union)
 
 
 @hot_inline
@@ -110,10 +101,11 @@ def follow(
         broken = (_NEW_ID_WEIGHT if is_new else 1.0) if is_stranger and distance_db2 < _SAME_DB2 else 0.0
         _judge_ids(feed, feed.scope.ids, report, is_stranger, broken)
         _judge_ids(feed, source.scope.ids, report, is_stranger, broken)
+    gap_s = abs(report.ts - last.ts)
     if last.ts > NEVER:
-        feed.period_s *= 1 + _PERIOD_STEP if abs(report.ts - last.ts) > feed.period_s else 1 - _PERIOD_STEP
+        feed.period_s *= 1 + _PERIOD_STEP if gap_s > feed.period_s else 1 - _PERIOD_STEP
         feed.period_s = max(feed.period_s, _LEAST_PERIOD_S)
-    if abs(report.ts - last.ts) > memory_s(feed):
+    if gap_s > memory_s(feed):
         last.serving = last.lost_server = NONE
         last.size = 0
     report.is_edited |= report.phone != last.pseudonym
@@ -122,13 +114,14 @@ def follow(
 
 
 @hot_inline
-def find(feed: Feed, phones: Phones, pseudonym: int) -> Fingerprint:
-    at = _probe(phones.slots, phones.by_id, pseudonym)
-    if phones.slots[at] == NONE:
-        phones.slots[at] = feed.phones
-        phones.by_id[feed.phones].pseudonym = pseudonym
+def find(feed: Feed, slots: np.ndarray, by_id: Records[Fingerprint], pseudonym: int) -> Fingerprint:
+    """`slots` is a hash table of places in `by_id`, with NONE where it is empty."""
+    at = _probe(slots, by_id, pseudonym)
+    if slots[at] == NONE:
+        slots[at] = feed.phones
+        by_id[feed.phones].pseudonym = pseudonym
         feed.phones += 1
-    return phones.by_id[phones.slots[at]]
+    return by_id[slots[at]]
 
 
 @hot_kernel
@@ -156,28 +149,27 @@ def _link(
 ) -> tuple[int, float]:
     """The likest of the source's phones whose next report is due, and its distance; or else a record to reuse.
 
-    A source's only phone is taken to have moved, however unlike its report, or it would count as several witnesses.
+    `linked` holds a chain for each source. Its first record is lent out when there is no room. A source's only phone is
+    taken to have moved, however unlike its report, or it would count as several witnesses.
     """
-    best = 0
+    best = oldest = latest = count = active = 0
     least_db2 = np.inf
-    oldest = 0
-    count = 0
     at = as_int64(source.first_linked)
-    latest = 0
-    active = 0
     while at != NONE:
-        if report.ts - linked[at].ts < (1 + _ON_TIME) * feed.period_s:
+        phone = linked[at]
+        gap_s = report.ts - phone.ts
+        if gap_s < (1 + _ON_TIME) * feed.period_s:
             latest = at
-            active = active + 1
-        if feed.period_s / 2 < report.ts - linked[at].ts <= memory_s(feed):
-            distance_db2 = compare(cells, report, linked[at]).distance_db2
+            active += 1
+        if feed.period_s / 2 < gap_s <= memory_s(feed):
+            distance_db2 = compare(cells, report, phone).distance_db2
             if distance_db2 < least_db2:
                 best = at
                 least_db2 = distance_db2
-        if oldest == 0 or linked[at].ts < linked[oldest].ts:
+        if oldest == 0 or phone.ts < linked[oldest].ts:
             oldest = at
-        count = count + 1
-        at = as_int64(linked[at].following)
+        count += 1
+        at = as_int64(phone.following)
     if active == 1 and report.ts - linked[latest].ts > (1 - _ON_TIME) * feed.period_s:
         return latest, compare(cells, report, linked[latest]).distance_db2
     if least_db2 <= _LIKE_DB2:
@@ -213,7 +205,7 @@ def is_frozen(feed: Feed, source: Source, report: Report, last: Fingerprint, ste
         last.changed_at = report.now
         last.repeat_nats = 0.0
     if last.repeat_nats < _FROZEN_NATS and not report.is_visit:
-        tally(counts, as_int64(0))
+        tally(counts, 0)
         if is_repeat:
             counts[1] += 1
             last.repeat_nats += np.log((counts[0] + 1) / counts[1]) - 1 / np.sqrt(counts[1])
@@ -241,10 +233,10 @@ def remember(last: Fingerprint, report: Report) -> None:
     last.serving_dbm = report.serving_dbm
     last.top_dbm = report.top_dbm
     last.lost_server = report.lost_server
-    above_dbm = _cut_dbm(report) if report.size > FINGERPRINT_CELLS else -np.inf
+    has_room = report.size <= FINGERPRINT_CELLS
     size = 0
     for at in range(report.size):
-        if report.cell[at] >= 0 and report.dbm[at] > above_dbm:
+        if report.cell[at] >= 0 and (has_room or _rank(report, at) <= FINGERPRINT_CELLS):
             last.cell[size] = report.cell[at]
             last.dbm[size] = report.dbm[at]
             size += 1
@@ -252,14 +244,9 @@ def remember(last: Fingerprint, report: Report) -> None:
 
 
 @hot_kernel
-def _cut_dbm(report: Report) -> float:
-    """By bisection, a level above which there are no more cells than a fingerprint holds."""
-    low = MIN_RSRP_DBM - 1.0
-    high = MAX_RSRP_DBM + 1.0
-    while high - low > 1:
-        middle = (low + high) / 2
-        above = 0
-        for at in range(report.size):
-            above += report.dbm[at] > middle
-        low, high = (middle, high) if above > FINGERPRINT_CELLS else (low, middle)
-    return high if report.top_dbm <= MAX_RSRP_DBM + 1 else np.inf
+def _rank(report: Report, at: int) -> int:
+    """How many of the report's cells are at least as strong as this one."""
+    rank = 0
+    for other in range(report.size):
+        rank += report.dbm[other] >= report.dbm[at]
+    return rank

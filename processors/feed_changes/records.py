@@ -1,6 +1,6 @@
 """The state that the tests share. Cells are numbered, and a cell's `Source` record has the same number."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,15 @@ class Cell(Fields):
 
     listed_in: I64  # the serial number of the last report that listed it
     dbm: F32  # in that report, as written
-    sightings: I32
+    listing_visits: I32  # that listed it as a neighbour
+    sightings: I64
     heard_at: Time
     served_at: Time
     unlisted_nats: F32  # that it is on the air, and no longer measured as a neighbour
     is_down: Flag  # it vanished with others, in what was no change of the feed
     is_plain: Flag  # it is a cell, under its first id, so none of the following matters
     is_real: Flag  # it has served, or its level has varied
+    is_left_out: Flag  # it is a placeholder or a phantom
     is_new: Flag  # it may yet prove to be a known cell's new id
     form: U8
     first_dbm: F32
@@ -42,7 +44,6 @@ class Cell(Fields):
     stem: I64  # a hash of the number in its id, or 0
     first_visit: I64  # the feed's count of visits when it was first heard
     served_visit: I64  # and when it last served
-    listing_visits: I32  # that listed it as a neighbour
 
 
 class Fingerprint(Fields):
@@ -159,9 +160,8 @@ class Source(Fields):
     # While its id is new.
     votes: I32
     passed: I32
-    candidates: I32
-    candidate: Annotated[np.ndarray, "i4", CANDIDATES]
-    candidate_nats: Annotated[np.ndarray, "f4", CANDIDATES]
+    candidate: Annotated[Any, "i4", CANDIDATES] = NONE
+    candidate_nats: Annotated[Any, "f4", CANDIDATES] = -np.inf
     known: I32
     cell: Annotated[np.ndarray, "i4", NEIGHBOURS]
     neighbour: Annotated[Records[Neighbour], Neighbour, NEIGHBOURS]

@@ -13,10 +13,11 @@ import xxhash
 
 from femtowatch.processors.feed_changes import replans
 from femtowatch.processors.feed_changes.neighbours import KNOWN_VISITS
-from femtowatch.processors.feed_changes.records import CANDIDATES, NONE, Cell, Feed, Fingerprint, Report, Source
+from femtowatch.processors.feed_changes.records import NONE, Cell, Feed, Fingerprint, Report, Source
 from femtowatch.processors.feed_changes.scopes import DAY_S
-from femtowatch.processors.kernels.compiler import as_int64, hot_kernel
+from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
+from femtowatch.processors.kernels.slots import slot_for
 
 LEARNING_S = 1800.0  # in which every id is new
 _KNOWN_SIGHTINGS = 20
@@ -42,6 +43,7 @@ _MOST_PASSED = 12  # sightings, soon after which the detector knows the id as a 
 _CONFIRMED_S = 120.0
 _CONFIRMED_SIGHTINGS = 20
 _MASS_RENAMES = 3
+_MOST_NAMESAKES = 3
 
 
 def stem_of(name: str) -> int:
@@ -65,44 +67,33 @@ def resolved(feed: Feed, cells: Records[Cell], number: int, report: Report) -> i
         cells[cell.old_id].new_id = NONE
         feed.has_news = True
     report.is_edited = True
-    return as_int64(cell.old_id)
+    return cell.old_id
 
 
 @hot_kernel
 def watch(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Report, last: Fingerprint) -> None:
     """Let the report vote on each new id that its phone had not listed."""
-    for at in range(report.size):
-        number = as_int64(report.cell[at])
-        if number < 0 or not cells[number].is_new or _lists(last, number):
+    by_db = feed.scope.levels.offset_db
+    for number in report.cell[: report.size]:
+        if number < 0 or not cells[number].is_new or number in last.cell[: last.size]:
             continue
         new = sources[number]
-        by_db = feed.scope.levels.offset_db
         if new.votes == 0:
             _vote_by_stem(feed, new, cells, number, report.now)
         new.votes += 1
         if last.size:
             _vote_by_step(new, cells, number, report, last)
         elif number == report.serving:
-            _vote_by_own_phones(sources, cells, number, report, np.float64(by_db))
+            _vote_by_own_phones(sources, cells, number, report, by_db)
         else:
             source = sources[report.serving]
             spread_db = _SCAN_DB if feed.of_scans else _VISIT_DB
             stray_share = _STRAY_SCAN_SHARE if feed.of_scans else _STRAY_SHARE
-            for known in range(source.known):
+            for known, old in enumerate(source.cell[: source.known]):
                 neighbour = source.neighbour[known]
-                if neighbour.visits >= KNOWN_VISITS and source.cell[known] != report.serving:
+                if neighbour.visits >= KNOWN_VISITS and old != report.serving:
                     nats = _nats(cells[number].dbm - by_db - neighbour.dbm, spread_db, _VISIT_NATS)
-                    nats += np.log((neighbour.share + stray_share) / _USUAL_SHARE)
-                    _vote(new, cells, number, as_int64(source.cell[known]), nats)
-        _match(feed, new, cells, number, report.now)
-
-
-@hot_kernel
-def _lists(last: Fingerprint, number: int) -> bool:
-    for at in range(last.size):  # noqa: SIM110
-        if last.cell[at] == number:
-            return True
-    return False
+                    _vote(new, cells, number, old, nats + np.log((neighbour.share + stray_share) / _USUAL_SHARE))
 
 
 @hot_kernel
@@ -125,26 +116,25 @@ def _is_mass_renaming(feed: Feed, now: float) -> bool:
 @hot_kernel
 def _vote_by_stem(feed: Feed, new: Source, cells: Records[Cell], number: int, now: float) -> None:
     """Of a few cells with the same number, those that are still heard soon drop out. Many say nothing."""
+    if cells[number].stem == 0:
+        return
     namesakes = 0
-    for old in range(len(cells) if cells[number].stem else 0):
-        namesakes += _is_namesake(cells, old, number)
-    for old in range(len(cells) if 0 < namesakes <= CANDIDATES // 2 else 0):
-        if _is_namesake(cells, old, number):
+    for old in range(len(cells)):
+        if cells[old].stem == cells[number].stem and cells[old].old_id == NONE and old != number:
+            namesakes += 1
             _vote(new, cells, number, old, 2 * _STEM_NATS if _is_mass_renaming(feed, now) else _STEM_NATS)
-
-
-@hot_kernel
-def _is_namesake(cells: Records[Cell], old: int, number: int) -> bool:
-    return cells[old].stem == cells[number].stem and old != number and cells[old].old_id == NONE
+    if namesakes > _MOST_NAMESAKES:
+        new.candidate[:] = NONE
+        new.candidate_nats[:] = -np.inf
 
 
 @hot_kernel
 def _vote_by_step(new: Source, cells: Records[Cell], number: int, report: Report, last: Fingerprint) -> None:
-    for at in range(last.size):
-        old = as_int64(last.cell[at])
-        nats = _nats(np.float64(cells[number].dbm - last.dbm[at]), _STEP_DB, _STEP_NATS)
-        both_serve = old == last.serving and number == report.serving
-        _vote(new, cells, number, old, nats + _SERVING_NATS if both_serve else nats)
+    for at, old in enumerate(last.cell[: last.size]):
+        nats = _nats(cells[number].dbm - last.dbm[at], _STEP_DB, _STEP_NATS)
+        if old == last.serving and number == report.serving:
+            nats += _SERVING_NATS
+        _vote(new, cells, number, old, nats)
 
 
 @hot_kernel
@@ -158,9 +148,9 @@ def _vote_by_own_phones(
         source = sources[old]
         nats = 0.0
         common = 0
-        for at in range(source.known):
+        for at, heard in enumerate(source.cell[: source.known]):
             neighbour = source.neighbour[at]
-            cell = cells[number if source.cell[at] == old else source.cell[at]]
+            cell = cells[number if heard == old else heard]
             if cell.listed_in == report.serial:
                 nats += _nats(cell.dbm - by_db - neighbour.dbm, _VISIT_DB, _VISIT_NATS) + np.log(neighbour.share + 0.1)
                 common += 1
@@ -174,80 +164,78 @@ def _vote_by_own_phones(
 def _vote(new: Source, cells: Records[Cell], number: int, old: int, nats: float) -> None:
     if not _is_gone(cells, old, number):
         return
-    weakest = 0
-    for at in range(new.candidates):
-        if new.candidate[at] == old:
-            new.candidate_nats[at] += nats
-            return
-        if new.candidate_nats[at] < new.candidate_nats[weakest]:
-            weakest = at
-    if nats > 0 and (new.candidates < CANDIDATES or nats > new.candidate_nats[weakest]):
-        at = new.candidates if new.candidates < CANDIDATES else weakest
+    at = slot_for(old, new.candidate, new.candidate_nats)
+    if new.candidate[at] == old:
+        new.candidate_nats[at] += nats
+    elif nats > max(new.candidate_nats[at], 0):
         new.candidate[at] = old
         new.candidate_nats[at] = nats
-        new.candidates = min(new.candidates + 1, CANDIDATES)
 
 
 @hot_kernel
 def _best(new: Source, cells: Records[Cell], number: int) -> tuple[int, float, float]:
     """The likeliest old id, its nats, and the runner-up's."""
     best = NONE
-    most = 0.0
-    second = 0.0
-    for at in range(new.candidates):
-        nats = np.float64(new.candidate_nats[at])
-        if _is_gone(cells, as_int64(new.candidate[at]), number):
+    most = second = 0.0
+    for at, old in enumerate(new.candidate):
+        nats = new.candidate_nats[at]
+        if nats > second and _is_gone(cells, old, number):
+            second = min(nats, most)
             if nats > most:
-                best, most, second = as_int64(new.candidate[at]), nats, most
-            else:
-                second = max(second, nats)
+                best = old
+                most = nats
     return best, most, second
 
 
 @hot_kernel
-def _match(feed: Feed, new: Source, cells: Records[Cell], number: int, now: float) -> None:
-    old, nats, second = _best(new, cells, number)
-    if nats >= _MATCH_NATS and nats >= second + _MARGIN_NATS:
-        cell = cells[number]
-        cell.old_id = old
-        cell.is_new = False
-        cells[old].new_id = number
-        cells[old].heard_at = now
-        cells[old].is_plain = False
-        if now - feed.last_rename >= DAY_S:
-            feed.renames = 0
-            feed.first_rename = now
-        feed.renames = feed.renames + 1
-        feed.last_rename = now
+def _match(feed: Feed, cells: Records[Cell], number: int, old: int, now: float) -> None:
+    cells[number].old_id = old
+    cells[number].is_new = False
+    cell = cells[old]
+    cell.new_id = number
+    cell.heard_at = now
+    cell.is_plain = False
+    if now - feed.last_rename >= DAY_S:
+        feed.renames = 0
+        feed.first_rename = now
+    feed.renames += 1
+    feed.last_rename = now
 
 
 @hot_kernel
 def withhold(feed: Feed, sources: Records[Source], cells: Records[Cell], report: Report) -> None:
-    """Put ids that have just been matched under their old numbers, and leave out those that may yet be."""
+    """Put the new ids whose votes are clear under their old numbers, and leave out those whose votes are not."""
     size = 0
-    for at in range(report.size):
-        number = as_int64(report.cell[at])
+    for at, number in enumerate(report.cell[: report.size]):
         if number >= 0 and cells[number].is_new:
-            cell = cells[number]
-            new = sources[number]
-            is_overdue = new.votes >= _MOST_VOTES or report.ts > cell.first_heard + _LONGEST_WAIT_S
-            if _best(new, cells, number)[1] > 0 and not is_overdue:
-                report.floor_dbm = np.inf
-                report.is_edited = True
+            number = _decided(feed, sources[number], cells, number, report)
+            if number == NONE:
                 continue
-            if replans.is_under_way(feed, report.now) and cell.served_at == NEVER and not is_overdue:
-                report.is_edited = True  # as a cell it would seem to die once an ECI claims it
-                continue
-            new.passed += 1
-            cell.is_new = new.passed < _MOST_PASSED and not is_overdue
-            if _is_mass_renaming(feed, report.now):  # its old id, whichever that is, must not be missed
-                feed.unmatched_since = feed.first_rename
-        elif number >= 0 and cells[number].old_id != NONE:
-            report.is_edited = True
-            number = as_int64(cells[number].old_id)
         report.cell[size] = number
         report.dbm[size] = report.dbm[at]
         size += 1
     report.size = size
-    if cells[report.serving].old_id != NONE:
-        report.serving = cells[report.serving].old_id
+    report.is_edited = True
+
+
+@hot_kernel
+def _decided(feed: Feed, new: Source, cells: Records[Cell], number: int, report: Report) -> int:
+    """The number under which a new id goes on in this report, or NONE."""
+    cell = cells[number]
+    old, nats, second = _best(new, cells, number)
+    if nats >= max(_MATCH_NATS, second + _MARGIN_NATS):
+        _match(feed, cells, number, old, report.now)
+        if report.serving == number:
+            report.serving = old
+        return old
+    cell.is_new = new.votes < _MOST_VOTES and report.ts <= cell.first_heard + _LONGEST_WAIT_S
+    if cell.is_new and old != NONE:
+        report.floor_dbm = np.inf
+        return NONE
+    if cell.is_new and cell.served_at == NEVER and replans.is_under_way(feed, report.now):
+        return NONE  # as a cell, it would seem to die once an ECI claimed it
+    new.passed += 1
+    cell.is_new &= new.passed < _MOST_PASSED
+    if _is_mass_renaming(feed, report.now):  # its old id, whichever that is, must not be missed
+        feed.unmatched_since = feed.first_rename
+    return number

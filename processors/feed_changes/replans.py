@@ -6,10 +6,11 @@ taken as *replaced* when a report lacks it and lists a stranger at about its lev
 A dead cell has nothing in its place, so one visit that should have listed it, and has no such stranger, ends that.
 """
 
+from femtowatch.processors.feed_changes.levels import offset_db
 from femtowatch.processors.feed_changes.neighbours import OTHER_DB, RARE_SHARE, USUAL_SHARE, find
 from femtowatch.processors.feed_changes.records import NONE, Cell, Feed, Report, Source
 from femtowatch.processors.feed_changes.scopes import DAY_S
-from femtowatch.processors.kernels.compiler import as_int64, hot_kernel
+from femtowatch.processors.kernels.compiler import hot_kernel
 from femtowatch.processors.kernels.records import NEVER, Records
 
 
@@ -24,14 +25,14 @@ def is_replaced(feed: Feed, cell: Cell, now: float) -> bool:
 
 
 @hot_kernel
-def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offset_db: float) -> bool:
+def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report) -> bool:
     """Returns whether the report lacks a neighbour that is replaced."""
     lacks_one = False
     for at in range(source.known):
         cell = cells[source.cell[at]]
         usual = source.neighbour[at]
         if cell.listed_in != report.serial:
-            if usual.share > RARE_SHARE and _lists_stranger(feed, source, cells, report, usual.dbm, offset_db):
+            if usual.share > RARE_SHARE and _lists_stranger(feed, source, cells, report, usual.dbm):
                 cell.replaced_at = report.now
             elif usual.share > USUAL_SHARE and report.is_visit:
                 cell.replaced_at = NEVER
@@ -42,13 +43,10 @@ def watch(feed: Feed, source: Source, cells: Records[Cell], report: Report, offs
 
 
 @hot_kernel
-def _lists_stranger(
-    feed: Feed, source: Source, cells: Records[Cell], report: Report, near_dbm: float, offset_db: float
-) -> bool:
+def _lists_stranger(feed: Feed, source: Source, cells: Records[Cell], report: Report, near_dbm: float) -> bool:
     """A stranger has not served since the replan, and the source's phones hear it seldom, or far more weakly."""
-    for at in range(report.size):
-        cell = as_int64(report.cell[at])
-        dbm = report.dbm[at] - offset_db
+    for at, cell in enumerate(report.cell[: report.size]):
+        dbm = report.dbm[at] - offset_db(feed, source)
         if cell >= 0 and cells[cell].served_at < feed.replanned_at and abs(dbm - near_dbm) < OTHER_DB:
             known = find(source, cell)
             usual = source.neighbour[known]

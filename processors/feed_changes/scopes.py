@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from femtowatch.processors.feed_changes.records import Feed, Scope, Vote
+from femtowatch.processors.feed_changes.records import Feed, Scope, Source, Vote
 from femtowatch.processors.kernels.compiler import hot_inline, hot_kernel
+from femtowatch.processors.kernels.records import NEVER
 
 DAY_S = 86_400.0
 MANY_SOURCES = 3  # that must agree for a change to be the whole feed's
@@ -17,6 +18,11 @@ _HISTOGRAM_MEMORY = 1e6
 def count_report(scope: Scope, feed: Feed, now: float) -> None:
     scope.gap_s += _GAP_WEIGHT * (min(now - scope.reported_at, feed.period_s) - scope.gap_s)
     scope.reported_at = now
+
+
+@hot_kernel
+def has_short_lists(feed: Feed, source: Source) -> bool:
+    return max(feed.scope.lists.since, source.scope.lists.since) > NEVER
 
 
 @hot_kernel

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from femtowatch.processors.feed_changes import loop, notices
+from femtowatch.processors.feed_changes.loop import MOST_PHONES
 from femtowatch.processors.feed_changes.phantoms import NAMED_SIGHTINGS, form_of
-from femtowatch.processors.feed_changes.phones import Phones, fill_slots
+from femtowatch.processors.feed_changes.phones import fill_slots
 from femtowatch.processors.feed_changes.records import GIVEN, NONE, Cell, Feed, Fingerprint, Neighbour, Report, Source
 from femtowatch.processors.feed_changes.renames import stem_of
 from femtowatch.processors.feed_changes.scopes import DAY_S
@@ -22,7 +23,7 @@ from femtowatch.topics.batch import Measured, ReportBatch
 
 Stamps = NDArray[np.float64]
 
-_RECORDS: dict[str, type[Fields]] = {
+_RECORDS: dict[str, type[Fields]] = {  # in the order of `loop.run`
     "feed": Feed,
     "sources": Source,
     "cells": Cell,
@@ -31,7 +32,6 @@ _RECORDS: dict[str, type[Fields]] = {
 }
 _REVIEW_S = 1800.0
 _LEAST_PHONES = 256
-_MOST_PHONES = 1 << 17
 _PHONE_KEPT_S = 300.0
 _PHONE_KEPT_PERIODS = 4.0
 # How long a cell may go unheard in a full table.
@@ -93,56 +93,53 @@ class FeedChanges:
 
     def _process_from(self, first: int, end: int, batch: ReportBatch, stamps: Stamps) -> ReportBatch:
         """To `end`, or until `Measured` is full, cells are to be forgotten, or one has moved."""
-        self._forget_cells(float(stamps[first]))
+        self._forget_cells(stamps[first])
         index = self._index
-        arrays = self._arrays
         feed = self._feed
         numbers = index.look_up(batch.names, len(batch.names))
         unknown = (numbers == UNKNOWN).nonzero()[0]
-        forms = np.zeros(len(numbers), np.int64)
-        stems = np.zeros(len(numbers), np.int64)
+        forms, stems = np.zeros((2, len(numbers)), np.int64)
         for at in unknown.tolist():
             name = batch.names[at]
             if not self._of_scans:
                 forms[at] = GIVEN if self._is_given(name) else form_of(name)
             stems[at] = stem_of(name)
         incoming = columns_of(batch, stamps, numbers)
-        out = _room_for(batch, first)
+        out = _room_for(batch)
         done = first
         self._report["is_edited"] = False
         while True:
             new = loop.NewCells(index.free, forms, stems)
-            phones = Phones(arrays["by_id"], self._slots, arrays["linked"])
-            state = arrays["feed"], arrays["sources"], arrays["cells"], phones, self._report
-            done = loop.run(incoming, new, done, end, len(index.names) < self._max_cells, *state, out)
+            may_grow = len(index.names) < self._max_cells
+            done = loop.run(incoming, new, done, end, may_grow, self._slots, self._report, out, *self._arrays.values())
             unknown = index.enrol(batch.names, numbers, unknown)
             if feed["has_news"]:
                 self._review(float(feed["scope"]["reported_at"]))
             is_full = out.measured_start[done] + loop.MOST_MEASURED > len(out.measured_cell)
             if done == end or is_full or feed["moved"] != NONE:
                 break
-            if stamps[done] >= feed["review_at"]:
+            now = float(stamps[done])
+            if now >= feed["review_at"]:
                 if done > first and not index.free[0]:
                     break
-                now = float(stamps[done])
                 feed["review_at"] = (now // _REVIEW_S + 1) * _REVIEW_S
                 self._review(now)
-            self._make_room(float(stamps[done]), int(batch.start[done + 1] - batch.start[done]))
+            self._make_room(now, batch.start[done + 1] - batch.start[done])
         is_whole = done - first == len(batch) and not self._report["is_edited"][0]
-        moved = index.names[feed["moved"]] if feed["moved"] != NONE else None
-        feed["moved"] = NONE
         part = batch.plain() if is_whole else _repaired(batch, out, first, done, index)
         part.is_visit = out.is_visit[first:done]
-        part.moved = moved
+        if feed["moved"] != NONE:
+            part.moved = index.names[feed["moved"]]
+            feed["moved"] = NONE
         return part
 
     def _review(self, now: float) -> None:
         self._feed["has_news"] = False
-        arrays = self._arrays
-        found = notices.problems(arrays["feed"], arrays["sources"], arrays["cells"], self._index.names, now)
-        for code in notices.CODES:
-            self.problems.end_others(code, {source for of, source, _ in found if of == code}, now)
-        for code, source, summary in found:
+        found = notices.problems(self._arrays, self._index.names, now)
+        for problem in self.problems.open():
+            if (key := (problem["code"], problem.get("source"))) not in found:
+                self.problems.end(*key, now)
+        for (code, source), summary in found.items():
             self.problems.begin(code, source, now, summary)
 
     def _make_room(self, now: float, listed: int) -> None:
@@ -153,15 +150,12 @@ class FeedChanges:
             self._index.resize(capacity := min(max(capacity * 3 // 2, 64), self._max_cells))
             for name in ("sources", "cells"):
                 arrays[name] = grown(arrays[name], capacity, _RECORDS[name].new)
-        if feed["linked"] + 2 == len(arrays["linked"]):
-            if len(arrays["linked"]) < _MOST_PHONES:
-                arrays["linked"] = grown(arrays["linked"], 2 * len(arrays["linked"]), Fingerprint.new)
-            else:
-                feed["linked"] += 1  # past the stop, so that records are reused from now on
+        if feed["linked"] + 1 == len(linked := arrays["linked"]) < MOST_PHONES:
+            arrays["linked"] = grown(linked, 2 * len(linked), Fingerprint.new)
         if feed["phones"] == len(phones := arrays["by_id"]):
             recent = phones["ts"] > now - max(_PHONE_KEPT_S, _PHONE_KEPT_PERIODS * feed["period_s"])
-            kept = np.flatnonzero(recent)[-_MOST_PHONES // 2 :]
-            arrays["by_id"] = grown(phones[kept], min(max(4 * len(kept), _LEAST_PHONES), _MOST_PHONES), Fingerprint.new)
+            kept = np.flatnonzero(recent)[-MOST_PHONES // 2 :]
+            arrays["by_id"] = grown(phones[kept], min(max(4 * len(kept), _LEAST_PHONES), MOST_PHONES), Fingerprint.new)
             feed["phones"] = len(kept)
             self._index_phones()
 
@@ -180,7 +174,7 @@ class FeedChanges:
         gone[cells["old_id"][cells["old_id"] != NONE]] = False
         if not gone.any():
             return
-        self._index.resize(len(cells), np.flatnonzero(gone).tolist())
+        self._index.resize(len(cells), np.flatnonzero(gone))
         chains = sources["first_linked"].copy()
         cells[gone] = Cell.new
         sources[gone] = Source.new
@@ -192,20 +186,15 @@ class FeedChanges:
             self._arrays[name]["lost_server"] = NONE
 
 
-def _room_for(batch: ReportBatch, first: int) -> loop.Outgoing:
-    start = np.empty(len(batch) + 1, np.int64)
-    measured_start = np.empty(len(batch) + 1, np.int64)
-    start[first] = measured_start[first] = 0
+def _room_for(batch: ReportBatch) -> loop.Outgoing:
+    start, measured_start = np.zeros((2, len(batch) + 1), np.int64)
     return loop.Outgoing(
-        np.empty(len(batch), np.uint64),
-        np.empty(len(batch), np.int32),
         start,
-        np.empty(len(batch.cell), np.int32),
-        np.empty(len(batch.cell), np.float32),
         np.empty(len(batch), np.bool_),
         np.empty(len(batch), np.float32),
         measured_start,
         np.empty(min(len(batch) * loop.MOST_MEASURED, _MOST_MEASURED), np.int32),
+        *map(np.empty_like, (batch.phone, batch.serving, batch.cell, batch.rsrp_dbm)),
     )
 
 
@@ -216,7 +205,7 @@ def _repaired(batch: ReportBatch, out: loop.Outgoing, first: int, end: int, inde
     cell = out.cell[: out.start[end]]
     measured_cell = out.measured_cell[: out.measured_start[end]]
     # A complement is negative, and so counts from the end of `numbers`.
-    (numbers, used) = np.full((2, len(index.names) + len(batch.names)), NONE, np.int32)
+    numbers, used = np.full((2, len(index.names) + len(batch.names)), NONE, np.int32)
     count = 0
     for column in (serving, cell, measured_cell):
         count = loop.renumber(column, numbers, used, count)

@@ -47,7 +47,8 @@ class CellIdentity:
             self._replans.take_rows(float(batch.ts[0]))
         physical = set(filter(_PCI.fullmatch, batch.names))
         report = np.repeat(np.arange(len(batch)), np.diff(batch.start))
-        sites = self._settled_sites(batch)
+        ecis = np.zeros(len(batch), np.int64) if batch.eci is None else batch.eci
+        sites = self._settled_sites(batch, ecis)
         serving = self._answers.look_up(sites, batch.serving, batch.names, physical)
         cell = self._answers.look_up(sites[report], batch.cell, batch.names, physical)
         # What a settled site means by a PCI stays the same, so only reports with something new need to go in order.
@@ -55,18 +56,23 @@ class CellIdentity:
         new[report[cell == _UNKNOWN]] = True
         rows = np.flatnonzero(new)[::-1].tolist()
         while rows:
+            self._packed = None
             row = rows.pop()
-            changes = self._replans.changes
             entries = slice(batch.start[row], batch.start[row + 1])
-            listed = [batch.names[batch.serving[row]], *map(batch.names.__getitem__, batch.cell[entries].tolist())]
-            pcis = [name for name in dict.fromkeys(listed) if name in physical]
-            eci = 0 if batch.eci is None else int(batch.eci[row])
-            has_served = eci in self._map.by_eci  # or else the change is only from a stale row
-            serving[row], *cell[entries] = self._resolve(listed, pcis, eci, float(batch.ts[row]))
-            if changes != self._replans.changes:  # what was looked up for the rest no longer holds
+            listed = [batch.names[at] for at in (batch.serving[row], *batch.cell[entries].tolist())]
+            eci = int(ecis[row])
+            ts = float(batch.ts[row])
+            has_served = eci in self._map.by_eci  # or else a change is only from a stale row
+            finding = self._replans.follow(self._map, listed[0], eci, ts) if eci and listed[0] in physical else None
+            if finding == "changed":  # what was looked up for the rest no longer holds
+                self._answers.by_site.clear()
                 rows = list(range(len(batch) - 1, row, -1))
-                if has_served and serving[row] != _AMBIGUOUS:
-                    self.replanned.append(np.count_nonzero(serving[:row] != _AMBIGUOUS))
+                if has_served:
+                    self.replanned.append(int((serving[:row] != _AMBIGUOUS).sum()))
+            if finding != "late" and (placed := self._place(listed, eci)):
+                serving[row], *cell[entries] = self._resolve(*placed, listed, physical, ts)
+            else:
+                serving[row] = cell[entries] = _AMBIGUOUS
         self._replans.end_notices(float(batch.ts.max()))
         return self._renamed(batch, serving, cell, report)
 
@@ -74,31 +80,25 @@ class CellIdentity:
         """Whether this is an id of the inventory, in a feed that calls cells by their PCIs."""
         return bool(self._map.sites) and cell in self._inventory.cells
 
-    def _settled_sites(self, batch: ReportBatch) -> NDArray[np.int64]:
+    def _settled_sites(self, batch: ReportBatch, ecis: NDArray[np.int64]) -> NDArray[np.int64]:
         """The number of each report's site, or -1."""
-        ecis, eci = np.unique(np.zeros(len(batch), np.int64) if batch.eci is None else batch.eci, return_inverse=True)
+        ecis, eci = np.unique(ecis, return_inverse=True)
         pairs, pair = np.unique(eci * len(batch.names) + batch.serving, return_inverse=True)
-        keys = zip((pairs % len(batch.names)).tolist(), ecis[pairs // len(batch.names)].tolist(), strict=True)
+        ranks, names = np.divmod(pairs, len(batch.names))
+        keys = zip(names.tolist(), ecis[ranks].tolist(), strict=True)
         sites = [self._map.known_site(batch.names[name], eci) for name, eci in keys]
         return np.array([site.number if site and site.settled else -1 for site in sites], np.int64)[pair]
 
-    def _resolve(self, names: list[str], pcis: list[str], eci: int, ts: float) -> list[int]:
+    def _resolve(
+        self, site: Site | None, home: CellInfo | None, names: list[str], physical: set[str], ts: float
+    ) -> list[int]:
         """The numbers of the names of one report, whose serving cell comes first."""
         serving = names[0]
-        changes = self._replans.changes
-        is_current = not eci or serving not in pcis or self._replans.follow(self._map, serving, eci, ts)
-        if changes != self._replans.changes:
-            self._packed = None
-            self._answers.by_site.clear()
-        if not (placed := is_current and self._place(names, eci)):
-            return [_AMBIGUOUS] * len(names)
-        site, home = placed
-        if site and not site.settled:
-            self._packed = None
-            if self._map.observe(site, ts, pcis):
-                self._answers.by_site.pop(site.number, None)
-                for pci in list(site.means):
-                    self._meaning(site, home, pci, pci == serving, anew=True)
+        pcis = [name for name in dict.fromkeys(names) if name in physical]
+        if site and not site.settled and self._map.observe(site, ts, pcis):
+            self._answers.by_site.pop(site.number, None)
+            for pci in list(site.means):
+                self._meaning(site, home, pci, pci == serving, anew=True)
         meant = self._answers.by_site.setdefault(site.number, {}) if site else {}
         numbers = {}
         for pci in pcis:
@@ -107,7 +107,6 @@ class CellIdentity:
                 continue
             numbers[pci] = self._answers.number(cell := self._meaning(site, home, pci, pci == serving, anew=False))
             if site and pci in site.fading:
-                self._packed = None
                 if (old := site.old_name(pci)) and not self._inventory.named(pci):
                     numbers[pci] = self._answers.number(old)
             elif site and (pci in site.means or cell is None):
@@ -139,8 +138,8 @@ class CellIdentity:
             found = near[0] if len(near) == 1 else home and locator.nearest_to(near, home)
             # A twin that is added nearby must not make a known cell vanish from these reports.
             cell = found.cell if found else before if any(info.cell == before for info in near) else None
-            if site and cell and (anew or cell != before):
-                self._record(site, pci, cell)
+            if site and cell:
+                self._map.assign(site, pci, cell)
             return cell
         if site is None:
             return pci
@@ -153,21 +152,16 @@ class CellIdentity:
             cell = self._map.choose(site, pci, f"{pci}{TWIN_MARK}", among=lambda cell: self._replans.has(cell, pci))
         if before and cell != before and not serves:
             site.fade(pci, before)
-        return cell if self._record(site, pci, cell) else pci
-
-    def _record(self, site: Site, pci: str, cell: str) -> bool:
-        self._packed = None
-        return self._map.assign(site, pci, cell)
+        return cell if self._map.assign(site, pci, cell) else pci
 
     def _renamed(
         self, batch: ReportBatch, serving: NDArray[np.int32], cell: NDArray[np.int32], report: NDArray[np.intp]
     ) -> ReportBatch:
         placed = self.kept = serving != _AMBIGUOUS
         dropped = np.flatnonzero(cell == _AMBIGUOUS)
-        self.counters["ambiguous_serving"] += len(batch) - int(placed.sum())
+        self.counters["ambiguous_serving"] += int((~placed).sum())
         self.counters["ambiguous_neighbour"] += int(placed[report[dropped]].sum())
-        batch = replace(batch, names=self._answers.names, serving=serving, cell=cell)
-        batch = without_entries(batch, dropped)
+        batch = without_entries(replace(batch, names=self._answers.names, serving=serving, cell=cell), dropped)
         batch = (batch if placed.all() else batch.take(np.flatnonzero(placed))).compact()
         # A report may list one cell both by its id and by its PCI.
         return without_repeats(batch) if self._inventory.cells else batch

@@ -10,7 +10,7 @@ Names are reviewed while a profile grows, and never once it is complete. An old 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 import msgspec
@@ -65,7 +65,7 @@ class Neighbourhoods:
         self._by_key: dict[tuple[str, int], Site] = {}
         self.by_eci: dict[int, list[Site]] = {}
         self._sectors: defaultdict[int, list[Site]] = defaultdict(list)  # of each eNB
-        self._listeners: defaultdict[str, set[int]] = defaultdict(set)  # the sites that have heard each PCI
+        self._listeners: defaultdict[str, list[Site]] = defaultdict(list)  # the sites that have heard each PCI
         self._bit: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self._masks: list[int] = []  # each site's profile, a bit for each PCI
         self._pairs = 0
@@ -88,8 +88,7 @@ class Neighbourhoods:
         self.assign(site, pci, cell)
 
     def hearing(self, cell: str, pci: str) -> list[Site]:
-        sites = (self.sites[number] for number in sorted(self._listeners.get(pci, ())))
-        return [site for site in sites if site.means[pci] == cell]
+        return [site for site in self._listeners.get(pci, ()) if site.means[pci] == cell]
 
     def point(self, sites: list[Site], pci: str, cell: str) -> None:
         """Let the sites mean `cell` by the PCI, except one that last served with it itself."""
@@ -99,12 +98,13 @@ class Neighbourhoods:
 
     def observe(self, site: Site, ts: float, pcis: list[str]) -> bool:
         """Add a report to the profile of a site that is not settled. Whether its names are due for review."""
-        if site.last_second == int(ts):
+        second = int(ts)
+        if site.last_second == second:
             return False
-        site.reports = site.reports + 1
-        site.last_second = int(ts)
+        site.reports += 1
+        site.last_second = second
         if site.reports == 1:
-            site.first_second = int(ts)
+            site.first_second = second
         site.settled = site.reports >= PROFILE_REPORTS and max(site.reports, ts - site.first_second) >= PROFILE_SPAN_S
         for pci in pcis:
             if pci in site.profile:
@@ -122,7 +122,7 @@ class Neighbourhoods:
             if self._pairs >= MAX_PAIRS:
                 return False
             self._pairs += 1
-            self._listeners[pci].add(site.number)
+            self._listeners[pci].append(site)
             if site.settled and len(site.profile) < _PROFILE_SIZE:
                 self._extend_profile(site, pci)
         site.means[pci] = cell
@@ -130,55 +130,47 @@ class Neighbourhoods:
 
     def choose(self, site: Site, pci: str, twin_prefix: str, among: Callable[[str], bool]) -> str:
         """The cell that `site` most likely means by `pci`, `among` the names allowed, or a new one."""
-        others = [self.sites[number] for number in self._listeners.get(pci, ()) if number != site.number]
+        others = [other for other in self._listeners.get(pci, ()) if other is not site]
         # Only a site that is settled, or is that cell itself, is sure of a name.
-        sure = {other.number: other.means[pci] for other in others if other.settled or other.name == pci}
+        sure = {other: other.means[pci] for other in others if other.settled or other.name == pci}
         # Two serving cells are never one cell.
         taken = {other.means[pci] for other in others if other.name == pci and _are_twins(site, other)}
         new = pci if among(pci) and pci not in sure.values() else f"{twin_prefix}{site.eci or site.name}"
-        sure = {number: cell for number, cell in sure.items() if cell not in taken and among(cell)}
+        sure = {other: cell for other, cell in sure.items() if cell not in taken and among(cell)}
         if not sure:
             return new
         if not site.settled and len(cells := set(sure.values())) == 1:
             return cells.pop()
-        found, group = self._follow_links(site, pci, others, sure)
-        if found:
-            return found
-        if (
-            site.settled
-            and len(group) <= _MAX_CHAINED
-            and self._shows_distance(group, [self.sites[number] for number in sure], pci)
-        ):
+        group = self._follow_links(site, pci, others, sure)
+        if group[-1] in sure:
+            return sure[group[-1]]
+        if site.settled and len(group) <= _MAX_CHAINED and self._shows_distance(group, sure, pci):
             return new
-        closest = max(sure, key=lambda n: (max(self._likeness(own, self.sites[n], pci) for own in group), -n))
+        closest = max(sure, key=lambda other: (max(self._likeness(own, other, pci) for own in group), -other.number))
         return sure[closest]
 
-    def _follow_links(
-        self, site: Site, pci: str, others: list[Site], sure: dict[int, str]
-    ) -> tuple[str | None, list[Site]]:
-        """The first sure name along the strongest links, and the sites passed on the way."""
+    def _follow_links(self, site: Site, pci: str, others: list[Site], sure: dict[Site, str]) -> list[Site]:
+        """The sites along the strongest links, up to the first that is sure of a name."""
         # The more sites hear a PCI, the more pairs of them could be alike by chance.
         needed = 1 + 1.3 * math.log(1 + len(others))
         group = [site]
-        unseen = {other.number for other in others}
-        links = dict[int, float]()
-        while len(group) <= _MAX_CHAINED:
-            for number in unseen:
-                if (likeness := self._likeness(group[-1], self.sites[number], pci)) >= links.get(number, needed):
-                    links[number] = likeness
+        unseen = others.copy()
+        links: dict[Site, float] = {}
+        while len(group) <= _MAX_CHAINED and group[-1] not in sure:
+            for other in unseen:
+                if (likeness := self._likeness(group[-1], other, pci)) >= links.get(other, needed):
+                    links[other] = likeness
             if not links:
                 break
             # A chain of strong links is better than one weak link, but it is not followed for long.
-            reached = [number for number in links if number in sure] if len(group) >= _STRONG_STEPS else []
-            number = max(reached or links, key=lambda number: (links[number], -number))
-            if number in sure:
-                return sure[number], group
-            unseen.remove(number)
-            del links[number]
-            group.append(self.sites[number])
-        return None, group
+            reached = [other for other in links if other in sure] if len(group) >= _STRONG_STEPS else []
+            other = max(reached or links, key=lambda other: (links[other], -other.number))
+            unseen.remove(other)
+            del links[other]
+            group.append(other)
+        return group
 
-    def _shows_distance(self, group: list[Site], far: list[Site], pci: str) -> bool:
+    def _shows_distance(self, group: list[Site], far: Collection[Site], pci: str) -> bool:
         """Sites that hear few cells may share none and still be neighbours.
 
         The more serving cells are known, the likelier a twin would be among them, and the more it takes.
@@ -213,7 +205,7 @@ class Neighbourhoods:
         self._masks.append(self._mask(site.profile))
         self._pairs += len(site.means)
         for pci in site.means:
-            self._listeners[pci].add(site.number)
+            self._listeners[pci].append(site)
 
     def _extend_profile(self, site: Site, pci: str) -> None:
         site.profile[pci] = 1

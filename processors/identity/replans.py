@@ -1,6 +1,7 @@
 """Follows a cell through a change of its PCI, by the ECI in the reports that it serves."""
 
 import math
+from typing import Literal
 
 import msgspec
 
@@ -24,7 +25,6 @@ class Replans:
         self._inventory = inventory
         self.cells: dict[str, Renumbered] = {}
         self.problems = OpenProblems()
-        self.changes = 0  # rises with each change of what a PCI means
 
     def has(self, cell: str, pci: str) -> bool:
         """False if the cell is known to have another PCI by now."""
@@ -36,23 +36,21 @@ class Replans:
         stayed = [info for info in self._inventory.named(pci) if info.cell not in self.cells]
         return stayed + [rows[cell] for cell, now in self.cells.items() if now.pci == pci and cell in rows]
 
-    def follow(self, sites: Neighbourhoods, pci: str, eci: int, ts: float) -> bool:
-        """Take the serving cell of a report. False if the report is from before that cell's change, and of no use."""
+    def follow(self, sites: Neighbourhoods, pci: str, eci: int, ts: float) -> Literal["changed", "late"] | None:
+        """Take the serving cell of a report. A `late` report is from before that cell's change, and of no use."""
         known = sites.by_eci.get(eci, [])
         rows = self._inventory.named(str(eci))
-        if len(known) > 1 or len(rows) > 1:
-            return True  # this number does not tell cells apart
         site = known[0] if known else None
         cell = rows[0].cell if rows else site and site.means.get(site.name)
-        if not cell:
-            return True
+        if not cell or len(known) > 1 or len(rows) > 1:  # or this number does not tell cells apart
+            return None
         before = self.cells.get(cell)
         if site and site.name != pci:
             age_s = ts - before.ts if before else math.inf
             if age_s < _LATE_S:
-                return False
+                return "late"
             if ts < site.first_second + PROFILE_SPAN_S:
-                return True
+                return None
             old = site.name
             sites.rename(site, pci, cell)
             if age_s < _SHARED_S:
@@ -62,10 +60,10 @@ class Replans:
         elif not before and rows and rows[0].pci not in (None, _number(pci)):
             old = rows[0].physical_names()[0]
         else:
-            return True
+            return None
         self._renumber(sites, cell, before.pci if before else old, pci, ts)
         self._tell(cell, pci, ts, is_news=len(known) <= 1 and (old != pci or bool(rows)))
-        return True
+        return "changed"
 
     def take_rows(self, now: float) -> None:
         """After a change of the inventory: a row with another PCI than before is believed, and its notice ends."""
@@ -92,7 +90,6 @@ class Replans:
                 self.cells[other] = Renumbered(old, self._listed_pci(other))
         sites.point(hearing, new, cell)
         self.cells[cell] = Renumbered(new, self._listed_pci(cell), ts)
-        self.changes += 1
 
     def _tell(self, cell: str, pci: str, ts: float, is_news: bool) -> None:
         self.problems.end("renamed", cell, ts)

@@ -8,10 +8,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from femtowatch.processors.event_time.stalls import STALL_S
-from femtowatch.processors.impact.slots import slot_for
-from femtowatch.processors.kernels.compiler import as_float32, as_int64, hot_entry, hot_kernel
+from femtowatch.processors.kernels.compiler import as_float32, hot_entry, hot_kernel
 from femtowatch.processors.kernels.index import UNKNOWN, Index, grown
 from femtowatch.processors.kernels.records import U32, Fields, Records, blank, restored
+from femtowatch.processors.kernels.slots import slot_for
 from femtowatch.processors.state.protocol import State
 from femtowatch.topics.batch import ANONYMOUS, ReportBatch
 from femtowatch.topics.triggers import NO_CELL, ROW, Kind, Triggers
@@ -53,19 +53,19 @@ class TrafficCounter:
         """
         ended = []
         first = 0
-        numbers = self._numbers(batch.names)
         columns = batch.phone, batch.serving, batch.start, batch.cell, batch.rsrp_dbm
         is_visit = np.zeros(len(batch), np.bool_) if batch.is_visit is None else batch.is_visit
         while True:
             end = int(stamps.searchsorted(self._ends))
+            numbers = self._numbers(batch.names)
             _count(first, end, *columns, is_visit, numbers, self._hashes, self._tallies)
-            self._last = float(stamps[end - 1]) if end > first else self._last
+            if end > first:
+                self._last = float(stamps[end - 1])
             if end == len(batch):
                 break
             ended.append(self._end_period(float(stamps[end])))
             if len(self._index) > self._max_cells:
                 self._forget()
-                numbers = self._numbers(batch.names)
             first = end
         if not any(ended):
             return triggers
@@ -73,8 +73,8 @@ class TrafficCounter:
         return joined[np.argsort(joined.rows["stamp"], kind="stable")]
 
     def shift_times(self, by_s: float) -> None:
-        self._began = self._began + by_s
-        self._last = self._last + by_s
+        self._began += by_s
+        self._last += by_s
         self._ends = np.ceil(self._ends + by_s)
 
     def snapshot(self) -> State:
@@ -95,14 +95,11 @@ class TrafficCounter:
     def _numbers(self, names: list[str]) -> NDArray[np.int64]:
         index = self._index
         numbers = index.look_up(names, len(names))
-        if len(unknown := (numbers == UNKNOWN).nonzero()[0]):
-            known = len(index)
-            new = [names[at] for at in unknown.tolist()]
-            index.add(new, self._max_cells + _SPARE_CELLS)
-            numbers[unknown] = index.look_up(new)
-            if len(index) > len(self._tallies):
-                self._tallies, self._hashes = (grown(old, 2 * len(index)) for old in (self._tallies, self._hashes))
-            self._hashes[known : len(index)] = _hashes(index.names[known:])
+        if np.count_nonzero(numbers == UNKNOWN):
+            index.add(names, self._max_cells + _SPARE_CELLS)
+            self._hashes = np.append(self._hashes, _hashes(index.names[len(self._hashes) :]))
+            self._tallies = grown(self._tallies, 1 << len(index).bit_length())
+            return index.look_up(names)
         return numbers
 
     def _end_period(self, stamp: float) -> Triggers:
@@ -169,15 +166,16 @@ def _count(
     tallies: Records[Tally],
 ) -> None:
     for report in range(first, end):
-        if numbers[serving[report]] == UNKNOWN:
+        number = numbers[serving[report]]
+        if number == UNKNOWN:
             continue
         own_dbm = as_float32(0)
         best_dbm = as_float32(USABLE_DBM)
-        best = as_int64(UNKNOWN)
+        best = UNKNOWN
         for at in range(start[report], start[report + 1]):
             level_dbm = rsrp_dbm[at]
             other = numbers[cells[at]]
-            if cells[at] == serving[report]:
+            if other == number:
                 own_dbm = level_dbm
             elif level_dbm < best_dbm or other == UNKNOWN:
                 continue
@@ -185,7 +183,7 @@ def _count(
             elif level_dbm > best_dbm or best == UNKNOWN or hashes[other] > hashes[best]:
                 best_dbm = level_dbm
                 best = other
-        tally = tallies[numbers[serving[report]]]
+        tally = tallies[number]
         tally.reports += 1
         tally.connections += is_visit[report]
         if own_dbm < 0:
@@ -195,9 +193,7 @@ def _count(
 @hot_kernel
 def _count_cover(tally: Tally, phone: int, best: int, level_dbm: float, loss_db: float) -> None:
     """Phones often leave their neighbours out, so one that has just heard another cell is not taken to have none."""
-    was_covered = False
-    for slot in range(_PHONES):
-        was_covered |= tally.covered_phones[slot] == phone
+    was_covered = phone in tally.covered_phones
     if best == UNKNOWN:
         if phone == ANONYMOUS or not was_covered:
             tally.compared += 1

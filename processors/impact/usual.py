@@ -5,10 +5,10 @@ from typing import Annotated
 
 import numpy as np
 
-from femtowatch.processors.impact.slots import slot_for
 from femtowatch.processors.kernels.compiler import Record, entry, kernel
 from femtowatch.processors.kernels.index import UNKNOWN
 from femtowatch.processors.kernels.records import F32, F64, Fields, Flag, Records, Time
+from femtowatch.processors.kernels.slots import slot_for
 from femtowatch.topics.triggers import NO_CELL, Kind
 
 HOUR_S = 3600.0
@@ -52,8 +52,7 @@ class Feed(Fields):
 @entry(_nrt=False)
 def learn(rows: np.ndarray, hours: np.ndarray, numbers: np.ndarray, cells: Records[Usual], feed: Records[Feed]) -> None:
     """`numbers` gives the cell for each of the rows' names, and ends in UNKNOWN for NO_CELL."""
-    for at in range(len(rows)):
-        row = rows[at]
+    for at, row in enumerate(rows):
         hour = hours[at]
         cell = numbers[row.cell]
         other = numbers[row.fap]
@@ -106,12 +105,14 @@ def _end_period(row: Record, hour: int, cells: Records[Usual], feed: Feed) -> No
     feed.reports[hour] += row.value
     if row.expected <= 0 or row.observed <= 0:
         return
-    feed.cell_seconds += row.phone * row.expected
-    feed.log_rates += row.phone * row.expected * math.log(row.observed / row.expected)
-    seconds = min(row.ts + row.expected - feed.counted_until, row.expected)
+    cell_seconds = row.phone * row.expected
+    feed.cell_seconds += cell_seconds
+    feed.log_rates += cell_seconds * math.log(row.observed / row.expected)
+    ends = row.ts + row.expected
+    seconds = min(ends - feed.counted_until, row.expected)
     if seconds <= 0:
         return
-    feed.counted_until = row.ts + row.expected
+    feed.counted_until = ends
     hour_kept = math.exp(-seconds / HOUR_S / _MEMORY_DAYS)
     day_kept = math.exp(-seconds / DAY_S / _MEMORY_DAYS)
     feed.reports[hour] *= hour_kept

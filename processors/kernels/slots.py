@@ -1,4 +1,4 @@
-"""A cell keeps its few commonest fallbacks in a fixed number of slots."""
+"""Keeps the few cells with the highest counts in a fixed number of slots."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from femtowatch.processors.kernels.compiler import hot_inline
 def slot_for(cell: int, cells: np.ndarray, counts: np.ndarray) -> int:
     """The slot that holds `cell`, or else the one with the least count."""
     rarest = 0
-    for slot in range(len(cells)):
-        if cells[slot] == cell and counts[slot]:
+    for slot, count in enumerate(counts):
+        if cells[slot] == cell and count:
             return slot
-        if counts[slot] < counts[rarest]:
+        if count < counts[rarest]:
             rarest = slot
     return rarest
