@@ -71,6 +71,7 @@ class Plan:
         root = len(places)
 
         def grow(step: Step, wanted: Wanted, schema: Any, sibling: int, following: int) -> int:
+            """Adds a place and all below it. The last child comes first, so that each can link to the next."""
             place = len(places)
             if place > root + _MAX_PLACES:
                 raise ValueError
@@ -86,11 +87,22 @@ class Plan:
                 child = grow(inner, wanted if written.type == UNION else below, inner_schema, child, after)
                 if written.type == RECORD:
                     following = child
-            own = [role for path, role in wanted if not path and written.type != UNION]
-            roles = sum(role << ROLE_BITS * at for at, role in enumerate(own)), _CELL_ROLES if ANY_VALUE in steps else 0
+            roles = [role for path, role in wanted if not path and written.type != UNION]
             key = step.encode() if isinstance(step, str) else b""
-            way = NAMED if isinstance(step, str) else step, len(key), list(key.ljust(_MAX_KEY_BYTES))
-            places[place] = *written[:-1], *roles, *way, child, sibling, following, 0, 0, 0
+            places[place] = (  # in the order of Place's fields
+                *written[:-1],
+                sum(role << ROLE_BITS * at for at, role in enumerate(roles)),
+                _CELL_ROLES if ANY_VALUE in steps else 0,
+                NAMED if isinstance(step, str) else step,
+                len(key),
+                list(key.ljust(_MAX_KEY_BYTES)),
+                child,
+                sibling,
+                following,
+                0,
+                0,
+                0,
+            )
             return place
 
         try:
