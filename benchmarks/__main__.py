@@ -17,7 +17,7 @@ ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"
 ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 # These take minutes each, and run only when named.
 ON_REQUEST = ("areas", "first_run", "fusion", "gnmf_input", "large", "mro", "scale_out", "worker_memory")
-WITH_OPTIONS = ("detect", "first_run", "mro", "reading", "worker", "worker_memory")
+WITH_OPTIONS = ("first_run", "mro", "reading", "worker", "worker_memory")
 
 
 def available() -> list[str]:

@@ -1,7 +1,5 @@
 """`femtowatch detect` beside a bare parse of the same JSON lines; start-up times; the Python API."""
 
-import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +8,7 @@ import orjson
 import pandas as pd
 import polars as pl
 
-from benchmarks.timing import AGAINST, FEMTOWATCH, cpu_s, rate, run, table, using
+from benchmarks.timing import FEMTOWATCH, cpu_s, rate, run, table
 from femtowatch import Detector
 from femtowatch.feeds import files
 from femtowatch.simulator.json_lines import report_lines, report_text
@@ -18,6 +16,7 @@ from femtowatch.simulator.town import PRESETS, simulate
 
 LINES = 1_500_000
 FRAME_REPORTS = 300_000
+LEARNED = 5000  # reports before the calls that are timed
 SEED = 9001
 
 # Each field goes to a list, as the least that any consumer must do. Keeping the dicts would be a slower peer.
@@ -38,31 +37,10 @@ def parse(path):
                 times, phones, serving, cells, levels = [], [], [], [], []
 parse(sys.argv[1])
 """
-# Prints the CPU time of a call. It runs in a process of its own, so that it can run on another checkout too.
-SINGLE_CALLS = """
-import itertools, sys, time, orjson, femtowatch
-reports = [orjson.loads(line) for line in itertools.islice(open(sys.argv[1], "rb"), 25_000)]
-detector, pause_s = femtowatch.Detector(), float(sys.argv[2])
-detector.process(reports[:5000])
-detector.cells()
-began, paused_s = time.process_time(), 0.0
-for report in (timed := reports[5000 : 9000 if pause_s else None]):
-    detector.process(report)
-    if pause_s:
-        paused_at = time.process_time()
-        while time.process_time() < paused_at + pause_s:
-            pass
-        paused_s += time.process_time() - paused_at
-detector.finish()
-print((time.process_time() - began - paused_s) / len(timed))
-"""
 PARSE_ONLY = "import sys, orjson, collections; collections.deque(map(orjson.loads, open(sys.argv[1], 'rb')), 0)"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.detect", description=__doc__)
-    parser.add_argument("--against", type=Path, help=AGAINST)
-    against = parser.parse_known_args()[0].against
     with tempfile.TemporaryDirectory() as folder:
         large = Path(folder, "large.jsonl")
         small = Path(folder, "small.jsonl")
@@ -73,7 +51,6 @@ def main() -> None:
         _start_up(small)
         write_feed(large, FRAME_REPORTS)
         _frames(large)
-        _single_calls(large, against)
     _api()
 
 
@@ -133,20 +110,6 @@ def _frames(path: Path) -> None:
     )
 
 
-def _single_calls(path: Path, against: Path | None) -> None:
-    def call_s(pause_s: float, environment: dict[str, str] | None) -> float:
-        command = [sys.executable, "-P", "-c", SINGLE_CALLS, path, str(pause_s)]
-        return min(float(subprocess.check_output(command, env=environment)) for _ in range(2))
-
-    rows = []
-    for name, pause_s in {"None, as on a backlog": 0, "0.3 ms, so that each is decided alone": 0.0003}.items():
-        ours_s = call_s(pause_s, None)
-        other_s = against and call_s(pause_s, using(against))
-        rows.append([name, rate(1, ours_s), *([rate(1, other_s), f"{other_s / ours_s:.2f}"] if other_s else "--")])
-    header = ["Pause between calls", "This version", "The other", "× the other"]
-    table("One report a call, in reports per CPU-second", header, rows)
-
-
 def _api() -> None:
     lines = [
         line
@@ -155,17 +118,18 @@ def _api() -> None:
     ]
     reports = list(map(orjson.loads, lines))
 
-    def feed(messages: list, size: int) -> str:
+    def report_s(messages: list, size: int) -> float:
         detector = Detector()
-        detector.process(messages[:1000])
-        calls = [messages[at : at + size] for at in range(1000, min(len(messages), 5000 * size), size)]
-        return rate(sum(map(len, calls)), cpu_s(lambda: list(map(detector.process, calls))))
+        detector.process(messages[:LEARNED])
+        calls = [messages[at : at + size] for at in range(LEARNED, len(messages), size)]
+        return cpu_s(lambda: list(map(detector.process, calls))) / (len(messages) - LEARNED)
 
-    table(
-        "The Python API, in reports per CPU-second",
-        ["Reports a call", "As dicts", "As JSON"],
-        [[f"{size:,}", feed(reports, size), feed(lines, size)] for size in (1, 20, 5000)],
-    )
+    rows = []
+    for name, messages in {"Dicts": reports, "JSON": lines}.items():
+        seconds = [report_s(messages, size) for size in (1, 20, 5000)]
+        rows.append([name, *(rate(1, each) for each in seconds), f"{seconds[0] / seconds[-1]:.0f}"])
+    header = ["", "1 a call", "20 a call", "5,000 a call", "CPU alone, × in 5,000"]
+    table(f"The Python API on {len(lines) - LEARNED:,} reports, in reports per CPU-second", header, rows)
 
 
 if __name__ == "__main__":
