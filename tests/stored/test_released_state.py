@@ -47,3 +47,9 @@ def test_a_change_of_layout_comes_with_a_new_version(tmp_path):
 
     before_saving().save(tmp_path / "now.state")
     assert layout(tmp_path / "now.state") == layout(HERE / f"v{codec.VERSION}.state")
+
+
+def test_rows_that_waited_in_a_merge_of_version_2_keep_their_source():
+    state = codec.as_stored((HERE / "v2.state").read_bytes())[0]
+    state["mbs.merge.held.1.rows"] = np.zeros(3, state["mbs.merge.held.1.rows"].dtype)
+    assert codec.upgraded(state, 2)["mbs.merge.held.1.rows"]["source"].tolist() == [1, 1, 1]
