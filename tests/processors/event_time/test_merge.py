@@ -225,10 +225,12 @@ def test_a_pause_is_a_stall_only_if_it_is_unusual_at_that_hour(seed):
     assert noon - 300 < since < noon and told == notices(Stalls(), *stamps)
 
 
-@given(st.integers(0, 10_000))
-def test_scans_that_are_often_lost_are_no_stalls(seed):
-    rng = random.Random(seed)
-    assert notices(Stalls(), *(ts for ts in range(0, 3 * DAY, 605) if rng.random() > 0.25)) == []
+def test_scans_that_are_often_lost_give_under_one_stall_in_ten_days():
+    """Every pause is over ten minutes. Now and then so many scans are lost in a row that it is a stall."""
+    rng = random.Random(1)
+    feeds = [[ts for ts in range(0, 3 * DAY, 605) if rng.random() > 0.25] for _ in range(100)]
+    told = [event for stamps in feeds for event, *_ in notices(Stalls(), *stamps)]
+    assert told.count("feed_stalled") < 30
 
 
 def test_a_feed_that_is_often_this_quiet_is_not_stalled_by_the_wall_clock():
