@@ -287,6 +287,8 @@ def _test(
             neighbours.learn_levels(source, cells, report, offset_db)
         if not has_short_lists(feed, source):
             neighbours.learn_lists(feed, source, cells, report, offset_db)
+            if is_new_phone:
+                neighbours.learn_length(source, report)
     if is_saturated or offset_db != 0:
         levels.repair(feed, source, report)
     if since > NEVER:

@@ -65,7 +65,6 @@ def learn_levels(source: Source, cells: Records[Cell], report: Report, offset_db
 @hot_kernel
 def learn_lists(feed: Feed, source: Source, cells: Records[Cell], report: Report, offset_db: float) -> None:
     source.visits = min(source.visits + 1, MEMORY_VISITS)
-    source.usual_neighbours += (report.neighbours - source.usual_neighbours) / source.visits
     source.most_neighbours = max(source.most_neighbours, report.neighbours)
     for at in range(source.known):
         neighbour = source.neighbour[at]
@@ -73,3 +72,10 @@ def learn_lists(feed: Feed, source: Source, cells: Records[Cell], report: Report
         neighbour.share += (listed - neighbour.share) / source.visits
     if report.neighbours:
         feed.floor_dbm += _FLOOR_STEP_DB * (_FLOOR_QUANTILE - (report.weakest_dbm - offset_db < feed.floor_dbm))
+
+
+@hot_kernel
+def learn_length(source: Source, report: Report) -> None:
+    """From a new phone, as only those are tested. One that is handed over is at the cell's edge, and hears more."""
+    source.phones = min(source.phones + 1, MEMORY_VISITS)
+    source.usual_neighbours += (report.neighbours - source.usual_neighbours) / source.phones

@@ -142,6 +142,7 @@ class Source(Fields):
     scope: Scope
     visits: I32
     usual_neighbours: F32
+    phones: I32  # new ones, in that mean
     usual_top_dbm: F32
     most_neighbours: I32
     frozen_at: Time

@@ -53,3 +53,8 @@ def test_rows_that_waited_in_a_merge_of_version_2_keep_their_source():
     state = codec.as_stored((HERE / "v2.state").read_bytes())[0]
     state["mbs.merge.held.1.rows"] = np.zeros(3, state["mbs.merge.held.1.rows"].dtype)
     assert codec.upgraded(state, 2)["mbs.merge.held.1.rows"]["source"].tolist() == [1, 1, 1]
+
+
+def test_the_usual_length_of_lists_keeps_its_weight_from_version_2():
+    state = codec.as_stored((HERE / "v2.state").read_bytes())[0]
+    assert codec.upgraded(state, 2)["fap.changes.sources"]["phones"].max() == 16

@@ -243,3 +243,20 @@ def test_new_phones_in_slightly_worse_places_are_no_shift_of_levels():
     lower = levels(lambda dbm: dbm - 5)
     events = events_of([report if report["ue"] in connected else lower(report) for report in later()])
     assert alarms(events) == FOUND and not [event for event in events if "code" in event]
+
+
+def test_a_passing_change_ends_though_phones_that_are_handed_over_hear_more_than_new_ones():
+    def with_walkers(reports):
+        """Beside every ninth report, a phone that has just left the next home and hears five more cells."""
+        for number, report in enumerate(reports):
+            yield report
+            if number % 9 == 0:
+                far = {f"far-{each}": -110 - (number + each) % 7 for each in range(5)}
+                yield report | {"ue": f"walker-{number // 360}", "rsrp": report["rsrp"] | far}
+
+    shorten = PASSING["no neighbours"][0]
+    reports = with_walkers(street(0, CHANGE + 2 * HOUR))
+    pipeline = Pipeline()
+    edited = (shorten(report) if CHANGE < report["ts"] - START < CHANGE + 600 else report for report in reports)
+    events = pipeline.push(decoded(edited)) + pipeline.finish()
+    assert notices(events) == notices(events, "feed_problem_over") == [("neighbour_lists", None)]
