@@ -1,7 +1,6 @@
 """A worker's life: start, the timers beside the agents, and the end."""
 
 import asyncio
-import contextlib
 import gc
 import logging
 import math
@@ -78,7 +77,7 @@ class Service:
             tasks.spawn(self._work(tasks, url))
             await tasks.ending.wait()
             await self._end(tasks)
-        if tasks.failure.done():
+        if tasks.failure.done() and not tasks.failure.cancelled():
             tasks.failure.result()
         if not self._is_told_to_end:
             log.info("an input's partition count has changed: starting again")
@@ -92,22 +91,24 @@ class Service:
         self._metrics.partitions = {stage: topics.count(stage) for stage in topics.inputs if stage != "intake"}
         outbox = Outbox(self._kafka, topics.partitions, tasks.spawn)
         probe = Probe(self._kafka)
-        async with contextlib.AsyncExitStack() as stack:
-            await asyncio.gather(outbox.start(), probe.start(), self._follow_inventory(topics, tasks, stack))
-            self._health.moved(math.inf)  # the first compilation takes as long as it takes
-            stages.warm_up(self._settings, self._inventory)
-            self._health.moved()
-            tasks.spawn(_collect_garbage())
-            context = Context(self._settings, topics, self._inventory, outbox, key, registry)
-            agents = self._agents = Agents(self._kafka, context, self._metrics, self._health, probe, tasks)
-            log.info("reading %s; metrics on %s/metrics", topics.summary(), url)
-            tasks.spawn(Monitor(agents, context, self._health, probe).run())
-            tasks.spawn(self._checkpoint_on_time(agents))
-            tasks.spawn(agents.app.start())
-            await agents.app.wait_until_stopped()
-            if isinstance(reason := agents.app.crash_reason, TimeoutError):
-                raise Stuck("Kafka did not answer during a recovery")
-            raise reason or Stuck("Faust has stopped")
+        has_read_cells = asyncio.Event()
+        tasks.spawn(shared.follow_cells_file(cells.CellsFile(self._settings.feed), self._inventory))
+        tasks.spawn(self._follow_cells_topic(topics, has_read_cells))
+        await asyncio.gather(outbox.start(), probe.start(), has_read_cells.wait())
+        self._health.moved(math.inf)  # the first compilation takes as long as it takes
+        stages.warm_up(self._settings, self._inventory)
+        self._health.moved()
+        tasks.spawn(_collect_garbage())
+        context = Context(self._settings, topics, self._inventory, outbox, key, registry)
+        agents = self._agents = Agents(self._kafka, context, self._metrics, self._health, probe, tasks)
+        log.info("reading %s; metrics on %s/metrics", topics.summary(), url)
+        tasks.spawn(Monitor(agents, context, self._health, probe).run())
+        tasks.spawn(self._checkpoint_on_time(agents))
+        tasks.spawn(agents.app.start())
+        await agents.app.wait_until_stopped()
+        if isinstance(reason := agents.app.crash_reason, TimeoutError):
+            raise Stuck("Kafka did not answer during a recovery")
+        raise reason or Stuck("Faust has stopped")
 
     async def _wait_for_other_versions(self) -> None:
         """Kafka would keep this worker out of their group, and aiokafka would not say why."""
@@ -122,13 +123,13 @@ class Service:
                 return
             await asyncio.sleep(OTHER_VERSIONS_POLL_S)
 
-    async def _follow_inventory(self, topics: layout.Layout, tasks: Tasks, stack: contextlib.AsyncExitStack) -> None:
-        tasks.spawn(shared.follow_cells_file(cells.CellsFile(self._settings.feed), self._inventory))
+    async def _follow_cells_topic(self, topics: layout.Layout, has_read: asyncio.Event) -> None:
         topic = topics.name(catalog.CELLS)
-        reader = await stack.enter_async_context(reading(self._kafka, topic, range(topics.partitions[topic])))
-        # First up to its end, so that no report is judged without the planned silences that are in it.
-        await shared.read_cells_topic(reader, self._inventory)
-        tasks.spawn(shared.read_cells_topic(reader, self._inventory, follow=True))
+        async with reading(self._kafka, topic, range(topics.partitions[topic])) as reader:
+            # First up to its end, so that no report is judged without the planned silences that are in it.
+            await shared.read_cells_topic(reader, self._inventory)
+            has_read.set()
+            await shared.read_cells_topic(reader, self._inventory, follow=True)
 
     async def _checkpoint_on_time(self, agents: Agents) -> None:
         while True:
@@ -144,5 +145,6 @@ class Service:
                 [last, tasks.failure], timeout=LAST_CHECKPOINT_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED
             )
             log.info("stopping, %s a last checkpoint", "with" if last.done() else "without")
-        with contextlib.suppress(Exception):
-            await asyncio.wait_for(agents.app.consumer.leave(), LEAVE_TIMEOUT_S)
+        # Leaving stops the consumer under a recovery that may be running, so later errors mean nothing.
+        tasks.failure.cancel()
+        await asyncio.wait([tasks.spawn(agents.app.consumer.leave())], timeout=LEAVE_TIMEOUT_S)

@@ -197,6 +197,37 @@ def test_state_that_does_not_fit_is_refused(kafka, harm, flags, cause):
     assert cause in last_line(start(kafka, *flags))
 
 
+FAUST_CRASHES = """
+import asyncio
+from femtowatch.cli import main
+from femtowatch.streams.kafka.transport import Consumer
+
+async def crash(self, *_):
+    await self.app.crash(TimeoutError())
+    await asyncio.sleep(2)
+
+Consumer.{during} = crash
+main()
+"""
+
+
+def crashing_worker(kafka, during):
+    kafka.produce(catalog.REPORTS, town_lines()[:500])
+    return kafka.start_worker(env=QUICK, program=[sys.executable, "-c", FAUST_CRASHES.format(during=during)])
+
+
+def test_a_crash_of_faust_is_named_and_not_the_errors_that_follow_from_it(kafka):
+    worker = crashing_worker(kafka, during="commit_position")
+    assert worker.wait() == 1
+    assert worker.output().splitlines()[-1] == "femtowatch: stuck: Kafka did not answer during a recovery"
+
+
+def test_a_recovery_that_fails_because_the_worker_leaves_is_no_failure(kafka):
+    worker = crashing_worker(kafka, during="leave")
+    checkpointed(kafka, catalog.REPORTS)
+    assert worker.stop() == 0, worker.output()
+
+
 def test_a_worker_needs_to_write_only_in_the_temporary_folder(kafka):
     kafka.produce(catalog.REPORTS, town_lines()[:500])
     program = [sys.executable, read_only.__file__, "from femtowatch.cli import main; main()"]
