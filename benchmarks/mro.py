@@ -66,9 +66,10 @@ def _detect_s(folder: Path, **options: object) -> float:
 
 
 def _watch_s(folder: Path) -> float:
-    """From its start until it logs that it has read the folder, with the shortest wait for files to settle."""
+    """From its start until it logs that it has read the folder, with the shortest waits for more files."""
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--state", f"{scratch}/state", "--metrics-port", "0", "--settle-s", "0.1"]
+        options += ["--straggler-wait-s", "0.1"]
         began = time.monotonic()
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         with subprocess.Popen([*FEMTOWATCH, "watch", folder, *options], **pipes) as process:
