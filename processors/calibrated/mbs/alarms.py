@@ -141,7 +141,9 @@ class Alarms:
         for by_cell in tables:
             for cell in [cell for cell in by_cell if not owns(cell)]:
                 del by_cell[cell]
-        self._cells.forget(np.array([at for cell, at in self._cells.index.numbers.items() if not owns(cell)], int))
+        others = np.array([at for cell, at in self._cells.index.numbers.items() if not owns(cell)], int)
+        # One that was never heard here only names where a witness was, and the evidence needs that name.
+        self._cells.forget(others[self._cells.tests["last_heard"][others] > NEVER])
 
     def cells(self, stalled: Collection[int] = ()) -> CellTable:
         ledger = self._ledger

@@ -98,3 +98,19 @@ def test_two_copies_of_a_shard_share_its_open_alarms_and_end_its_incident_once()
         assert set(shard.cells().names) == own
     assert sorted((e["id"], e["event"]) for e in events) == sorted((e["id"], e["event"]) for e in whole.accept(after))
     assert len(events) == 3
+
+
+def test_a_shard_that_restarts_in_a_silence_still_names_the_witnesses_cells_that_other_shards_own():
+    def shard():
+        return MbsStage(DetectorSettings(), Inventory(), owns={"fap-3"}.__contains__)
+
+    reports = street(0, END_S, dead("fap-3", MOVED_S, MENDED_S))
+    triggers = FapStage(DetectorSettings(), Inventory()).process(batch(reports))
+    undisturbed = shard().accept(wire.Message("old", 0, triggers))
+    assert story(undisturbed)[0] == ("raised", "outage", "fap-3") and len(undisturbed[0]["evidence"]["faps"]) > 1
+    cut = int(triggers.rows["stamp"].searchsorted(undisturbed[0]["ts"]))
+    first = shard()
+    assert first.accept(wire.Message("old", 0, triggers[:cut])) == []
+    second = shard()
+    second.restore(codec.loads(codec.dumps(first.snapshot())))
+    assert second.accept(wire.Message("old", cut, triggers[cut:])) == undisturbed
