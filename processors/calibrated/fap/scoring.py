@@ -107,7 +107,8 @@ def score_levels(
         if report.track[position] >= 0 and tracks[report.track[position]].hits == 0:
             power_cut.add_visit(cells.cover, cells.coverage, report, cell, widest)
             cells.coverage[cell].visits += 1
-            cells.coverage[cell].witnesses += is_witness
+            if is_witness:
+                coverage.add_witness(cells.coverage[cell], traffic.serving_without(report, cell))
         if report.ts < silence.last_miss - p.lease_s:
             continue  # a late report, which says nothing of the cell as it is now
         degraded.end_silence(p, degradation, status)
@@ -193,12 +194,26 @@ def score_sightings(p: Parameters, model: Model, cells: Cells, report: Report, t
         status.sightings += 1
         if status.sightings == 1 and report.ts >= status.last_heard:
             status.watched_from = cells.coverage[cell].sent_at = report.ts
-        is_sent = outage.add_sighting(p, cells.silence[cell], status, report, cell, triggers)
-        if is_sent and coverage.is_due(p, cells.coverage[cell], status, report.ts):
-            needed_nats = bursts.needed_nats(p, model.feed_bursts, cells.bursts[cell])
-            feed = model.predictor.feed
-            by_traffic_s = traffic.notice_s(p, feed, cells.traffic[cell])
-            coverage.send(p, feed, cells.coverage[cell], status, needed_nats, by_traffic_s, report, cell, triggers)
+        if outage.add_sighting(p, cells.silence[cell], status, report, cell, triggers):
+            _send_coverage(p, model, cells, report, cell, triggers)
+
+
+@hot_inline
+def _send_coverage(
+    p: Parameters, model: Model, cells: Cells, report: Report, cell: int, triggers: TriggerBuffer
+) -> None:
+    covered = cells.coverage[cell]
+    status = cells.status[cell]
+    neighbour = covered.neighbour
+    is_down = covered.neighbour_lead > 0 and (
+        cells.status[neighbour].silence_nats >= p.fault_nats or cells.traffic[neighbour].verdict > 0
+    )
+    if coverage.is_due(p, covered, status, is_down, report.ts):
+        covered.neighbour_is_down = is_down
+        needed_nats = bursts.needed_nats(p, model.feed_bursts, cells.bursts[cell])
+        feed = model.predictor.feed
+        by_traffic_s = traffic.notice_s(p, feed, cells.traffic[cell])
+        coverage.send(p, feed, covered, status, needed_nats, by_traffic_s, report, cell, triggers)
 
 
 @hot_inline

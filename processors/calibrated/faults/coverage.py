@@ -9,6 +9,9 @@ Witnesses come at random, so the time t solves
 
 where z is the normal quantile, and x the nats that pass the threshold once `bursts` has bounded them. The test of the
 cell's own `traffic` runs beside this one, so the shorter time holds.
+
+Most of a remote cell's witnesses may report through one neighbour. They are not counted while that one looks dead,
+or its reports have stopped.
 """
 
 import numpy as np
@@ -19,7 +22,7 @@ from femtowatch.processors.calibrated.predict.report import Report
 from femtowatch.processors.calibrated.status import Status, is_known
 from femtowatch.processors.calibrated.triggers import TriggerBuffer, emit
 from femtowatch.processors.kernels.compiler import as_int64, hot_kernel
-from femtowatch.processors.kernels.records import F32, Fields, Time
+from femtowatch.processors.kernels.records import F32, I32, Fields, Flag, Time
 from femtowatch.topics.triggers import Kind
 
 _WATCHED = as_int64(Kind.WATCHED)
@@ -31,6 +34,9 @@ class Coverage(Fields):
     witnesses: F32  # of late
     witness_reports: F32
     witnessed_s: F32  # the time in which those came
+    neighbour: I32  # through which most of them report, by the Boyer-Moore majority vote
+    neighbour_lead: F32  # its witnesses, less all the others
+    neighbour_is_down: Flag
     samples: F32  # the witnesses that were predicted
     sampled_nats: F32
     expected_dbm: F32
@@ -51,9 +57,20 @@ def add_sample(
 
 
 @hot_kernel
-def is_due(p: Parameters, coverage: Coverage, status: Status, ts: float) -> bool:
-    """The time is sent at doubling intervals while the cell is new, and then at a steady one."""
-    return ts - coverage.sent_at > min(p.coverage_every_s, coverage.sent_at - status.watched_from)
+def add_witness(coverage: Coverage, neighbour: int) -> None:
+    """Count a new witness, whose reports would come through `neighbour`."""
+    coverage.witnesses += 1
+    coverage.neighbour_lead += 1 if neighbour == coverage.neighbour else -1
+    if coverage.neighbour_lead < 0:
+        coverage.neighbour = neighbour
+        coverage.neighbour_lead *= -1
+
+
+@hot_kernel
+def is_due(p: Parameters, coverage: Coverage, status: Status, neighbour_is_down: bool, ts: float) -> bool:
+    """At doubling intervals while the cell is new, then at a steady one, and when its neighbour goes down or up."""
+    every_s = min(p.coverage_every_s, coverage.sent_at - status.watched_from)
+    return ts - coverage.sent_at > (0.0 if neighbour_is_down != coverage.neighbour_is_down else every_s)
 
 
 @hot_kernel
@@ -75,8 +92,9 @@ def send(
     if is_new or not is_known(p, status):
         return
     coverage.witnessed_s += report.ts - coverage.sent_at
-    connected = coverage.witness_reports * feed.period_s / coverage.witnessed_s
-    nats_per_s = nats * (coverage.witnesses / coverage.witnessed_s + connected / p.place_s)
+    share_left = 1 - coverage.neighbour_lead / coverage.witnesses if coverage.neighbour_is_down else 1.0
+    connected = share_left * coverage.witness_reports * feed.period_s / coverage.witnessed_s
+    nats_per_s = nats * (share_left * coverage.witnesses / coverage.witnessed_s + connected / p.place_s)
     step_nats = min(p.connected_visits * nats, p.one_phone_nats)
     spread = p.notice_spreads * np.sqrt(step_nats) / 2
     lacking_nats = (spread + np.sqrt(spread**2 + needed_nats)) ** 2 - connected * step_nats
@@ -89,6 +107,7 @@ def send(
     # The rate is that of the last hour, or of as long as it takes to count enough visits.
     kept = min(max(p.traffic_memory_s / coverage.witnessed_s, p.coverage_visits / (coverage.witnesses + 1)), 1.0)
     coverage.witnesses *= kept
+    coverage.neighbour_lead *= kept
     coverage.witness_reports *= kept
     coverage.witnessed_s *= kept
     if span_s > p.coverage_memory_s:

@@ -24,7 +24,7 @@ from femtowatch.processors.calibrated.predict.report import Report
 from femtowatch.processors.calibrated.triggers import TriggerBuffer, emit
 from femtowatch.processors.kernels.compiler import as_int64, hot_kernel
 from femtowatch.processors.kernels.records import F32, F64, I32, U8, Fields, Records, Time
-from femtowatch.topics.triggers import DEAD, QUIET, STOPPED, Kind
+from femtowatch.topics.triggers import DEAD, NO_CELL, QUIET, STOPPED, Kind
 
 _SLOTS = 8  # the most connections that count as open
 _SILENT = as_int64(Kind.SILENT)
@@ -51,12 +51,19 @@ class Traffic(Fields):
 
 
 @hot_kernel
+def serving_without(report: Report, cell: int) -> int:
+    """The cell that would serve the phone if this one were dead, or NO_CELL."""
+    if cell != report.serving:
+        return as_int64(report.serving)
+    best_other = 1 if report.cell[0] == cell else 0
+    return as_int64(report.cell[best_other] if best_other < report.listed else NO_CELL)
+
+
+@hot_kernel
 def outlives(p: Parameters, traffics: Records[Traffic], report: Report, cell: int) -> bool:
     """Whether the feed would have the report without the cell: the phone is on, or would go to, one that reports."""
-    if cell != report.serving:
-        return True
-    best_other = 1 if report.cell[0] == cell else 0
-    return best_other < report.listed and traffics[report.cell[best_other]].last_ts > report.ts - p.reporting_s
+    other = serving_without(report, cell)
+    return cell != report.serving or (other != NO_CELL and traffics[other].last_ts > report.ts - p.reporting_s)
 
 
 @hot_kernel

@@ -55,6 +55,19 @@ def test_a_lone_cell_with_one_call_at_a_time_gets_no_promise_and_is_silent_when_
     assert 0 < after[OFFICE].outage_evidence < after[OFFICE].outage_threshold
 
 
+def test_a_promise_that_rests_on_a_neighbours_phones_is_withdrawn_while_they_do_not_report():
+    heard = [r | {"rsrp": r["rsrp"] | {"annex": -85}} if r["serving"] == OFFICE else r for r in usual()]
+    own = [
+        {"ts": START + at, "ue": f"annex {at // 120}", "serving": "annex", "rsrp": {"annex": -70, "macro": -100}}
+        for at in range(0, int(STOP_S + HOUR), 10)
+    ]
+    reports = without(sorted(heard + own, key=lambda report: report["ts"]), [OFFICE], until_s=STOP_S + 1200)
+    before, during, after = (run(reports, until_s=STOP_S + later_s)[1]["annex"] for later_s in (0, 300, 1300))
+    assert (before.state, during.state, after.state) == ("healthy", "unobserved", "healthy")
+    assert during.notice_within_s == np.inf
+    assert after.notice_within_s < 2 * before.notice_within_s < 600
+
+
 def test_a_busy_cell_that_stops_with_calls_open_is_named_though_none_had_just_begun():
     reports = offices(every_s=5, call_s=65, is_open=lambda cell, now: cell != OFFICE or now < STOP_S - 50)
     assert told(run(without(reports, [OFFICE]))[0]) == [("feed_problem", OFFICE)]
