@@ -81,11 +81,10 @@ class Neighbourhoods:
     def known_site(self, name: str, eci: int) -> Site | None:
         return self._by_key.get((name, eci))
 
-    def rename(self, site: Site, pci: str, cell: str) -> None:
-        """The site, which is `cell`, now serves with this PCI."""
+    def rename(self, site: Site, pci: str) -> None:
+        """The site now serves with this PCI."""
         self._by_key[pci, site.eci] = self._by_key.pop((site.name, site.eci))
         site.name = pci
-        self.assign(site, pci, cell)
 
     def hearing(self, cell: str, pci: str) -> list[Site]:
         return [site for site in self._listeners.get(pci, ()) if site.means[pci] == cell]

@@ -52,7 +52,7 @@ class Replans:
             if ts < site.first_second + PROFILE_SPAN_S:
                 return None
             old = site.name
-            sites.rename(site, pci, cell)
+            sites.rename(site, pci)
             if age_s < _SHARED_S:
                 sites.site(old, eci)
         elif before and (before.pci != pci or not before.ts):  # this settles what was presumed
@@ -62,6 +62,8 @@ class Replans:
         else:
             return None
         self._renumber(sites, cell, before.pci if before else old, pci, ts)
+        if site:  # only now, since it may have heard the cell that had this PCI
+            sites.assign(site, pci, cell)
         self._tell(cell, pci, ts, is_news=len(known) <= 1 and (old != pci or bool(rows)))
         return "changed"
 

@@ -1,5 +1,7 @@
 """Cells keep their ids through a change of PCIs, by their ECIs."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -61,6 +63,14 @@ def test_any_replan_is_followed_once_each_cell_has_served(rows, pcis, cut):
 def test_a_swap_is_followed_as_soon_as_one_of_the_two_serves(rows):
     identity, usual = learned(Inventory(INVENTORIES[rows]()))
     assert named(identity, rounds([11, 10, 12, 13], 1200, 1, serving=[0, 2]))[-1] == usual[2]
+
+
+def test_every_replan_of_four_cells_is_followed_with_no_inventory():
+    before, usual = learned(Inventory())
+    for pcis in permutations([*BEFORE, 20, 21], len(CELLS)):
+        identity = CellIdentity(Inventory())
+        identity.restore(before.snapshot())
+        assert named(identity, rounds(pcis, 1200, 2))[-4:] == usual, pcis
 
 
 def test_a_late_report_does_not_undo_the_change():
