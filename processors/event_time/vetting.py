@@ -86,19 +86,25 @@ def _is_overdue(feed: Feed, arrival: float) -> bool:
 
 
 @hot_kernel
+def _is_fresh(ts: float, arrival: float) -> bool:
+    """Whether a message has just been measured. Arrival that is not Unix time would agree only by chance."""
+    return arrival > _UNIX_TIME_FROM and abs(arrival - ts) <= SLACK_S
+
+
+@hot_kernel
 def _is_jump(feed: Feed, ts: float, arrival: float) -> bool:
     """Small steps need no witness, unless they add up to a lead over the other sources."""
     base = min(feed.front, feed.horizon, feed.front + MAX_LATE_S - feed.lead_s - feed.wait_s)
     if ts <= feed.front or ts <= base + np.fmax(feed.wait_s, arrival - feed.front_arrival) + SLACK_S:
         return False
     # Nor does a message that has just been measured, unless the feed is a replay of the past.
-    return not (abs(arrival - ts) <= SLACK_S and (ts <= feed.front + MAX_LATE_S or feed.front == NEVER))
+    return not (_is_fresh(ts, arrival) and (ts <= feed.front + MAX_LATE_S or feed.front == NEVER))
 
 
 @hot_kernel
 def _is_return(feed: Feed, ts: float, arrival: float) -> bool:
     """Old files that are sent again are never in a span that was jumped over."""
-    if abs(arrival - ts) <= SLACK_S:
+    if _is_fresh(ts, arrival):
         return feed.front > arrival + 2 * _ARRIVAL_SLACK_S
     return feed.skipped_from < ts < min(feed.skipped_to, feed.watermark - MAX_LATE_S)
 

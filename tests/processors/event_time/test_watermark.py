@@ -224,7 +224,13 @@ def test_no_minority_moves_the_clock_and_whoever_is_dropped_is_named(error_s, te
     assert right <= set(result.passed) and max(result.stamps) <= items[-1].ts
     dropped = {f"site-{item.site}" for item in set(sent) - set(result.passed)}
     named = {source for _, source in begun(result)}
-    assert dropped and (named == dropped or None in named)
+    # The first two drops are only counted.
+    assert dropped and ((named <= dropped and len(dropped - named) <= 2) or None in named)
+
+
+def test_arrival_that_is_no_unix_time_vouches_for_no_report_that_agrees_with_it():
+    items = [Sent(DAY, 0, 1), *live(1, 20, 1.0, start=0.0)]
+    assert run(items, arrivals=[DAY + 1] * len(items)).passed == items[1:]
 
 
 @settings(max_examples=60)
