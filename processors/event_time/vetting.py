@@ -44,8 +44,7 @@ def vet(
             feed.watermark = feed.front
         if feed.front >= feed.review_at:
             return REVIEW, at, all_pass
-        if arrival - feed.last_arrival > feed.longest_pause_s:
-            feed.longest_pause_s = arrival - feed.last_arrival
+        feed.longest_pause_s = np.fmax(feed.longest_pause_s, arrival - feed.last_arrival)
         feed.last_arrival = arrival
         is_used = time >= feed.watermark - MAX_LATE_S
         if feed.trusts_arrival and time > arrival + _ARRIVAL_SLACK_S:
