@@ -213,6 +213,7 @@ def test_with_right_clocks_every_report_is_used_and_nothing_is_told(delivery, is
     st.booleans(),
     st.integers(0, 5000),
 )
+@example(-400 * DAY, 1, True, 854)
 def test_no_minority_moves_the_clock_and_whoever_is_dropped_is_named(error_s, tenths, by_phone, start_s):
     def is_wrong(item):
         return zlib.crc32(f"{start_s} {item.phone}".encode()) % 20 < tenths if by_phone else item.site < 2 * tenths
@@ -222,10 +223,11 @@ def test_no_minority_moves_the_clock_and_whoever_is_dropped_is_named(error_s, te
     result = run(sent)
     right = set(items) & set(sent)
     assert right <= set(result.passed) and max(result.stamps) <= items[-1].ts
-    dropped = {f"site-{item.site}" for item in set(sent) - set(result.passed)}
+    passed = set(result.passed)
+    drops = [f"site-{item.site}" for item in sent if item not in passed]
     named = {source for _, source in begun(result)}
     # The first two drops are only counted.
-    assert dropped and ((named <= dropped and len(dropped - named) <= 2) or None in named)
+    assert drops and (named == set(drops[2:]) or None in named)
 
 
 def test_arrival_that_is_no_unix_time_vouches_for_no_report_that_agrees_with_it():
