@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 
 from femtowatch.processors.alerting import alarms
-from femtowatch.processors.calibrated.calibrate.threshold import PEAK_BINS, peak_bin, threshold
+from femtowatch.processors.calibrated.calibrate.threshold import peak_bin, threshold
 from femtowatch.processors.calibrated.mbs import explain, guards, loop, silences
 from femtowatch.processors.calibrated.mbs.cells import CellTests
+from femtowatch.processors.calibrated.mbs.ledger import Ledger, Outage
 from femtowatch.processors.calibrated.mbs.overview import overview
 from femtowatch.processors.calibrated.mbs.statistic import NO_PHONE
 from femtowatch.processors.calibrated.mbs.suspicions import Suspicion
@@ -32,38 +33,6 @@ _SUSPICION_KINDS: dict[int, FaultKind] = {
     Kind.NOT_SERVING: "not_serving",
     Kind.SERVED: "not_serving",
 }
-
-
-class Outage(msgspec.Struct):
-    """An open `outage` alarm, and the lone phones that have listed the cell since."""
-
-    since: float
-    missed_at: float
-    sole_reporter: int = SEVERAL  # the phone on probation
-    reported_at: float = 0.0
-    contradicted: list[int] = []
-
-
-class Ledger(msgspec.Struct):
-    """The state that changes too seldom to need arrays."""
-
-    open: dict[FaultKind, dict[str, Event]] = msgspec.field(
-        default_factory=lambda: {"outage": {}, "degraded": {}, "not_serving": {}}
-    )
-    suspicions: dict[FaultKind, dict[str, Suspicion]] = msgspec.field(
-        default_factory=lambda: {"degraded": {}, "not_serving": {}}
-    )
-    peaks: dict[FaultKind, list[float]] = msgspec.field(
-        default_factory=lambda: {"degraded": [0.0] * PEAK_BINS, "not_serving": [0.0] * PEAK_BINS}
-    )
-    faults: dict[FaultKind, float] = msgspec.field(
-        default_factory=lambda: {"outage": 0, "degraded": 0, "not_serving": 0}
-    )
-    outages: dict[str, Outage] = {}
-    stops: dict[str, silences.Stop] = {}  # by the noun for its messages, and its cell
-    rechecks: dict[str, float] = {}
-    power_changed: dict[str, float] = {}
-    housekeeping_at: float = NEVER
 
 
 class Alarms:
@@ -121,26 +90,11 @@ class Alarms:
         return self._new_events()
 
     def shift_times(self, by_s: float) -> None:
-        ledger = self._ledger
         self._cells.shift_times(by_s)
-        ledger.housekeeping_at += by_s
-        ledger.rechecks = {cell: due + by_s for cell, due in ledger.rechecks.items()}
-        for outage in ledger.outages.values():
-            outage.since += by_s
-            outage.missed_at += by_s
-            outage.reported_at += by_s
-        for stop in ledger.stops.values():
-            stop.since += by_s
-        for of_kind in ledger.suspicions.values():
-            for suspicion in of_kind.values():
-                suspicion.shift_times(by_s)
+        self._ledger.shift_times(by_s)
 
     def keep_only(self, owns: Callable[[str], bool]) -> None:
-        ledger = self._ledger
-        tables: list[dict] = [*ledger.open.values(), *ledger.suspicions.values(), ledger.outages, ledger.rechecks]
-        for by_cell in tables:
-            for cell in [cell for cell in by_cell if not owns(cell)]:
-                del by_cell[cell]
+        self._ledger.keep_only(owns)
         others = np.array([at for cell, at in self._cells.index.numbers.items() if not owns(cell)], int)
         # One that was never heard here only names where a witness was, and the evidence needs that name.
         self._cells.forget(others[self._cells.tests["last_heard"][others] > NEVER])
