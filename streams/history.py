@@ -14,7 +14,7 @@ from femtowatch.processors.event_time.stalls import STALL_S
 from femtowatch.processors.pipeline.mbs import MbsStage
 from femtowatch.processors.pipeline.method import CellState
 from femtowatch.processors.pipeline.steps import Steps
-from femtowatch.processors.state.protocol import State
+from femtowatch.processors.state.protocol import State, decoded, encoded
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Event
 from femtowatch.topics.plans import Span
@@ -182,9 +182,7 @@ class History:
         return {
             "events": np.frombuffer(b"\n".join(self.events), np.uint8),
             "spans": self.watched.spans,
-            "rest": np.frombuffer(
-                msgspec.msgpack.encode((self.watched.cells, self.steps.last, self.progress)), np.uint8
-            ),
+            "rest": encoded((self.watched.cells, self.steps.last, self.progress)),
         }
 
     def restore(self, state: State) -> None:
@@ -194,7 +192,7 @@ class History:
         if "events" in state:
             self.add(map(orjson.loads, state["events"].tobytes().splitlines()))
         if "spans" in state:
-            stored = msgspec.msgpack.decode(state["rest"].tobytes(), type=tuple[list[str], float, _Progress])
+            stored = decoded(state["rest"], tuple[list[str], float, _Progress])
             cells, self.steps.last, self.progress = stored
             self.watched = Watched(cells, state["spans"])
         elif self._mbs:

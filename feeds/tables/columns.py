@@ -20,7 +20,6 @@ from femtowatch.topics.repeats import without_repeats
 from femtowatch.topics.times import MAX_SECONDS, repeats
 
 NONE = -1
-CELLS_PER_ENB = 256
 NO_MEASUREMENT = "report with no measurement"
 _PCIS = 1008
 _MAX_EARFCN = 3_279_165

@@ -14,7 +14,6 @@ from femtowatch.feeds.settings import FeedSettings
 from femtowatch.feeds.storage.byte_streams import Unreadable
 from femtowatch.feeds.tables import arrow
 from femtowatch.feeds.tables.columns import (
-    CELLS_PER_ENB,
     NONE,
     Column,
     Field,
@@ -29,7 +28,7 @@ from femtowatch.feeds.values import YEAR_LAST, is_day_first, looks_like_day_numb
 from femtowatch.topics import values
 from femtowatch.topics.batch import ANONYMOUS
 from femtowatch.topics.decode import ReportDecoder
-from femtowatch.topics.messages import MAX_CELLS_PER_REPORT
+from femtowatch.topics.messages import CELLS_PER_ENB, MAX_CELLS_PER_REPORT
 
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:")
 _FEW_TIMES = 4  # the first may be an empty row

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from femtowatch.feeds.piece import Piece
 from femtowatch.feeds.storage.byte_streams import Unreadable
-from femtowatch.feeds.tables.columns import CELLS_PER_ENB, Column, Rows, levels_of
+from femtowatch.feeds.tables.columns import Column, Rows, levels_of
 from femtowatch.feeds.xml import elements
 from femtowatch.feeds.xml.elements import attribute, plain, spellings
 from femtowatch.topics import values
 from femtowatch.topics.checks import checked_seconds
 from femtowatch.topics.decode import UNITS, ReportDecoder
+from femtowatch.topics.messages import CELLS_PER_ENB
 
 ROOT = "bulkPmMrDataFile"
 UNIT: Final = "nr-index"  # of the decoder: every LTE index is an NR index too, 16 higher

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from femtowatch.processors.identity import locator
 from femtowatch.processors.identity.neighbourhoods import Neighbourhoods, Site
 from femtowatch.processors.identity.replans import Renumbered, Replans
-from femtowatch.processors.state.protocol import State, pack, unpack
+from femtowatch.processors.state.protocol import State, decoded, encoded, pack, unpack
 from femtowatch.topics.batch import ReportBatch
 from femtowatch.topics.inventory import TWIN_MARK, UNLISTED_MARK, CellInfo, Inventory
 from femtowatch.topics.names import NameCache
@@ -168,12 +168,12 @@ class CellIdentity:
 
     def snapshot(self) -> State:
         if self._packed is None:
-            self._packed = np.frombuffer(msgspec.msgpack.encode(self._map.sites), np.uint8)
+            self._packed = encoded(self._map.sites)
         replans = pack(msgspec.to_builtins(self._replans.cells))
         return {"sites": self._packed, "counters": pack(self.counters), "replans": replans} | self.problems.snapshot()
 
     def restore(self, state: State) -> None:
-        self._map = Neighbourhoods(msgspec.msgpack.decode(state["sites"].tobytes(), type=list[Site]))
+        self._map = Neighbourhoods(decoded(state["sites"], list[Site]))
         self.counters = unpack(state["counters"])
         self._replans.cells = msgspec.convert(unpack(state["replans"]), dict[str, Renumbered])
         self.problems.restore(state)

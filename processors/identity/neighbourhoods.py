@@ -15,6 +15,8 @@ from functools import cache
 
 import msgspec
 
+from femtowatch.topics.messages import CELLS_PER_ENB
+
 # A profile takes at most one report a second. It is complete with this many, over this long.
 PROFILE_REPORTS = 100
 PROFILE_SPAN_S = 900
@@ -28,7 +30,6 @@ _MAX_FADE_HEARINGS = 600
 _LTE_PCIS = 504
 _STRONG_STEPS = 3  # links followed by strength alone, before any link to a sure name is preferred
 _MAX_CHAINED = 32  # sites in one chain of links
-_CELLS_PER_ENB = 256
 _MAX_SECTORS = 12  # an eNB id with more cells than this is not one mast
 
 
@@ -190,8 +191,8 @@ class Neighbourhoods:
         """Base stations that both use one PCI are not neighbours, however alike their surroundings look."""
         if not (site.eci and other.eci):
             return False
-        ours = self._sectors[site.eci // _CELLS_PER_ENB]
-        theirs = self._sectors[other.eci // _CELLS_PER_ENB]
+        ours = self._sectors[site.eci // CELLS_PER_ENB]
+        theirs = self._sectors[other.eci // CELLS_PER_ENB]
         if ours is theirs or len(ours) > _MAX_SECTORS or len(theirs) > _MAX_SECTORS:
             return site.name == other.name
         return any(one.name == another.name for one in ours for another in theirs)
@@ -200,7 +201,7 @@ class Neighbourhoods:
         self.sites.append(site)
         self._by_key[site.name, site.eci] = site
         self.by_eci.setdefault(site.eci, []).append(site)
-        self._sectors[site.eci // _CELLS_PER_ENB].append(site)
+        self._sectors[site.eci // CELLS_PER_ENB].append(site)
         self._masks.append(self._mask(site.profile))
         self._pairs += len(site.means)
         for pci in site.means:

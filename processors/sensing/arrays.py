@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, get_type_hints
 
-import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -60,15 +59,6 @@ class BandArrays:
     def restore(self, state: State) -> None:
         for name, (_, dtype) in self.ARRAYS.items():
             setattr(self, name, conformed(state[name], np.zeros(1, dtype)).view(dtype))
-
-
-def encoded(value: object) -> np.ndarray:
-    """Structs and plain values as an array, for a snapshot."""
-    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
-
-
-def decoded(stored: np.ndarray, shape: Any = Any) -> Any:
-    return msgspec.msgpack.decode(stored.tobytes(), type=shape)
 
 
 def exp(values: Floats) -> Floats:

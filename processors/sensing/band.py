@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from femtowatch.processors.kernels.index import Index
-from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step, decoded, encoded
+from femtowatch.processors.sensing.arrays import BandArrays, Floats, Step
 from femtowatch.processors.sensing.estimators.base import Estimator, Fit
 from femtowatch.processors.sensing.outage.monitor import OutageMonitor, Sensed
 from femtowatch.processors.sensing.parameters import SensingParameters
@@ -18,7 +18,7 @@ from femtowatch.processors.sensing.settings import SensingSettings
 from femtowatch.processors.sensing.steps import Steps
 from femtowatch.processors.sensing.total_power import OF_CELL
 from femtowatch.processors.state.codec import Parts
-from femtowatch.processors.state.protocol import State
+from femtowatch.processors.state.protocol import State, decoded, encoded
 from femtowatch.topics.messages import Estimate, Observation
 
 # Numbers are held in units of the band's first ones, and within this factor of them, so no square overflows.

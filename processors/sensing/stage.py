@@ -13,7 +13,6 @@ import xxhash
 from femtowatch.processors.event_time.releases import Release
 from femtowatch.processors.event_time.watermark import Arrival, Watermark
 from femtowatch.processors.feed_changes.stage import FeedChanges
-from femtowatch.processors.sensing.arrays import decoded
 from femtowatch.processors.sensing.band import Band
 from femtowatch.processors.sensing.estimators.base import Estimator
 from femtowatch.processors.sensing.estimators.factory import estimator_factory
@@ -28,7 +27,7 @@ from femtowatch.processors.sensing.total_power import OF_CELL, TotalPowers
 from femtowatch.processors.sensing.units import ADVICE, UnitCheck
 from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.codec import Parts
-from femtowatch.processors.state.protocol import State, nest
+from femtowatch.processors.state.protocol import State, decoded, nest
 from femtowatch.topics.errors import InputError
 from femtowatch.topics.inventory import Inventory
 from femtowatch.topics.messages import Estimate, Event, Observation, Scan, SensorMessage, TotalPower

@@ -19,10 +19,9 @@ from itertools import chain
 
 import msgspec
 
-from femtowatch.processors.sensing.arrays import decoded, encoded
 from femtowatch.processors.sensing.parameters import SensingParameters
 from femtowatch.processors.sensing.scans.links import Links
-from femtowatch.processors.state.protocol import State
+from femtowatch.processors.state.protocol import State, decoded, encoded
 from femtowatch.topics.messages import Estimate, Observation, TotalPower
 
 OF_CELL = "\0"  # in the name of a band of total powers, between the carrier and the cell

@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 import orjson
 
@@ -23,6 +24,15 @@ def pack(value: Any) -> np.ndarray:
 
 def unpack(array: np.ndarray) -> Any:
     return orjson.loads(array.tobytes())
+
+
+def encoded(value: object) -> np.ndarray:
+    """Structs and plain values as an array, for a snapshot."""
+    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
+
+
+def decoded(stored: np.ndarray, shape: Any = Any) -> Any:
+    return msgspec.msgpack.decode(stored.tobytes(), type=shape)
 
 
 def nest(prefix: str, state: State) -> State:

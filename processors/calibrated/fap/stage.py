@@ -17,10 +17,10 @@ from femtowatch.processors.settings import DetectorSettings
 from femtowatch.processors.state.protocol import State, pack, unpack
 from femtowatch.topics.batch import Measured, ReportBatch
 from femtowatch.topics.inventory import Inventory
+from femtowatch.topics.messages import CELLS_PER_ENB
 from femtowatch.topics.triggers import ROW, Triggers
 
 _LTE_CELLS = 1 << 28
-_CELLS_PER_ENB = 256
 _NO_SITES = np.empty(0, np.int64)
 _ALL_MEASURED = Measured(np.empty(0, np.float32), np.empty(0, np.int64), np.empty(0, np.int32))
 
@@ -68,7 +68,7 @@ class CalibratedTrigger:
             rank[sorted(unknown.tolist(), key=batch.names.__getitem__)] = np.arange(len(unknown))
         reports = columns_of(batch, stamps, numbers)
         measured = batch.measured or _ALL_MEASURED
-        sites = _NO_SITES if batch.eci is None else np.where(batch.eci < _LTE_CELLS, batch.eci // _CELLS_PER_ENB, 0)
+        sites = _NO_SITES if batch.eci is None else np.where(batch.eci < _LTE_CELLS, batch.eci // CELLS_PER_ENB, 0)
         written = []
         while True:
             new = NewCells(index.free, rank)

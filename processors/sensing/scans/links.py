@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
-import numpy as np
 
 from femtowatch.processors.calibrated.parameters import Parameters
 from femtowatch.processors.calibrated.predict.tracks import longest_run
 from femtowatch.processors.sensing.parameters import SensingParameters
 from femtowatch.processors.sensing.scans.schedules import Schedules
-from femtowatch.processors.state.protocol import State, nest, unnest
+from femtowatch.processors.state.protocol import State, decoded, encoded, nest, unnest
 from femtowatch.topics.messages import Scan
 
 DETECTOR = Parameters()
@@ -115,12 +114,12 @@ class Links:
                 link.heard_ts += by_s
 
     def snapshot(self) -> State:
-        links = np.frombuffer(msgspec.msgpack.encode((self.of, self._hinted_at)), np.uint8)
+        links = encoded((self.of, self._hinted_at))
         return {"links": links} | nest("schedules", self.schedules.snapshot())
 
     def restore(self, state: State) -> None:
         stored = tuple[dict[str, dict[str, Link]], dict[str, float]]
-        self.of, self._hinted_at = msgspec.msgpack.decode(state["links"].tobytes(), type=stored) if state else ({}, {})
+        self.of, self._hinted_at = decoded(state["links"], stored) if state else ({}, {})
         self.schedules.restore(unnest("schedules", state))
         self.heard_by.clear()
         self._usual_mw.clear()

@@ -15,10 +15,9 @@ import heapq
 import math
 
 import msgspec
-import numpy as np
 
 from femtowatch.processors.sensing.parameters import ScheduleParameters
-from femtowatch.processors.state.protocol import State
+from femtowatch.processors.state.protocol import State, decoded, encoded
 
 
 class Schedule(msgspec.Struct, array_like=True, gc=False):
@@ -106,10 +105,10 @@ class Schedules:
         self._adopt(self._pool)
 
     def snapshot(self) -> State:
-        return {"pool": np.frombuffer(msgspec.msgpack.encode(self._pool), np.uint8)}
+        return {"pool": encoded(self._pool)}
 
     def restore(self, state: State) -> None:
-        self._adopt(msgspec.msgpack.decode(state["pool"].tobytes(), type=_Pool) if state else _Pool())
+        self._adopt(decoded(state["pool"], _Pool) if state else _Pool())
 
     def _adopt(self, pool: _Pool) -> None:
         self._pool = pool
